@@ -1,0 +1,1 @@
+"""Functions that look into models and runs, and return data."""

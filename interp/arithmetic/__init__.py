@@ -1,0 +1,1 @@
+"""Integer arithmetic, and the profiles that choose among its variants."""

@@ -1,0 +1,17 @@
+"""A model as plain immutable data."""
+
+from interp.graph.dtypes import Array, DType, Shape
+from interp.graph.model import Model, Node, Signature, Subgraph
+from interp.graph.tensor import Quantization, Tensor
+
+__all__ = [
+    "Array",
+    "DType",
+    "Model",
+    "Node",
+    "Quantization",
+    "Shape",
+    "Signature",
+    "Subgraph",
+    "Tensor",
+]

@@ -1,0 +1,73 @@
+"""Nodes, subgraphs and the model that holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from interp.graph.dtypes import Array
+from interp.graph.tensor import Tensor
+
+ABSENT = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One use of an operator. Operands are tensor indices, or ABSENT.
+
+    `options` has the schema's field names. Enumerations are their member's name ("RELU", "SAME"),
+    tensor types are `DType`s, strings and byte vectors are `bytes`, and other vectors are tuples.
+    """
+
+    op: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    is_custom: bool = False
+    custom_options: bytes = b""
+    intermediates: tuple[int, ...] = ()
+    version: int = 1
+
+    @property
+    def called_subgraphs(self) -> tuple[int, ...]:
+        return tuple(
+            index for name, index in self.options.items() if name.endswith("subgraph_index")
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    tensors: tuple[Tensor, ...]
+    nodes: tuple[Node, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """A named way into a subgraph, with names for its input and output tensors."""
+
+    subgraph: int
+    inputs: Mapping[str, int]
+    outputs: Mapping[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    subgraphs: tuple[Subgraph, ...]
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
+    metadata: Mapping[str, Array] = field(default_factory=dict)
+    description: str = ""
+
+    def reachable_from(self, subgraph: int) -> list[int]:
+        """`subgraph` and all those that it calls, directly or not."""
+        found = {subgraph}
+        pending = [subgraph]
+        while pending:
+            for node in self.subgraphs[pending.pop()].nodes:
+                callees = set(node.called_subgraphs) - found
+                found |= callees
+                pending += callees
+        return sorted(found)

@@ -1,0 +1,115 @@
+"""What the file declares about a tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from interp.errors import BrokenModelError
+from interp.graph import storage
+from interp.graph.dtypes import Array, DType, Shape
+from interp.graph.sparsity import Sparsity
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair for the tensor or one along `axis`.
+
+    With a `block_size`, each run of that many elements along the last axis has its own pair.
+    With `axes`, the pairs vary along all of those axes.
+    """
+
+    scales: Array  # float32
+    zero_points: Array  # int64, as many as scales
+    axis: int = 0
+    block_size: int = 0
+    axes: tuple[int, ...] = ()
+
+    @property
+    def per_tensor(self) -> bool:
+        return self.scales.size == 1
+
+    def spread(self, shape: Shape) -> tuple[Array, Array]:
+        """The scales and zero points, shaped to broadcast against a tensor of `shape`."""
+        if self.per_tensor:
+            return self.scales.reshape(()), self.zero_points.reshape(())
+        pairs = [values.reshape(self.grid(shape)) for values in (self.scales, self.zero_points)]
+        if self.block_size:
+            pairs = [np.repeat(values, self.block_size, axis=-1) for values in pairs]
+        return pairs[0], pairs[1]
+
+    def grid(self, shape: Shape) -> Shape:
+        """How many pairs lie along each axis of a tensor of `shape`."""
+        if self.block_size and shape:
+            return (*shape[:-1], shape[-1] // self.block_size)
+        varying = self.axes or (self.axis,)
+        return tuple(size if axis in varying else 1 for axis, size in enumerate(shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    dtype: DType
+    shape: Shape  # Only a hint for computed tensors: plans hold their real shapes.
+    quantization: Quantization | None = None
+    data: Array | None = None  # A constant's stored bytes.
+    is_variable: bool = False
+    shape_signature: Shape | None = None
+    sparsity: Sparsity | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name!r} {self.dtype}{list(self.shape)}"
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None
+
+    @cached_property
+    def value(self) -> Array:
+        """A constant's elements, dense and read-only."""
+        assert self.data is not None, "only constants have a value"
+        if self.sparsity is None:
+            value = storage.decode(self.data, self.dtype, self.shape)
+        else:
+            positions = self.sparsity.positions(self.shape)
+            if self.data.size < storage.stored_size(self.dtype, positions.size):
+                raise BrokenModelError(f"{self} lacks some of its {positions.size} sparse values")
+            value = np.zeros(self.shape, self.dtype.numpy)
+            value.reshape(-1)[positions] = storage.decode(self.data, self.dtype, positions.shape)
+        value.flags.writeable = False
+        return value
+
+    @property
+    def scale(self) -> float:
+        """The tensor's one scale, for operators that need it to have exactly one."""
+        return float(self._per_tensor().scales.flat[0])
+
+    @property
+    def zero_point(self) -> int:
+        """The tensor's one zero point; 0 if it is not quantised."""
+        return int(self._per_tensor().zero_points.flat[0]) if self.quantization else 0
+
+    def _per_tensor(self) -> Quantization:
+        if self.quantization is None or not self.quantization.per_tensor:
+            count = self.quantization.scales.size if self.quantization else 0
+            raise BrokenModelError(f"tensor {self} needs one quantisation scale but has {count}")
+        return self.quantization
+
+    def holding(self, value: Array) -> Tensor:
+        """This tensor as a constant."""
+        data = storage.encode(value, self.dtype)
+        return replace(self, shape=value.shape, data=data, sparsity=None, is_variable=False)
+
+    def dequantize(self, stored: Array) -> Array:
+        """The real numbers that `stored` stands for."""
+        if self.quantization is None or self.dtype.numpy.kind not in "iu":
+            return stored
+        scales, zero_points = self.quantization.spread(stored.shape)
+        return np.asarray((stored - zero_points) * scales.astype(np.float64), np.float32)

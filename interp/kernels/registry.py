@@ -1,0 +1,96 @@
+"""Declares operators, and checks a node against its operator's declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from interp.arithmetic.profiles import Profile
+from interp.errors import BrokenModelError
+from interp.graph import DType, Model, Node, Tensor
+from interp.kernels.checks import require_type
+from interp.kernels.step import Step
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    types: Collection[DType] = tuple(DType)
+    optional: bool = False  # Absent if the file says -1, gives an empty tensor, or stops early.
+    variadic: bool = False  # The last operand may stand for any number of tensors.
+    state: bool = False  # The step updates it in place.
+    decides_shape: bool = False  # `Step.shape` reads its value.
+    shape_only: bool = False  # `Step.run` does not read its value.
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a kernel knows about a node as it prepares it."""
+
+    node: Node
+    inputs: Mapping[str, Tensor | None]  # By operand name; variadic ones as "values[0]".
+    outputs: tuple[Tensor, ...]
+    intermediates: tuple[Tensor, ...]
+    profile: Profile
+    model: Model
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        """An option's value. The default applies where the node has no option table."""
+        return self.node.options.get(name, default)
+
+
+Kernel = Callable[..., Step]
+_KernelT = TypeVar("_KernelT", bound=Kernel)
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    operands: tuple[Operand, ...]
+    outputs: int | range | None  # None for any number.
+    kernel: Kernel
+    custom: bool = False
+
+    def declarations(self, given: int) -> list[tuple[str, Operand]]:
+        """The name and declaration of each position, for a node that lists `given` operands."""
+        fixed = [(operand.name, operand) for operand in self.operands if not operand.variadic]
+        if len(fixed) < len(self.operands):
+            last = self.operands[-1]
+            return fixed + [(f"{last.name}[{i}]", last) for i in range(given - len(fixed))]
+        if given > len(fixed):
+            raise BrokenModelError(f"it has {given} operands, but takes at most {len(fixed)}")
+        return fixed
+
+    def prepare(self, setup: Setup, declarations: Sequence[tuple[str, Operand]]) -> Step:
+        allowed = [self.outputs] if isinstance(self.outputs, int) else self.outputs
+        if allowed is not None and len(setup.outputs) not in allowed:
+            counts = " or ".join(map(str, allowed))
+            raise BrokenModelError(f"it has {len(setup.outputs)} outputs, but needs {counts}")
+        for name, operand in declarations:
+            tensor = setup.inputs[name]
+            if tensor is None and not operand.optional:
+                raise BrokenModelError(f"required operand {name} is missing")
+            if tensor is not None:
+                require_type(name, tensor, operand.types)
+        return self.kernel(setup, *setup.inputs.values())
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(
+    name: str, *operands: Operand, outputs: int | range | None = 1, custom: bool = False
+) -> Callable[[_KernelT], _KernelT]:
+    """Register a kernel: a function from a `Setup` and the operands' `Tensor`s to a `Step`."""
+
+    def register(kernel: _KernelT) -> _KernelT:
+        assert name not in OPERATORS, f"{name} is registered twice"
+        OPERATORS[name] = Operator(name, operands, outputs, kernel, custom)
+        return kernel
+
+    return register

@@ -1,0 +1,68 @@
+"""What a kernel prepares for a node, and what it may ask of the runtime."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from interp.graph import Array, Shape
+
+# A tuple for one output, a list for any number; None where only running can tell.
+Shapes: TypeAlias = Shape | list[Shape | None] | list[Shape] | None
+Results: TypeAlias = Array | list[Array]
+
+
+class Context(Protocol):
+    """The running interpreter, as an `EffectStep` sees it."""
+
+    resources: dict[Hashable, Any]
+    """State other than variable tensors. Values are copied and pickled with the interpreter."""
+
+    record: Callable[[str, Array], None] | None
+    """While tracing, takes a named value from inside the running node, such as an LSTM gate."""
+
+    def call_subgraph(self, index: int, arguments: Sequence[Array]) -> list[Array]: ...
+
+    def subgraph_shapes(self, index: int, shapes: Sequence[Shape]) -> list[Shape | None]:
+        """The shapes that a call would return."""
+
+    def checkpoint(self, iteration: int = 0) -> None:
+        """Call on each turn of a long loop. Raises if time or the iteration limit has run out."""
+
+    def check_memory(self, size: int, what: str) -> None:
+        """Call before allocating `size` bytes that the node's output shapes do not account for."""
+
+
+class Step(ABC):
+    """A node with every check on its types, options and constants behind it: immutable data.
+
+    Each method takes the node's operands in declared order, with None for an absent one. Only
+    `run` may look at their values, except for operands declared `decides_shape`; the others may
+    be placeholders that have just a shape and a type.
+    """
+
+    @abstractmethod
+    def shape(self, *operands: Any, **_: Any) -> Shapes:
+        """Check the operands' shapes and give the outputs'. Always called before `run`."""
+
+    @abstractmethod
+    def run(self, *operands: Any, **_: Any) -> Results:
+        """Compute the outputs, which may be views. The runtime casts them to their types."""
+
+    def multiply_adds(self, *operands: Any, **_: Any) -> int:
+        """Work beyond one visit to each element, for reports and the work limit."""
+        return 0
+
+    def scratch_bytes(self, *operands: Any, **_: Any) -> int:
+        """Temporary memory, where it is out of proportion to the operands and outputs."""
+        return 0
+
+    def state_shapes(self, *operands: Any, **_: Any) -> Mapping[int, Shape]:
+        """The shapes that `state` operands must have, by position. They follow the batch size."""
+        return {}
+
+
+class EffectStep(Step):
+    """A step whose `shape` and `run` take the `Context` first. It is never folded or dropped."""
+
+    keeps_state = True
+    """Whether running it can change what a later invoke gives."""

@@ -1,0 +1,1 @@
+"""Prepares, plans and runs subgraphs. Nothing here knows an operator by name."""

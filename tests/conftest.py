@@ -1,0 +1,39 @@
+import importlib.util
+import os
+
+# Tests run in several processes, and results must not depend on BLAS threads.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from interp.analysis.peer import Peer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def needs(module):
+    if importlib.util.find_spec(module) is None:
+        pytest.skip(f"{module} is not installed")
+
+
+@pytest.fixture(scope="session")
+def peer():
+    """The official runtimes, in a child process."""
+    needs("ai_edge_litert")
+    with Peer() as child:
+        yield child
+
+
+@pytest.fixture(params=["numpy", "jit"])
+def backend(request):
+    if request.param == "jit":
+        needs("llvmlite")
+    return request.param
