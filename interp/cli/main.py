@@ -1,0 +1,46 @@
+"""The command group. Each command is `command` in the module of its name, imported on use."""
+
+import importlib
+from typing import Any
+
+import click
+
+from interp import __version__
+from interp.cli.output import describe_error
+from interp.errors import InterpError
+
+COMMANDS = ("run", "exec", "inspect", "compare", "trace", "extract", "bench", "convert")
+
+
+class Refusal(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"interp.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # The reader has seen enough, and click ends quietly.
+        except (InterpError, OSError) as error:
+            raise Refusal(describe_error(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="interp")
+def main() -> None:
+    """Run, inspect and compare TFLite models.
+
+    \b
+    Example:
+      interp run models/digits_bilstm.tflite models/digits_sample.npy
+    """

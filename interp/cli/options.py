@@ -1,0 +1,92 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import click
+
+from interp.arithmetic.profiles import Profile
+from interp.interpreter import Interpreter
+from interp.runtime.limits import Limits
+
+Command = Callable[..., Any]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+@dataclass(frozen=True)
+class Engine:
+    """How the user asked for models to be run."""
+
+    backend: str
+    arithmetic: str
+    threads: int | None
+    limits: Limits
+
+    def open(self, model: str | os.PathLike[str], **overrides: Any) -> Interpreter:
+        return Interpreter(model, **self.keywords | overrides)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The same choices, as arguments of `Interpreter`."""
+        return {
+            "backend": self.backend,
+            "arithmetic": self.arithmetic,
+            "num_threads": self.threads,
+            "limits": self.limits,
+        }
+
+
+def limit_options(command: Command) -> Command:
+    """Add a --max-NAME for each field of `Limits`, and pass the command `limits`."""
+
+    @functools.wraps(command)
+    def with_limits(**arguments: Any) -> Any:
+        chosen = {field.name: arguments.pop(f"max_{field.name}") for field in fields(Limits)}
+        return command(limits=Limits(**chosen), **arguments)
+
+    for field in reversed(fields(Limits)):
+        click.option(
+            f"--max-{field.name.replace('_', '-')}",
+            type=click.IntRange(0) if isinstance(field.default, int) else click.FloatRange(0),
+            default=field.default,
+            show_default=True,
+            metavar="N",
+            help=f"The {field.name.replace('_', ' ')} limit.",
+        )(with_limits)
+    return with_limits
+
+
+def engine_options(command: Command) -> Command:
+    """Add --backend, --arithmetic, --threads and the limits, and pass the command `engine`."""
+
+    @click.option(
+        "--backend",
+        type=click.Choice(["auto", "numpy", "jit"]),
+        default="auto",
+        show_default=True,
+        help="auto compiles the model if llvmlite is installed.",
+    )
+    @click.option(
+        "--arithmetic",
+        type=click.Choice([profile.value for profile in Profile]),
+        default=Profile.REFERENCE.value,
+        show_default=True,
+        help="The runtime whose integer results to reproduce.",
+    )
+    @click.option(
+        "--threads", type=click.IntRange(1), metavar="N", help="Threads for compiled code."
+    )
+    @limit_options
+    @functools.wraps(command)
+    def with_engine(
+        backend: str, arithmetic: str, threads: int | None, limits: Limits, **arguments: Any
+    ) -> Any:
+        return command(engine=Engine(backend, arithmetic, threads, limits), **arguments)
+
+    return with_engine
