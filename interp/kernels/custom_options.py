@@ -1,0 +1,30 @@
+"""A custom operator's FlexBuffer options, checked as they are taken."""
+
+from math import isfinite
+
+from interp.errors import BrokenModelError
+from interp.formats.flexbuffer import read_options
+from interp.kernels.registry import Setup
+
+
+class CustomOptions:
+    """An option with no default is required."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._values = read_options(setup.node.custom_options)
+
+    def real(self, name: str, default: float | None = None) -> float:
+        value = self._values.get(name, default)
+        if not isinstance(value, int | float) or not isfinite(value):
+            found = "missing" if value is None else f"{value!r:.40}"
+            raise BrokenModelError(f"option {name} is {found}, but must be a number")
+        return value
+
+    def integer(self, name: str, default: int | None = None, least: int = 0) -> int:
+        value = int(self.real(name, default))
+        if not least <= value < 2**31:
+            raise BrokenModelError(f"option {name} is {value}, but must be from {least} to 2**31-1")
+        return value
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.real(name, default))
