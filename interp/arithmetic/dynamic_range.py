@@ -38,5 +38,5 @@ def _quantize_asymmetric(values: Array) -> QuantizedRows:
     exact_zero = np.where(128 + below < 127 + above, below - 128, 127 - above)
     zero_points = round_half_away(np.clip(exact_zero, -128, 127)).astype(np.float32)
     scales = scales.astype(np.float32)
-    stored = round_half_away(values * (np.float32(1) / scales) + zero_points)
-    return QuantizedRows(np.clip(stored, -128, 127, out=stored) - zero_points, scales)
+    steps = round_half_away(values * (np.float32(1) / scales))
+    return QuantizedRows(np.clip(steps, -128 - zero_points, 127 - zero_points, out=steps), scales)
