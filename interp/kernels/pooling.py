@@ -1,0 +1,106 @@
+"""Pooling: each channel of a window is reduced to one value. Padding takes no part."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+
+from interp.graph import Array, DType, Shape, Tensor
+from interp.kernels.checks import QUANTIZED, require_positive, require_rank, require_same_type
+from interp.kernels.fused_activation import Bounds, clamp, quantized_bounds, real_bounds
+from interp.kernels.registry import Operand, Setup, operator
+from interp.kernels.step import Step
+from interp.kernels.windows import Geometry, Window
+
+_TAPS = (3, 4)
+
+
+@dataclass(frozen=True)
+class Pool(Step):
+    window: Window
+    bounds: Bounds  # In stored units, for integers.
+
+    def geometry(self, input: Array) -> Geometry:
+        return self.window.over(input.shape[1:3])
+
+    def pooled_shape(self, input: Array) -> Shape:
+        require_rank("input", input, 4)
+        return (len(input), *self.geometry(input).output, input.shape[3])
+
+    def shape(self, input: Array) -> Shape | list[Shape]:
+        return self.pooled_shape(input)
+
+    def multiply_adds(self, input: Array) -> int:
+        return prod(self.pooled_shape(input)) * prod(self.window.size)
+
+    def scratch_bytes(self, input: Array) -> int:
+        return self.geometry(input).padded_bytes(input.shape)
+
+    def patches(self, input: Array, fill: float = 0) -> Array:
+        geometry = self.geometry(input)
+        return geometry.patches(geometry.pad(input, fill))
+
+    def mean(self, input: Array) -> Array:
+        sums = self.patches(input).sum(axis=_TAPS, dtype=np.float32)
+        return np.asarray(sums / inside_counts(self.geometry(input)).astype(np.float32))
+
+
+@lru_cache(maxsize=64)
+def inside_counts(geometry: Geometry) -> Array:
+    """How many taps of each window fall on the image, as [height, width, 1]."""
+    window, counts = geometry.window, []
+    for axis, extent in enumerate(geometry.input):
+        starts = np.arange(geometry.output[axis]) * window.stride[axis] - geometry.before[axis]
+        counts.append(np.minimum(starts + window.size[axis], extent) - np.maximum(starts, 0))
+    return np.outer(*counts)[..., None]
+
+
+class MaxPool(Pool):
+    def run(self, input: Array) -> Array:
+        lowest = -np.inf if input.dtype.kind == "f" else np.iinfo(input.dtype).min
+        return clamp(self.patches(input, lowest).max(axis=_TAPS), self.bounds)
+
+
+class AveragePool(Pool):
+    """Stored integers are averaged as they are, with ties away from zero."""
+
+    def run(self, input: Array) -> Array:
+        if input.dtype.kind == "f":
+            return clamp(self.mean(input), self.bounds)
+        sums = self.patches(input).sum(axis=_TAPS, dtype=np.int64)
+        counts = inside_counts(self.geometry(input))
+        return clamp(np.sign(sums) * ((np.abs(sums) + counts // 2) // counts), self.bounds)
+
+
+class L2Pool(Pool):
+    def run(self, input: Array) -> Array:
+        return clamp(np.sqrt(self.mean(np.square(input))), self.bounds)
+
+
+def _pool(kind: type[Pool], setup: Setup, input: Tensor) -> Step:
+    require_same_type(input, setup.output)
+    height, width = setup.option("filter_height"), setup.option("filter_width")
+    require_positive(filter_height=height, filter_width=width)
+    bounds = real_bounds(setup)
+    if input.dtype in QUANTIZED:
+        bounds = quantized_bounds(bounds, setup.output) if input.quantization else bounds
+    return kind(Window.from_options(setup, (height, width)), bounds)
+
+
+_POOLED = Operand("input", QUANTIZED | {DType.FLOAT32, DType.FLOAT16})
+
+
+@operator("MAX_POOL_2D", _POOLED)
+def max_pool_2d(setup: Setup, input: Tensor) -> Step:
+    return _pool(MaxPool, setup, input)
+
+
+@operator("AVERAGE_POOL_2D", _POOLED)
+def average_pool_2d(setup: Setup, input: Tensor) -> Step:
+    return _pool(AveragePool, setup, input)
+
+
+@operator("L2_POOL_2D", Operand("input", {DType.FLOAT32}))
+def l2_pool_2d(setup: Setup, input: Tensor) -> Step:
+    return _pool(L2Pool, setup, input)

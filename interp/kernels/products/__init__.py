@@ -1,0 +1,1 @@
+"""Operators that sum products of activations and weights: convolutions and dense layers."""

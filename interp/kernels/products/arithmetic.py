@@ -1,0 +1,117 @@
+"""The three kinds of arithmetic in which a sum of products is computed.
+
+Each turns activations and weights into floats that stand for zero with 0.0, so that one BLAS
+product serves them all, and then turns the sums into the output.
+"""
+
+from dataclasses import dataclass
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+
+from interp.arithmetic.dynamic_range import quantize_rows
+from interp.arithmetic.requantize import Requantizer
+from interp.graph import Array, DType
+from interp.kernels.fused_activation import Bounds, clamp
+from interp.kernels.windows import blocks
+
+_EXACT_IN_FLOAT32 = 2**24
+_ELEMENTS_IN_CACHE = 2**15
+
+
+@dataclass(frozen=True)
+class FloatArithmetic:
+    """clamp(sum(input * weights) + bias), in float32."""
+
+    bounds: Bounds
+
+    def widen_weights(self, weights: Array, summed: tuple[int, ...]) -> Array:
+        return np.require(weights, np.float32, "A")
+
+    def widen(self, input: Array, weights: Array, row_axes: int) -> tuple[Array, None]:
+        return input.astype(np.float32, copy=False), None
+
+    def finish(self, sums: Array, bias: Array | None, scales: Array | None) -> Array:
+        if bias is not None:
+            sums += bias
+        return clamp(sums, self.bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class DynamicRangeArithmetic:
+    """clamp(sum(steps * weights) * (row scale * weight scale) + bias).
+
+    The steps come from `quantize_rows`; for a convolution, a row is a whole image. The weights'
+    bytes are signed, even in old files that call them uint8.
+    """
+
+    asymmetric: bool
+    weight_scales: Array  # float32: one, or one for each output channel.
+    bounds: Bounds
+
+    def widen_weights(self, weights: Array, summed: tuple[int, ...]) -> Array:
+        return _exact_floats(weights.view(np.int8), summed, 255)
+
+    def widen(self, input: Array, weights: Array, row_axes: int) -> tuple[Array, Array]:
+        leading = input.shape[:-row_axes]
+        rows = input.reshape(*leading, prod(input.shape[-row_axes:]))
+        steps, scales = quantize_rows(rows, self.asymmetric)
+        steps = steps.astype(weights.dtype, copy=False)
+        return steps.reshape(input.shape), scales.reshape(leading + (1,) * row_axes)
+
+    def finish(self, sums: Array, bias: Array | None, scales: Array | None) -> Array:
+        sums = sums.astype(np.float32, copy=False)
+        sums *= scales * self.weight_scales
+        if bias is not None:
+            sums += bias
+        return clamp(sums, self.bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerArithmetic:
+    """requantizer(sum((input - input_zero_point) * (weights - weight_zero_point)) + bias)."""
+
+    input_type: DType
+    input_zero_point: int
+    weight_zero_point: int
+    accumulator: DType  # int32, which wraps, or int64.
+    requantizer: Requantizer | None  # None where the output is the accumulator itself.
+    output_type: DType
+
+    def widen_weights(self, weights: Array, summed: tuple[int, ...]) -> Array:
+        largest_input = max(abs(end - self.input_zero_point) for end in self.input_type.range)
+        centred = np.subtract(weights, self.weight_zero_point, dtype=np.float32)
+        return _exact_floats(centred, summed, largest_input)
+
+    def widen(self, input: Array, weights: Array, row_axes: int) -> tuple[Array, None]:
+        values = input.astype(weights.dtype)
+        if self.input_zero_point:
+            values -= self.input_zero_point
+        return values, None
+
+    def finish(self, sums: Array, bias: Array | None, scales: Array | None) -> Array:
+        if sums.size <= _ELEMENTS_IN_CACHE:
+            return self._requantize(sums, bias).astype(self.output_type.numpy)
+        output = np.empty(sums.shape, self.output_type.numpy)
+        for block in blocks(sums.shape[:-1], _ELEMENTS_IN_CACHE // sums.shape[-1]):
+            output[block] = self._requantize(sums[block], bias)
+        return output
+
+    def _requantize(self, sums: Array, bias: Array | None) -> Array:
+        # A float beyond int32 wraps only by way of int64.
+        whole = sums.astype(np.int64) if sums.itemsize == 8 else sums
+        accumulators = whole.astype(self.accumulator.numpy, copy=False)
+        if bias is not None:
+            accumulators += bias
+        return self.requantizer(accumulators) if self.requantizer else accumulators
+
+
+Arithmetic: TypeAlias = FloatArithmetic | DynamicRangeArithmetic | IntegerArithmetic
+
+
+def _exact_floats(weights: Array, summed: tuple[int, ...], largest_input: int) -> Array:
+    """Whole-number weights in the narrowest float type that holds every partial sum exactly."""
+    values = weights.astype(np.float32, copy=False)
+    heaviest = np.abs(values).sum(axis=summed, dtype=np.float64).max(initial=0)
+    return values if heaviest * largest_input <= _EXACT_IN_FLOAT32 else values.astype(np.float64)

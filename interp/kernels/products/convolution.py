@@ -1,0 +1,159 @@
+"""Convolutions: each output position sums a window of the input, times the weights."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import ClassVar
+
+import numpy as np
+
+from interp.errors import InputError
+from interp.graph import Array, DType, Shape, Tensor
+from interp.kernels.checks import require_rank, require_same_type
+from interp.kernels.products.product import Product
+from interp.kernels.products.rules import ACTIVATIONS, BIASES, WEIGHTS, choose_arithmetic
+from interp.kernels.registry import Operand, Setup, operator
+from interp.kernels.step import Step
+from interp.kernels.windows import Geometry, Window, blocks
+
+_PATCH_ELEMENTS = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class WindowedProduct(Product):
+    """Unless a subclass says otherwise, weights are [output channels, *window, input channels]."""
+
+    window: Window
+
+    row_axes: ClassVar[int] = 3
+
+    def channels_first(self, weights: Array) -> Array:
+        return weights
+
+    def geometry(self, input: Array, weights: Array) -> Geometry:
+        return self.window.over(input.shape[1:-1], self.channels_first(weights).shape[1:-1])
+
+    def check_ranks(self, input: Array, weights: Array) -> None:
+        require_rank("input", input, self.row_axes + 1)
+        require_rank("weights", weights, self.row_axes + 1)
+
+
+class _Gathering(WindowedProduct):
+    """Input channels fall into groups, each as wide as the weights, with outputs of their own."""
+
+    def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
+        self.check_ranks(input, weights)
+        channels, *_, depth = self.channels_first(weights).shape
+        groups = input.shape[-1] // depth if depth else 0
+        if not groups or groups * depth != input.shape[-1] or channels % groups:
+            raise InputError(
+                f"weights of shape {list(weights.shape)} do not fit {input.shape[-1]} channels"
+            )
+        self.check_channels(channels, bias)
+        return (len(input), *self.geometry(input, weights).output, channels)
+
+    def multiply_adds(self, input: Array, weights: Array, bias: Array | None) -> int:
+        return len(input) * prod(self.geometry(input, weights).output) * weights.size
+
+    def scratch_bytes(self, input: Array, weights: Array, bias: Array | None) -> int:
+        return self.geometry(input, weights).padded_bytes(input.shape)
+
+    def pack(self, weights: Array) -> Array:
+        """[elements of a patch, output channels]"""
+        ordered = self.channels_first(weights)
+        matrix = ordered.reshape(len(ordered), prod(ordered.shape[1:])).T
+        return np.ascontiguousarray(self.arithmetic.widen_weights(matrix, (0,)))
+
+    def run(self, input: Array, weights: Array, bias: Array | None) -> Array:
+        values, matrix, scales = self.widen(input, weights)
+        geometry = self.geometry(input, weights)
+        patches = geometry.patches(geometry.pad(values))
+        positions, channels = patches.shape[: input.ndim - 1], matrix.shape[1]
+        depth = len(matrix) // geometry.taps
+        sums = np.empty((*positions, channels), values.dtype)
+        if depth == 1 and input.shape[-1] > 1:
+            _sum_each_channel(patches, matrix, sums)
+        else:
+            for block in blocks(positions, _PATCH_ELEMENTS // (geometry.taps * input.shape[-1])):
+                _sum_groups(patches[block], matrix, sums[block], input.shape[-1] // depth)
+        return self.finish(sums, bias, scales)
+
+
+def _sum_groups(patches: Array, matrix: Array, sums: Array, groups: int) -> None:
+    rows, (length, channels) = prod(sums.shape[:-1]), matrix.shape
+    if groups == 1:
+        np.matmul(patches.reshape(rows, length), matrix, out=sums.reshape(rows, channels))
+        return
+    by_group = patches.reshape(*patches.shape[:-1], groups, patches.shape[-1] // groups)
+    left = np.moveaxis(by_group, -2, 0).reshape(groups, rows, length)
+    right = matrix.reshape(length, groups, channels // groups).swapaxes(0, 1)
+    sums[...] = (left @ right).swapaxes(0, 1).reshape(sums.shape)
+
+
+def _sum_each_channel(patches: Array, matrix: Array, sums: Array) -> None:
+    """Groups of one channel, which need no copy of the patches."""
+    window = patches.shape[sums.ndim - 1 :]
+    multiplier = sums.shape[-1] // window[-1]
+    weights = matrix.reshape(*window, multiplier)
+    taps = "ijk"[: len(window) - 1]
+    for copy in range(multiplier):
+        outputs = sums[..., copy::multiplier]
+        np.einsum(f"...{taps}c,{taps}c->...c", patches, weights[..., copy], out=outputs)
+
+
+class Convolution(_Gathering):
+    """Weights are [output channels, height, width, input channels of a group]."""
+
+
+class DepthwiseConvolution(_Gathering):
+    """Weights are [1, height, width, input channels * depth multiplier]."""
+
+    def check_ranks(self, input: Array, weights: Array) -> None:
+        super().check_ranks(input, weights)
+        if len(weights) != 1:
+            raise InputError(f"weights have shape {list(weights.shape)}, which must start with 1")
+
+    def channels_first(self, weights: Array) -> Array:
+        return weights.swapaxes(0, 3)
+
+
+class Convolution3D(_Gathering):
+    """Weights are [depth, height, width, input channels, output channels]."""
+
+    row_axes: ClassVar[int] = 4
+
+    def channels_first(self, weights: Array) -> Array:
+        return weights.transpose(4, 0, 1, 2, 3)
+
+
+_OPERANDS = (
+    Operand("input", ACTIVATIONS),
+    Operand("weights", WEIGHTS - {DType.INT16}),
+    Operand("bias", BIASES, optional=True),
+)
+
+
+@operator("CONV_2D", *_OPERANDS)
+def conv_2d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
+    require_same_type(input, setup.output)
+    # The official kernel quantises activations asymmetrically only if the weights' scales differ.
+    varied = weights.quantization is not None and np.unique(weights.quantization.scales).size > 1
+    arithmetic = choose_arithmetic(setup, input, weights, bias, 0, asymmetric=varied)
+    return Convolution(arithmetic, weights, Window.from_options(setup, weights.shape[1:3]))
+
+
+@operator("DEPTHWISE_CONV_2D", *_OPERANDS)
+def depthwise_conv_2d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
+    require_same_type(input, setup.output)
+    arithmetic = choose_arithmetic(setup, input, weights, bias, 3)
+    return DepthwiseConvolution(arithmetic, weights, Window.from_options(setup, weights.shape[1:3]))
+
+
+@operator(
+    "CONV_3D",
+    Operand("input", {DType.FLOAT32}),
+    Operand("weights", {DType.FLOAT32}),
+    Operand("bias", {DType.FLOAT32}, optional=True),
+)
+def conv_3d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
+    arithmetic = choose_arithmetic(setup, input, weights, bias, 4)
+    return Convolution3D(arithmetic, weights, Window.from_options(setup, weights.shape[:3], "dhw"))

@@ -1,0 +1,109 @@
+"""Matrix products."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from interp.errors import InputError
+from interp.graph import Array, DType, Shape, Tensor
+from interp.kernels.checks import require_rank, require_type
+from interp.kernels.products.product import Product
+from interp.kernels.products.rules import ACTIVATIONS, BIASES, WEIGHTS, choose_arithmetic
+from interp.kernels.registry import Operand, Setup, operator
+from interp.kernels.step import Step
+
+
+@dataclass(frozen=True, eq=False)
+class FullyConnected(Product):
+    """Weights are [units, depth]. The input, whatever its shape, is read as rows of that depth."""
+
+    keep_dimensions: bool
+
+    def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
+        require_rank("weights", weights, 2)
+        units, depth = weights.shape
+        self.check_channels(units, bias)
+        fits = input.shape[-1:] == (depth,)
+        if not fits and (self.keep_dimensions or not depth or input.size % depth):
+            raise InputError(f"input {list(input.shape)} does not consist of rows of {depth}")
+        return (*self._leading(input, depth), units)
+
+    def _leading(self, input: Array, depth: int) -> Shape:
+        if self.keep_dimensions:
+            return input.shape[:-1]
+        return (input.size // depth if depth else prod(input.shape[:-1]),)
+
+    def multiply_adds(self, input: Array, weights: Array, bias: Array | None) -> int:
+        return input.size * len(weights)
+
+    def pack(self, weights: Array) -> Array:
+        return self.arithmetic.widen_weights(weights, (1,)).T
+
+    def run(self, input: Array, weights: Array, bias: Array | None) -> Array:
+        units, depth = weights.shape
+        leading = self._leading(input, depth)
+        rows, matrix, scales = self.widen(input.reshape(prod(leading), depth), weights)
+        return self.finish(rows.dot(matrix), bias, scales).reshape(*leading, units)
+
+
+@dataclass(frozen=True, eq=False)
+class BatchMatmul(Product):
+    """left @ right over broadcast leading axes. The right operand plays the weights' part."""
+
+    transpose_left: bool
+    transpose_right: bool
+
+    def _oriented(self, left: Array, right: Array) -> tuple[Array, Array]:
+        return (
+            left.swapaxes(-1, -2) if self.transpose_left else left,
+            right.swapaxes(-1, -2) if self.transpose_right else right,
+        )
+
+    def shape(self, left: Array, right: Array) -> Shape:
+        described = f"{list(left.shape)} and {list(right.shape)}"
+        if min(left.ndim, right.ndim) < 2:
+            raise InputError(f"{described} must each have at least 2 dimensions")
+        left, right = self._oriented(left, right)
+        rank = max(left.ndim, right.ndim)
+        batches = [(1,) * (rank - side.ndim) + side.shape[:-2] for side in (left, right)]
+        pairs = list(zip(*batches, strict=True))
+        if left.shape[-1] != right.shape[-2] or any(len({*pair} - {1}) > 1 for pair in pairs):
+            raise InputError(f"matrices of shapes {described} cannot be multiplied")
+        self.check_channels(right.shape[-1], None)
+        return (*(b if a == 1 else a for a, b in pairs), left.shape[-2], right.shape[-1])
+
+    def multiply_adds(self, left: Array, right: Array) -> int:
+        return prod(self.shape(left, right)) * int(self._oriented(left, right)[0].shape[-1])
+
+    def pack(self, weights: Array) -> Array:
+        return self.arithmetic.widen_weights(self._oriented(weights, weights)[1], (-2,))
+
+    def run(self, left: Array, right: Array) -> Array:
+        rows, matrices, scales = self.widen(self._oriented(left, right)[0], right)
+        return self.finish(np.matmul(rows, matrices), None, scales)
+
+
+@operator(
+    "FULLY_CONNECTED",
+    Operand("input", ACTIVATIONS),
+    Operand("weights", WEIGHTS),
+    Operand("bias", BIASES, optional=True),
+)
+def fully_connected(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
+    require_type("the output", setup.output, ACTIVATIONS)
+    asymmetric = bool(setup.option("asymmetric_quantize_inputs"))
+    arithmetic = choose_arithmetic(setup, input, weights, bias, 0, asymmetric)
+    return FullyConnected(arithmetic, weights, bool(setup.option("keep_num_dims")))
+
+
+@operator(
+    "BATCH_MATMUL",
+    Operand("left", ACTIVATIONS - {DType.UINT8}),
+    Operand("right", WEIGHTS - {DType.UINT8}),
+)
+def batch_matmul(setup: Setup, left: Tensor, right: Tensor) -> Step:
+    transposed = bool(setup.option("adj_x")), bool(setup.option("adj_y"))
+    asymmetric = bool(setup.option("asymmetric_quantize_inputs"))
+    arithmetic = choose_arithmetic(setup, left, right, None, -1 - transposed[1], asymmetric)
+    return BatchMatmul(arithmetic, right, *transposed)
