@@ -3,6 +3,8 @@ import os
 
 # Tests run in several processes, and results must not depend on BLAS threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Keep compiled test kernels out of the user's own cache.
+os.environ.setdefault("INTERP_CACHE_DIR", os.path.join(os.path.dirname(__file__), ".object_cache"))
 
 import pytest
 from hypothesis import HealthCheck, settings

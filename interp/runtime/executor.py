@@ -10,6 +10,7 @@ import numpy as np
 
 from interp.errors import BrokenModelError
 from interp.graph import Array, DType, Model, Shape, Tensor
+from interp.runtime.memory import allocate
 from interp.runtime.plan import Plan, PlannedNode, make_plan
 from interp.runtime.prepared import PreparedNode
 from interp.runtime.program import Program, Settings, prepare_programs
@@ -22,12 +23,13 @@ _PLANS_KEPT = 32
 
 def initial_value(tensor: Tensor, shape: Shape) -> Array:
     """What a tensor holds before anything sets it: its own data if it has any, or else zero."""
-    if tensor.is_constant and tensor.shape == shape:
-        return tensor.value.copy()
     if tensor.dtype.numpy.kind == "O":
-        return np.full(shape, b"" if tensor.dtype is DType.STRING else None, object)
-    value = np.zeros(shape, tensor.dtype.numpy)
-    if tensor.is_variable and tensor.dtype is DType.INT8 and tensor.quantization:
+        value = np.full(shape, b"" if tensor.dtype is DType.STRING else None, object)
+    else:
+        value = allocate(shape, tensor.dtype.numpy)
+    if tensor.is_constant and tensor.shape == shape:
+        value[...] = tensor.value
+    elif tensor.is_variable and tensor.dtype is DType.INT8 and tensor.quantization:
         value[...] = tensor.quantization.zero_points.astype(np.int8).flat[0]
     return value
 

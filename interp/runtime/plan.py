@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -40,27 +40,38 @@ def placeholder(shape: Shape, dtype: DType) -> Array:
 
 
 def make_plan(
-    program: Program,
-    given: Mapping[int, Shape],
-    context: Context,
-    limits: Limits,
-    nodes: Sequence[PreparedNode] | None = None,
+    program: Program, given: Mapping[int, Shape], context: Context, limits: Limits
 ) -> Plan:
-    """Plan `nodes`, by default all, from the shapes of the tensors that are set before them."""
+    """Plan a subgraph from the shapes of its inputs."""
     with np.errstate(all="ignore"):
-        return _Planner(program, given, context, limits).plan(
-            program.nodes if nodes is None else nodes
-        )
+        return _Planner(program, given, context, limits).plan(program.nodes)
+
+
+def replan(
+    plan: Plan, start: int, given: Mapping[int, Shape], context: Context, limits: Limits
+) -> Plan:
+    """Plan the nodes from `start` on again, now that the shapes before them are `given`."""
+    planner = _Planner(plan.program, {**plan.shapes, **given}, context, limits, live=given)
+    planner.known.update(plan.known)
+    with np.errstate(all="ignore"):
+        return planner.plan([planned.node for planned in plan.nodes[start:]])
 
 
 class _Planner:
     def __init__(
-        self, program: Program, given: Mapping[int, Shape], context: Context, limits: Limits
+        self,
+        program: Program,
+        given: Mapping[int, Shape],
+        context: Context,
+        limits: Limits,
+        live: Iterable[int] | None = None,
     ) -> None:
         self.program, self.context, self.limits = program, context, limits
         self.shapes = {index: program.tensors[index].shape for index in program.state} | dict(given)
         self.known: dict[int, Array] = {}
-        self.live = {index: self.bytes_of(index) for index in self.shapes}
+        self.live = {
+            index: self.bytes_of(index) for index in (self.shapes if live is None else live)
+        }
         self.held = self.peak = sum(self.live.values())
         limits.check("memory", self.held, "the size of the inputs and state")
 

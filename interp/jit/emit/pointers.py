@@ -1,0 +1,100 @@
+"""Typed addresses. Offsets count elements, and nothing needs to be aligned."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from interp.jit.emit.types import BOOL, I32, I64, U8, Type
+from interp.jit.emit.values import Index, Value
+
+if TYPE_CHECKING:
+    from interp.jit.emit.code import Code
+
+
+class Pointer:
+    __slots__ = ("code", "element", "name")
+
+    def __init__(self, code: Code, element: Type, name: str) -> None:
+        self.code, self.element, self.name = code, element, name
+
+    def __str__(self) -> str:
+        return f"ptr {self.name}"
+
+    @classmethod
+    def at(cls, address: Value, element: Type) -> Pointer:
+        return cls(address.code, element, address.code.assign(f"inttoptr {address} to ptr"))
+
+    @property
+    def address(self) -> Value:
+        return self.code.instruction(I64, f"ptrtoint {self} to i64")
+
+    def cast(self, element: Type) -> Pointer:
+        return Pointer(self.code, element, self.name)
+
+    def __add__(self, offset: Index) -> Pointer:
+        if isinstance(offset, int) and offset == 0:
+            return self
+        text = f"getelementptr {self.element}, {self}, {self.code.index(offset)}"
+        return Pointer(self.code, self.element, self.code.assign(text))
+
+    def __getitem__(self, offset: Index) -> Value:
+        return (self + offset).load()
+
+    def __setitem__(self, offset: Index, value: Value | float) -> None:
+        typed = value if isinstance(value, Value) else self.code.constant(self.element, value)
+        (self + offset).store(typed)
+
+    def load(self, lanes: int = 0) -> Value:
+        """A scalar or a vector. Every buffer has slack, so a vector may run past its end."""
+        type = self.element.vector(lanes)
+        return self.code.instruction(type, f"load {type}, {self}, align 1")
+
+    def store(self, value: Value, count: Index | None = None) -> None:
+        """Store a value, or only its first `count` lanes (which may be below 0, or above all)."""
+        assert value.type.bits == self.element.bits, f"{value.type} stored as {self.element}"
+        code, lanes = self.code, value.type.lanes
+        if count is None or (isinstance(count, int) and count >= lanes):
+            code.write(f"store {value}, {self}, align 1")
+        elif code.target.has_masks:
+            alignment, name = code.constant(I32, 1), f"llvm.masked.store.{value.type.suffix}.p0"
+            code.call_void(name, value, self, alignment, code.first_lanes(count, lanes))
+        elif isinstance(count, Value):
+            self._store_some(value, count)
+        elif count > 0:
+            self.store(value.shuffle(range(count)))
+
+    def _store_some(self, value: Value, count: Value) -> None:
+        code = self.code
+        with code.when(count >= value.type.lanes):
+            self.store(value)
+        with code.when(count < value.type.lanes):
+            spilled = code.local(value.type.scalar, value.type.lanes)
+            spilled.store(value)
+            for lane in code.range(count):
+                self[lane] = spilled[lane]
+
+    def gather(self, offsets: Value) -> Value:
+        """The elements at a vector of offsets, all of which must be in range."""
+        code, lanes = self.code, offsets.type.lanes
+        type = self.element.vector(lanes)
+        addresses = code.assign(f"getelementptr {self.element}, {self}, {offsets}")
+        return code.call(
+            f"llvm.masked.gather.{type.suffix}.v{lanes}p0",
+            type,
+            f"<{lanes} x ptr> {addresses}",
+            code.constant(I32, 1),
+            code.constant(BOOL.vector(lanes), 1),
+            code.constant(type, 0),
+        )
+
+    def copy_from(self, source: Pointer, count: Index) -> None:
+        """Copy `count` elements with the C library's memmove: best for long runs."""
+        size = self.code.index(count * self.element.size)
+        self.code.call_void("llvm.memmove.p0.p0.i64", self, source, size, "i1 false")
+
+    def fill_bytes(self, byte: Value, count: Index) -> None:
+        size = self.code.index(count * self.element.size)
+        self.code.call_void("llvm.memset.p0.i64", self, byte.to(U8), size, "i1 false")
+
+    def prefetch(self) -> None:
+        self.code.call_void("llvm.prefetch.p0", self, "i32 0", "i32 3", "i32 1")

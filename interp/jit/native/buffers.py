@@ -1,0 +1,130 @@
+"""Memory that calls refer to before it has a place, and the arena that gives it one."""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from heapq import heappop, heappush
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from interp.graph import Array, Shape
+from interp.runtime.memory import ALIGNMENT, address_of, allocate
+
+
+@dataclass(eq=False)
+class Buffer:
+    """`size` bytes: in `array` if it has one, inside another buffer if it has a `home`.
+
+    Any other gets arena space, which is its own only from its first mention to its last.
+    """
+
+    size: int
+    array: Array | None = None
+    home: Address | None = None
+
+
+@dataclass(frozen=True)
+class Address:
+    buffer: Buffer
+    offset: int = 0
+
+    @classmethod
+    def temporary(cls, size: int) -> Address:
+        return cls(Buffer(size))
+
+    @classmethod
+    def of(cls, array: Array) -> Address:
+        """An array from `runtime.memory`, used in place."""
+        assert array.flags.c_contiguous
+        return cls(Buffer(array.nbytes, array))
+
+    def __add__(self, size: int) -> Address:
+        """`size` bytes further on."""
+        return Address(self.buffer, self.offset + int(size))
+
+    def resolved(self) -> Address:
+        address = self
+        while address.buffer.home is not None:
+            address = address.buffer.home + address.offset
+        return address
+
+    def move_to(self, home: Address, size: int) -> bool:
+        """Have earlier calls write these `size` bytes at `home` instead, if they are free to."""
+        buffer = self.resolved().buffer
+        movable = buffer.array is None and buffer.size == size and not self.resolved().offset
+        if movable := movable and buffer is not home.resolved().buffer:
+            buffer.home = home
+        return movable
+
+    @property
+    def number(self) -> int:
+        """Once the arena is laid out."""
+        place = self.resolved()
+        assert place.buffer.array is not None
+        return address_of(place.buffer.array) + place.offset
+
+    def view(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """Once the arena is laid out."""
+        place = self.resolved()
+        assert place.buffer.array is not None
+        stored = place.buffer.array.reshape(-1).view(np.uint8)[place.offset :]
+        return np.ndarray(shape, dtype, stored.data)
+
+
+def lifetimes(
+    mentions: Iterable[tuple[int, Address]], loops: Sequence[tuple[int, int]]
+) -> dict[Buffer, tuple[int, int]]:
+    """The first and last call at which each arena buffer matters. Mentions come in order."""
+    spans: dict[Buffer, tuple[int, int]] = {}
+    for time, address in mentions:
+        if (buffer := address.resolved().buffer).array is None:
+            spans[buffer] = (spans.get(buffer, (time,))[0], time)
+    # What crosses a loop's boundary is needed on every turn. Inner loops come first.
+    times = np.array(list(spans.values()), np.int64).reshape(-1, 2)
+    first, last = times.T
+    for start, end in sorted(loops, key=lambda loop: loop[1] - loop[0]):
+        last[(first < start) & (start <= last) & (last < end)] = end
+        first[(start < first) & (first <= end) & (end < last)] = start
+    return {
+        buffer: (start, end) for buffer, (start, end) in zip(spans, times.tolist(), strict=True)
+    }
+
+
+def lay_out(spans: dict[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
+    """Offsets for the buffers, and the arena's size. Each takes the lowest gap that fits."""
+    offsets: dict[Buffer, int] = {}
+    gaps: list[tuple[int, int]] = []  # (start, stop), in order and never touching.
+    live: list[tuple[int, int, int]] = []  # A heap of (last call, start, stop).
+    top = size = 0
+    for buffer, (first, last) in sorted(spans.items(), key=lambda item: item[1][0]):
+        while live and live[0][0] < first:
+            _release(gaps, *heappop(live)[1:])
+        if gaps and gaps[-1][1] == top:
+            top = gaps.pop()[0]
+        needed = max(-(-buffer.size // ALIGNMENT), 1) * ALIGNMENT
+        fitting = next((i for i, (start, stop) in enumerate(gaps) if stop - start >= needed), None)
+        if fitting is None:
+            start, top = top, top + needed
+        else:
+            start, stop = gaps.pop(fitting)
+            if start + needed < stop:
+                gaps.insert(fitting, (start + needed, stop))
+        offsets[buffer], size = start, max(size, top)
+        heappush(live, (last, start, start + needed))
+    return offsets, size
+
+
+def _release(gaps: list[tuple[int, int]], start: int, stop: int) -> None:
+    for gap in [gap for gap in gaps if gap[1] == start or gap[0] == stop]:
+        gaps.remove(gap)
+        start, stop = min(start, gap[0]), max(stop, gap[1])
+    insort(gaps, (start, stop))
+
+
+def place(offsets: dict[Buffer, int], size: int) -> None:
+    arena = allocate((size,), np.uint8)
+    for buffer, offset in offsets.items():
+        buffer.array = arena[offset : offset + buffer.size]

@@ -1,0 +1,114 @@
+"""From a kernel to the address of its machine code."""
+
+import ctypes
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+import llvmlite
+from llvmlite import binding as llvm
+
+from interp.jit.emit import Code, Kernel, Target
+from interp.jit.emit.targets import runnable_targets
+from interp.jit.native import cache as object_cache
+
+_SIGNATURE = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
+
+_lock = RLock()
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit LLVM in the middle of another thread's compilation.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+_addresses: dict[tuple[Kernel, tuple[str, ...], str], int] = {}
+
+
+def function_address(kernel: Kernel, names: tuple[str, ...], target: Target) -> int:
+    """Each kernel is compiled and loaded once in a process, and stays for all models to share."""
+    key = (kernel, names, target.name)
+    with _lock:
+        if key not in _addresses:
+            symbol = symbol_for(kernel, names, target)
+            code = object_cache.load(symbol)
+            if code is None:
+                code = object_code(kernel, names, target)
+                object_cache.save(symbol, code)
+            engine = _engine()
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            _addresses[key] = engine.get_function_address(symbol)
+        return _addresses[key]
+
+
+def callable_function(kernel: Kernel, names: tuple[str, ...], target: Target) -> Callable[..., int]:
+    """A function of (arguments, begin, end, scratch) that releases the GIL while it runs."""
+    return _SIGNATURE(function_address(kernel, names, target))
+
+
+def symbol_for(kernel: Kernel, names: tuple[str, ...], target: Target) -> str:
+    description = repr((_emitter_version(), target, type(kernel).__module__, kernel, names))
+    return f"{type(kernel).__name__}_{hashlib.sha256(description.encode()).hexdigest()[:32]}"
+
+
+def object_code(kernel: Kernel, names: tuple[str, ...], target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(optimized_module(kernel, names, target)))
+
+
+def assembly(kernel: Kernel, names: tuple[str, ...], target: Target) -> str:
+    """For reading while tuning a kernel."""
+    return str(_machine(target).emit_assembly(optimized_module(kernel, names, target)))
+
+
+def optimized_module(kernel: Kernel, names: tuple[str, ...], target: Target) -> Any:
+    code, machine = Code(target, names), _machine(target)
+    kernel.emit(code)
+    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    text = header + code.module(symbol_for(kernel, names, target))
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.verify()
+    # Kernels are vectorised and unrolled by hand, so a few passes are enough.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
+    return module
+
+
+@cache
+def _emitter_version() -> str:
+    """Changes with any source file that can shape the code, so a stale object is never found."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()}".encode())
+    package = Path(__file__).parents[2]
+    for layer in ("arithmetic", "kernels", "jit"):
+        for path in sorted((package / layer).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _new_machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    native = any(target.architecture == other.architecture for other in runnable_targets().values())
+    triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=target.cpu,
+        features=target.host_features or ",".join(f"+{name}" for name in target.features),
+        opt=2,
+        reloc="static" if target.is_x86 else "default",
+        jit=True,
+    )
+
+
+_machine = cache(_new_machine)
+
+
+@cache
+def _engine() -> Any:
+    machine = _new_machine(next(iter(runnable_targets().values())))
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)

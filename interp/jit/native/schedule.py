@@ -1,0 +1,117 @@
+"""A list of kernel calls, jumps and returns to Python, before it has addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from interp.jit.emit import U8, Code, Kernel
+from interp.jit.native.buffers import Address
+
+Argument: TypeAlias = Address | int | float
+
+
+@dataclass(eq=False)
+class Label:
+    position: int = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Handler:
+    """Python code in the middle of a schedule, with the memory that it reads or writes."""
+
+    run: Callable[[], None]
+    touches: Sequence[Address] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    kernel: Kernel | None  # None goes straight to `on_signal`.
+    arguments: Mapping[str, Argument] = field(default_factory=dict)
+    items: int = 1
+    work: int = 0
+    parallel: bool = False
+    scratch: int = 0
+    on_signal: Label | Handler | None = None
+    owner: Hashable = None
+
+
+@dataclass(frozen=True)
+class Jump(Kernel):
+    def emit(self, code: Code) -> None:
+        code.finish(1)
+
+
+@dataclass(frozen=True)
+class Copy(Kernel):
+    """Each item is a byte."""
+
+    def emit(self, code: Code) -> None:
+        target, source = (code.pointer(name, U8) + code.begin for name in ("target", "source"))
+        target.copy_from(source, code.end - code.begin)
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self.owner: Hashable = None  # Whom the profile charges for the calls now being added.
+
+    def call(
+        self,
+        kernel: Kernel,
+        *,
+        items: int = 1,
+        work: int,
+        parallel: bool = True,
+        scratch: int = 0,
+        on_signal: Label | Handler | None = None,
+        **arguments: Argument,
+    ) -> None:
+        """Run `kernel` on items 0 to `items`.
+
+        `work` estimates the whole call in multiply-adds (count about 16 for a simple operation
+        on one element). It decides when the items are divided: among threads if `parallel`, and
+        in any case into successive ranges, so that Ctrl-C is noticed. Each thread has `scratch`
+        bytes that last for one range. After a signal a handler runs, and then the next call.
+        """
+        if items > 0:
+            self.calls.append(
+                Call(
+                    kernel,
+                    arguments,
+                    int(items),
+                    int(work),
+                    parallel,
+                    scratch,
+                    on_signal,
+                    self.owner,
+                )
+            )
+
+    def copy(self, target: Address, source: Address, size: int) -> None:
+        if target.resolved() != source.resolved():
+            self.call(Copy(), items=size, work=size, target=target, source=source)
+
+    def python(self, handler: Handler) -> None:
+        self.calls.append(Call(None, on_signal=handler, owner=self.owner))
+
+    def place(self, label: Label) -> None:
+        label.position = len(self.calls)
+
+    def jump(self, label: Label) -> None:
+        self.call(Jump(), work=0, on_signal=label)
+
+    def mentions(self) -> Iterator[tuple[int, Address]]:
+        for time, call in enumerate(self.calls):
+            touched = call.on_signal.touches if isinstance(call.on_signal, Handler) else ()
+            for argument in (*call.arguments.values(), *touched):
+                if isinstance(argument, Address):
+                    yield time, argument
+
+    def loops(self) -> list[tuple[int, int]]:
+        return [
+            (call.on_signal.position, time)
+            for time, call in enumerate(self.calls)
+            if isinstance(call.on_signal, Label) and call.on_signal.position <= time
+        ]

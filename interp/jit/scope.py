@@ -1,0 +1,211 @@
+"""One planned subgraph as it is being lowered: where its tensors are, and what is still to do."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Any, TypeVar
+
+from interp.graph import Array, DType, Shape
+from interp.jit.emit import Target
+from interp.jit.lowering import NotCompiled, lowerings_for
+from interp.jit.native.buffers import Address
+from interp.jit.native.schedule import Handler, Schedule
+from interp.runtime.executor import Executor, Values
+from interp.runtime.memory import aligned_copy
+from interp.runtime.plan import Plan, PlannedNode
+from interp.runtime.prepared import PreparedNode
+
+_Packed = TypeVar("_Packed")
+
+
+@dataclass
+class Workshop:
+    """What all the scopes of one interpreter share, across resizes."""
+
+    executor: Executor
+    target: Target
+    threads: int
+    packed: dict[Hashable, Any] = field(default_factory=dict)
+
+
+class Scope:
+    """Every tensor lies dense, in row-major order. Lowerings never change their operands."""
+
+    def __init__(
+        self,
+        workshop: Workshop,
+        schedule: Schedule,
+        plan: Plan,
+        nodes: Sequence[PlannedNode],
+        results: Collection[int],
+        uncompiled: dict[tuple[int, int], str],
+    ) -> None:
+        """`nodes` all have known shapes; `results` are the tensors that are needed afterwards."""
+        self.workshop, self.schedule, self.plan = workshop, schedule, plan
+        self.target, self.call = workshop.target, schedule.call
+        self.results, self.uncompiled = set(results), uncompiled
+        self.addresses: dict[int, Address] = {}
+        self.objects: Values = {}  # Strings and handles, which only Python can hold.
+        self._pending = {planned.node: planned for planned in nodes}
+        self._consumers: dict[int | None, list[PreparedNode]] = defaultdict(list)
+        for node in self._pending:
+            for index in dict.fromkeys(node.inputs):
+                self._consumers[index].append(node)
+        for index, value in workshop.executor.state_for(plan).items():
+            self.hold(index, value)
+
+    def nested(self, plan: Plan) -> Scope:
+        """A scope for a called subgraph, whose calls go into the same schedule."""
+        outputs = plan.program.outputs
+        return Scope(self.workshop, self.schedule, plan, plan.nodes, outputs, self.uncompiled)
+
+    def shape(self, index: int | None) -> Shape:
+        assert index is not None
+        return self.plan.shapes[index]
+
+    def dtype(self, index: int | None) -> DType:
+        assert index is not None
+        return self.plan.program.tensors[index].dtype
+
+    def size(self, index: int | None) -> int:
+        return prod(self.shape(index))
+
+    def nbytes(self, index: int | None) -> int:
+        return self.size(index) * self.dtype(index).numpy.itemsize
+
+    def known(self, index: int | None) -> Array | None:
+        """The tensor's value, if it follows from constants and shapes."""
+        return None if index is None else self.plan.known.get(index)
+
+    def is_object(self, index: int) -> bool:
+        return self.dtype(index).numpy.kind == "O"
+
+    def hold(self, index: int, array: Array) -> None:
+        """The tensor lives in this array, which is from `runtime.memory` unless it has objects."""
+        if self.is_object(index):
+            self.objects[index] = array
+        else:
+            self.addresses[index] = Address.of(array)
+
+    def read(self, index: int | None) -> Address:
+        assert index is not None
+        if index not in self.addresses:
+            value, tensor = self.plan.known[index], self.plan.program.tensors[index]
+            copy = (
+                self.packed(tensor, aligned_copy, value)
+                if tensor.is_constant
+                else aligned_copy(value)
+            )
+            self.hold(index, copy)
+        return self.addresses[index]
+
+    def write(self, index: int) -> Address:
+        """Fresh memory for an output."""
+        self.addresses[index] = Address.temporary(self.nbytes(index))
+        return self.addresses[index]
+
+    def alias(self, index: int, address: Address) -> None:
+        """The output is bytes that are already somewhere, and that will not change."""
+        self.addresses[index] = address
+
+    def table(self, values: Array) -> Address:
+        """Read-only numbers for this plan alone."""
+        return Address.of(aligned_copy(values))
+
+    def packed(self, key: Hashable, make: Callable[..., _Packed], *arguments: Any) -> _Packed:
+        """`make(*arguments)`, made once for all input shapes. `key` names it, usually by node."""
+        store = self.workshop.packed
+        if key not in store:
+            store[key] = make(*arguments)
+        result: _Packed = store[key]
+        return result
+
+    def consumers(self, index: int) -> Sequence[PreparedNode]:
+        return self._consumers[index]
+
+    def sole_consumer(self, index: int) -> PreparedNode | None:
+        """The one node that needs the tensor, if it could take place now given that tensor."""
+        consumers = self._consumers[index]
+        if len(consumers) != 1 or index in self.results or not self.is_pending(consumers[0]):
+            return None
+        others = (other for other in consumers[0].inputs if other != index)
+        return consumers[0] if all(map(self.is_ready, others)) else None
+
+    def is_ready(self, index: int | None) -> bool:
+        return index is None or index in self.addresses or index in self.plan.known
+
+    def is_pending(self, node: PreparedNode) -> bool:
+        return node in self._pending
+
+    def absorb(self, node: PreparedNode) -> None:
+        """A later node's work is being done now, as part of the current one."""
+        del self._pending[node]
+
+    def lower_all(self) -> None:
+        outer = self.schedule.owner
+        for node in list(self._pending):
+            if planned := self._pending.pop(node, None):
+                self.schedule.owner = (node.subgraph, node.position)
+                self._lower(planned)
+        self.schedule.owner = outer
+
+    def _lower(self, planned: PlannedNode) -> None:
+        node, reason = planned.node, "the operator has no compiled form"
+        for lower in lowerings_for(type(node.step)):
+            try:
+                return lower(self, node)
+            except NotCompiled as refusal:
+                reason = reason if lower.fuses else str(refusal)
+        self.uncompiled[node.subgraph, node.position] = reason
+        for index in node.outputs:
+            if not self.is_object(index):
+                self.write(index)
+        return self.schedule.python(self.on_numpy(node))
+
+    def on_numpy(self, node: PreparedNode) -> Handler:
+        """Runs the node's NumPy kernel in place. As `on_signal`, it explains a failed check."""
+        return _OnNumpy(self, node).handler()
+
+
+class _OnNumpy:
+    def __init__(self, scope: Scope, node: PreparedNode) -> None:
+        self.node, self.plan, self.objects = node, scope.plan, scope.objects
+        self.executor = scope.workshop.executor
+        used = [index for index in (*node.inputs, *node.outputs) if index is not None]
+        self.places = {
+            index: scope.addresses[index]
+            for index in used
+            if index not in scope.plan.known and not scope.is_object(index)
+        }
+        # A handle or a subgraph may keep an operand, and the arena's memory is soon reused.
+        self.may_keep = node.has_effects or any(map(scope.is_object, node.outputs))
+
+    def handler(self) -> Handler:
+        return Handler(self.run, list(self.places.values()))
+
+    @cached_property
+    def views(self) -> Values:
+        tensors, shapes = self.plan.program.tensors, self.plan.shapes
+        return {i: at.view(shapes[i], tensors[i].dtype.numpy) for i, at in self.places.items()}
+
+    def operand(self, index: int, is_state: bool) -> Array:
+        if index in self.views:
+            view = self.views[index]
+            return view.copy() if self.may_keep and not is_state else view
+        return self.plan.known[index] if index in self.plan.known else self.objects[index]
+
+    def run(self) -> None:
+        operands = [
+            None if index is None else self.operand(index, declared.state)
+            for index, declared in zip(self.node.inputs, self.node.declarations, strict=True)
+        ]
+        results = self.node.run(self.executor, operands)
+        for index, result in zip(self.node.outputs, results, strict=True):
+            if index in self.views:
+                self.views[index][...] = result
+            else:
+                self.objects[index] = result
