@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib.util
+import os
 import pickle
+import signal
 import subprocess
 import sys
+import tempfile
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from interp.analysis import peer_worker
-from interp.errors import InterpError
+from interp.errors import InputError, InterpError, UnsupportedModelError
 from interp.graph import Array
 
 _Result = TypeVar("_Result")
+
+_LOG_TAIL_BYTES = 4096
 
 
 class PeerError(InterpError):
@@ -20,14 +28,25 @@ class PeerError(InterpError):
 
 
 class PeerCrashError(PeerError):
-    """The other runtime's process died."""
+    """The other runtime's process died, or did not answer in time."""
+
+
+def require_runtime(runtime: str) -> None:
+    if runtime not in peer_worker.RUNTIMES:
+        raise InputError(f"{runtime!r} is none of the runtimes {', '.join(peer_worker.RUNTIMES)}")
+    module = "tflite_micro" if runtime == "micro" else "ai_edge_litert"
+    if importlib.util.find_spec(module) is None:
+        raise UnsupportedModelError(
+            f"{runtime!r} needs {module.replace('_', '-')}: pip install 'tflite-interp[compare]'"
+        )
 
 
 class Peer:
     """One child process, started on first use and again after a crash."""
 
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+    def __init__(self, seconds: float = 300, environment: Mapping[str, str] | None = None) -> None:
+        self._seconds, self._environment = seconds, environment or {}
+        self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
 
     def __enter__(self) -> Peer:
         return self
@@ -36,34 +55,48 @@ class Peer:
         self.close()
 
     def close(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.communicate()
-            self._process = None
+        if self._child:
+            (process, log), self._child = self._child, None
+            # Closing the pipes flushes any request that the child did not live to read.
+            with log, contextlib.suppress(BrokenPipeError), process:
+                process.kill()
+            process.wait()
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+        worker = peer_worker.__name__
+        start = f"import sys; sys.path[:] = {sys.path!r}; import {worker}; {worker}.serve()"
+        log = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it.
+        process = subprocess.Popen(
+            [sys.executable, "-c", start],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env={**os.environ, **self._environment},
+        )
+        return process, log
 
     def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Call an importable function in the child."""
-        if self._process is None:
-            worker = peer_worker.__name__
-            start = f"import sys; sys.path[:] = {sys.path!r}; import {worker}; {worker}.serve()"
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", start],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
-        requests, answers = self._process.stdin, self._process.stdout
-        assert requests and answers
+        process, log = self._child = self._child or self._start()
+        assert process.stdin and process.stdout
+        logged_before = log.seek(0, os.SEEK_END)
+        watchdog = threading.Timer(self._seconds, process.kill)
+        watchdog.start()
         try:
-            pickle.dump((function, arguments), requests)
-            requests.flush()
-            succeeded, answer = pickle.load(answers)
-        except (EOFError, BrokenPipeError):
-            status = self._process.wait()
+            pickle.dump((function, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
+            process.stdin.flush()
+            succeeded, answer = pickle.load(process.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            status = process.wait()
+            watchdog.join(0.05)
+            fate = _fate(status) if watchdog.is_alive() else f"gave no answer in {self._seconds} s"
+            last_words = _last_words(log, logged_before)
             self.close()
-            raise PeerCrashError(f"the other runtime crashed with status {status}") from None
+            raise PeerCrashError(f"the child process {fate}{last_words}") from None
+        finally:
+            watchdog.cancel()
         if not succeeded:
-            raise PeerError(answer)
+            raise PeerError(answer + _last_words(log, logged_before))
         result: _Result = answer
         return result
 
@@ -74,4 +107,17 @@ class Peer:
         steps: Sequence[Sequence[Array]],
         state: Mapping[int, Array] | None = None,
     ) -> list[list[Array]]:
+        require_runtime(runtime)
         return self.call(peer_worker.run_model, runtime, content, steps, state or {})
+
+
+def _fate(status: int) -> str:
+    return f"crashed ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})"
+
+
+def _last_words(log: IO[bytes], start: int) -> str:
+    """The end of what the child printed, which is where TFLite Micro gives its reasons."""
+    log.seek(max(start, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+    lines = log.read().decode(errors="replace").splitlines()
+    said = [line.strip() for line in lines if line.strip() and not line.startswith("INFO")]
+    return f"; it printed: {' / '.join(said[-3:])}" if said else ""

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from interp.errors import InterpError
 from interp.graph import Array
 
 _RESOLVERS = {
@@ -20,9 +21,10 @@ _RESOLVERS = {
     "optimized": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
 }
 RUNTIMES = (*_RESOLVERS, "micro")
+_MICRO_ARENA_BYTES = 2**28
 
 
-def open_litert(runtime: str, content: bytes, **options: Any) -> Any:
+def open_litert(runtime: str, content: bytes | None, **options: Any) -> Any:
     from ai_edge_litert import interpreter
 
     resolver = interpreter.OpResolverType[_RESOLVERS[runtime]]
@@ -31,43 +33,68 @@ def open_litert(runtime: str, content: bytes, **options: Any) -> Any:
     )
 
 
+def fit_inputs(interpreter: Any, inputs: Sequence[Array]) -> list[tuple[int, Array]]:
+    """Allocate for the inputs' shapes, and pair them with their indices for `set_tensor`."""
+    pairs = []
+    for detail, value in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.resize_tensor_input(detail["index"], value.shape)
+        is_bfloat16 = np.dtype(detail["dtype"]).name == "bfloat16"
+        pairs.append((detail["index"], value.astype(detail["dtype"]) if is_bfloat16 else value))
+    interpreter.allocate_tensors()
+    return pairs
+
+
+def as_held(value: Any) -> Array:
+    """A copy of a runtime's tensor, in the type that `interp` holds it in."""
+    array = np.array(value, object if isinstance(value, bytes) else None)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+class LiteRT:
+    def __init__(self, runtime: str, content: bytes, keep_all: bool) -> None:
+        self.interpreter = open_litert(
+            runtime, content, num_threads=1, experimental_preserve_all_tensors=keep_all
+        )
+
+    def invoke(self, inputs: Sequence[Array], state: Mapping[int, Array]) -> list[Array]:
+        for index, value in (*fit_inputs(self.interpreter, inputs), *state.items()):
+            self.interpreter.set_tensor(index, value)
+        self.interpreter.invoke()
+        return [self.read(detail["index"]) for detail in self.interpreter.get_output_details()]
+
+    def read(self, index: int) -> Array:
+        return as_held(self.interpreter.get_tensor(index))
+
+
+class Micro:
+    def __init__(self, runtime: str, content: bytes, keep_all: bool) -> None:
+        import tflite
+        from tflite_micro.python.tflite_micro.runtime import Interpreter, InterpreterConfig
+
+        self.output_count = tflite.Model.GetRootAs(content).Subgraphs(0).OutputsLength()
+        config = InterpreterConfig["kPreserveAllTensors" if keep_all else "kAllocationRecording"]
+        self.interpreter = Interpreter.from_bytes(content, None, _MICRO_ARENA_BYTES, config)
+
+    def invoke(self, inputs: Sequence[Array], state: Mapping[int, Array]) -> list[Array]:
+        for position, value in enumerate(inputs):
+            self.interpreter.set_input(value, position)
+        self.interpreter.invoke()
+        return [as_held(self.interpreter.get_output(k)) for k in range(self.output_count)]
+
+    def read(self, index: int) -> Array:
+        return as_held(self.interpreter.GetTensor(index, 0)["tensor_data"])
+
+
+def open_runtime(runtime: str, content: bytes, keep_all: bool = False) -> LiteRT | Micro:
+    return (Micro if runtime == "micro" else LiteRT)(runtime, content, keep_all)
+
+
 def run_model(
     runtime: str, content: bytes, steps: Sequence[Sequence[Array]], state: Mapping[int, Array]
 ) -> list[list[Array]]:
     """The outputs of successive invokes, one for each list of inputs."""
-    if runtime == "micro":
-        return _run_micro(content, steps)
-    interpreter = open_litert(runtime, content, num_threads=1)
-    results: list[list[Array]] = []
-    for inputs in steps:
-        indices = [detail["index"] for detail in interpreter.get_input_details()]
-        for index, value in zip(indices, inputs, strict=True):
-            interpreter.resize_tensor_input(index, value.shape)
-        interpreter.allocate_tensors()
-        for index, value in (
-            *zip(indices, inputs, strict=True),
-            *(() if results else state.items()),
-        ):
-            interpreter.set_tensor(index, value)
-        interpreter.invoke()
-        outputs = interpreter.get_output_details()
-        results.append([np.asarray(interpreter.get_tensor(detail["index"])) for detail in outputs])
-    return results
-
-
-def _run_micro(content: bytes, steps: Sequence[Sequence[Array]]) -> list[list[Array]]:
-    import tflite
-    from tflite_micro.python.tflite_micro import runtime
-
-    output_count = tflite.Model.GetRootAs(content).Subgraphs(0).OutputsLength()
-    interpreter = runtime.Interpreter.from_bytes(content, arena_size=2**27)
-    results = []
-    for inputs in steps:
-        for position, value in enumerate(inputs):
-            interpreter.set_input(value, position)
-        interpreter.invoke()
-        results.append([np.array(interpreter.get_output(k)) for k in range(output_count)])
-    return results
+    opened = open_runtime(runtime, content)
+    return [opened.invoke(inputs, {} if step else state) for step, inputs in enumerate(steps)]
 
 
 def serve() -> None:
@@ -82,7 +109,7 @@ def serve() -> None:
             return
         try:
             answer = (True, function(*arguments))
-        except (ValueError, RuntimeError) as refusal:
+        except (InterpError, ValueError, RuntimeError) as refusal:
             answer = (False, str(refusal))
-        pickle.dump(answer, answers)
+        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()

@@ -1,0 +1,173 @@
+"""Times a model beside an official runtime: each in a child process, in alternating rounds."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from interp.analysis import stopwatch
+from interp.analysis.differences import Difference, measure
+from interp.analysis.peer import Peer, PeerError, require_runtime
+from interp.analysis.samples import sample_inputs
+from interp.analysis.stopwatch import OURS, Startup
+from interp.errors import InputError
+from interp.formats.loading import load_model
+from interp.graph import Array, Subgraph
+from interp.runtime.limits import Limits
+
+_ROUND_SECONDS = 0.025
+_FEWEST_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds for set_tensor + invoke + get_tensor."""
+
+    median: float
+    lower_quartile: float
+    upper_quartile: float
+    best: float
+    samples: int
+
+    @property
+    def spread(self) -> float:
+        return (self.upper_quartile - self.lower_quartile) / self.median
+
+
+@dataclass(frozen=True)
+class Side:
+    runtime: str
+    timing: Timing | None = None
+    startup: Startup | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    model: str
+    threads: int
+    clock: str
+    ours: Side
+    theirs: Side | None
+    speedup: float | None  # Their median over ours.
+    checked_against: str | None  # The official runtime whose first outputs were closest to ours.
+    difference: Difference | None
+
+
+class Bench:
+    """Keeps the two child processes from one model to the next."""
+
+    def __init__(
+        self,
+        against: str | None = None,
+        threads: int = 1,
+        backend: str = "auto",
+        arithmetic: str = "reference",
+        limits: Limits | None = None,
+    ) -> None:
+        if against == "micro":
+            raise InputError("TFLite Micro's speed on a PC says nothing; time another runtime")
+        if against:
+            require_runtime(against)
+        self.against, self.threads, self.limits = against, threads, limits
+        self.options = {"backend": backend, "arithmetic": arithmetic, "limits": limits}
+        blas = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+        self.environment = dict.fromkeys(blas, str(threads))
+        self.peers = {name: Peer(environment=self.environment) for name in (OURS, against) if name}
+
+    def __enter__(self) -> Bench:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for peer in self.peers.values():
+            peer.close()
+
+    def start(
+        self, peer: Peer, runtime: str, path: Path, inputs: Sequence[Array]
+    ) -> tuple[Startup, list[Array]]:
+        return peer.call(stopwatch.start, runtime, path, inputs, self.threads, self.options)
+
+    def time(
+        self, path: Path, seconds: float, clock: str = "wall", inputs: Sequence[Array] | None = None
+    ) -> Benchmark:
+        model = load_model(path)
+        inputs = sample_inputs(model, limits=self.limits) if inputs is None else inputs
+        started, errors = {}, {}
+        for runtime, peer in self.peers.items():
+            try:
+                started[runtime] = self.start(peer, runtime, path, inputs)
+            except PeerError as error:
+                errors[runtime] = str(error)
+        samples: dict[str, list[float]] = {runtime: [] for runtime in started}
+        rounds, deadline = 0, time.monotonic() + seconds
+        while OURS in samples and (rounds < _FEWEST_ROUNDS or time.monotonic() < deadline):
+            for runtime in list(samples)[:: -1 if rounds % 2 else 1]:
+                try:
+                    peer = self.peers[runtime]
+                    samples[runtime] += peer.call(stopwatch.time_round, _ROUND_SECONDS, clock)
+                except PeerError as error:
+                    errors[runtime] = str(error)
+                    del samples[runtime]
+            rounds += 1
+        sides = [
+            Side(name, error=errors[name])
+            if name in errors
+            else Side(name, _timing(samples[name]), started[name][0])
+            for name in self.peers
+        ]
+        ours, theirs = sides[0], sides[1] if self.against else None
+        speedup = checked_against = difference = None
+        if ours.timing and theirs and theirs.timing:
+            speedup = theirs.timing.median / ours.timing.median
+            outputs = {name: first for name, (_, first) in started.items()}
+            checked_against, difference = self.check(model.subgraphs[0], path, inputs, outputs)
+        return Benchmark(
+            path.stem, self.threads, clock, ours, theirs, speedup, checked_against, difference
+        )
+
+    def check(
+        self, graph: Subgraph, path: Path, inputs: Sequence[Array], outputs: dict[str, list[Array]]
+    ) -> tuple[str, Difference]:
+        """The official runtimes round differently, so the reference kernels get a say too."""
+        assert self.against
+
+        def differ(theirs: list[Array]) -> Difference:
+            pairs = zip(graph.outputs, outputs[OURS], theirs, strict=True)
+            return sum((measure(i, graph.tensors[i], a, b) for i, a, b in pairs), Difference())
+
+        found = {self.against: differ(outputs[self.against])}
+        if not found[self.against].agrees and self.against != "reference":
+            with suppress(PeerError):
+                _, exact = self.start(self.peers[self.against], "reference", path, inputs)
+                found["reference"] = differ(exact)
+        return min(found.items(), key=lambda item: (not item[1].agrees, item[1].relative))
+
+    def time_startup(self, path: Path, repeats: int = 3) -> dict[str, Startup]:
+        """The best of several fresh processes: with a `cold` and a `warm` cache, and `theirs`."""
+        inputs = sample_inputs(load_model(path), limits=self.limits)
+        runtimes = {"cold": OURS, "warm": OURS} | ({"theirs": self.against} if self.against else {})
+        found: dict[str, list[Startup]] = {name: [] for name in runtimes}
+        for _ in range(repeats):
+            with tempfile.TemporaryDirectory() as cache:
+                for name, runtime in runtimes.items():
+                    with Peer(environment=self.environment | {"INTERP_CACHE_DIR": cache}) as peer:
+                        found[name].append(self.start(peer, runtime, path, inputs)[0])
+        return {name: min(runs, key=lambda run: run.seconds) for name, runs in found.items()}
+
+
+def _timing(samples: list[float]) -> Timing | None:
+    if not samples:
+        return None
+    median, lower, upper, best = np.quantile(samples, [0.5, 0.25, 0.75, 0]).tolist()
+    return Timing(median, lower, upper, best, len(samples))
+
+
+def format_seconds(seconds: float) -> str:
+    unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("us", 1e-6)
+    return f"{float(f'{seconds / size:.3g}'):g} {unit}"

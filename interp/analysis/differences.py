@@ -1,0 +1,137 @@
+"""How far two values of one tensor are apart."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from interp.graph import Array, Tensor
+
+DEFAULT_TOLERANCE = 2e-4
+_SMALLEST_DECADE = -8
+
+Stored = int | float | str
+
+
+@dataclass(frozen=True)
+class Element:
+    """One place where the two sides differ. The `real` values are dequantised."""
+
+    tensor: int
+    position: tuple[int, ...]
+    ours: Stored
+    theirs: Stored
+    ours_real: float | None
+    theirs_real: float | None
+    sample: int = 0
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Floats agree within a share of the largest value; everything else must be equal."""
+
+    elements: int = 0
+    differing: int = 0  # Elements that do not agree.
+    steps: int | None = None  # The largest difference of stored integers.
+    real: float = 0.0  # The largest difference in real units.
+    relative: float = 0.0  # `real` as a share of the other side's largest magnitude.
+    first: Element | None = None
+    # (edge, count) for ours minus theirs: an element counts at the next edge away from zero.
+    # Edges are powers of two in steps, or for floats powers of ten in `relative` terms.
+    histogram: tuple[tuple[float, int], ...] = ()
+
+    @property
+    def agrees(self) -> bool:
+        return not self.differing
+
+    def __add__(self, later: Difference) -> Difference:
+        counts = Counter(dict(self.histogram)) + Counter(dict(later.histogram))
+        return Difference(
+            self.elements + later.elements,
+            self.differing + later.differing,
+            max((n for n in (self.steps, later.steps) if n is not None), default=None),
+            max(self.real, later.real),
+            max(self.relative, later.relative),
+            self.first or later.first,
+            tuple(sorted(counts.items())),
+        )
+
+    def at(self, sample: int, step: int) -> Difference:
+        return replace(self, first=self.first and replace(self.first, sample=sample, step=step))
+
+    def __str__(self) -> str:
+        if self.steps:
+            return f"{self.steps} step{'s' * (self.steps != 1)}"
+        if self.relative:
+            return f"{self.relative:.1e}"
+        return "equal" if self.agrees else "unequal"
+
+
+def measure(
+    index: int, tensor: Tensor, ours: Array, theirs: Array, tolerance: float = DEFAULT_TOLERANCE
+) -> Difference:
+    if ours.shape != theirs.shape:
+        shapes = f"shape {list(ours.shape)}", f"shape {list(theirs.shape)}"
+        size = max(ours.size, theirs.size, 1)
+        return Difference(size, size, first=Element(index, (), *shapes, None, None))
+    kind = ours.dtype.kind
+    unequal = np.asarray(ours != theirs)
+    if kind in "fc":
+        unequal = np.asarray(unequal & ~(np.isnan(ours) & np.isnan(theirs)))
+    if not unequal.any():
+        steps = 0 if kind in "iub" else None
+        return Difference(ours.size, steps=steps, histogram=((0.0, ours.size),) * bool(ours.size))
+    if kind == "O":
+        first = _first(index, tensor, ours, theirs, unequal)
+        return Difference(ours.size, int(unequal.sum()), first=first)
+    with np.errstate(all="ignore"):
+        return _measure_numbers(index, tensor, ours, theirs, unequal, tolerance)
+
+
+def _measure_numbers(
+    index: int, tensor: Tensor, ours: Array, theirs: Array, unequal: Array, tolerance: float
+) -> Difference:
+    ours_real, theirs_real = (real_values(tensor, value) for value in (ours, theirs))
+    magnitudes = np.abs(theirs_real[np.isfinite(theirs_real)])
+    scale = float(magnitudes.max(initial=0)) or 1.0
+    # A NaN on one side only is as far off as can be.
+    gaps = np.nan_to_num(np.abs(ours_real - theirs_real)[unequal], nan=np.inf, posinf=np.inf)
+    mine, other = ours[unequal], theirs[unequal]
+    if ours.dtype.kind in "fc":
+        wrong, steps = np.zeros(ours.shape, bool), None
+        wrong[unequal] = gaps > tolerance * scale
+        edges = 10.0 ** np.ceil(np.log10(gaps / scale)).clip(_SMALLEST_DECADE, 0)
+    else:
+        # Unsigned subtraction is exact for every integer type, where floats would lose bits.
+        apart = np.maximum(mine, other).astype(np.uint64) - np.minimum(mine, other).astype(
+            np.uint64
+        )
+        wrong, steps = unequal, int(apart.max())
+        edges = 2.0 ** np.ceil(np.log2(apart))
+    signed, counts = np.unique(np.where(mine < other, -edges, edges), return_counts=True)
+    histogram = [*zip(signed.tolist(), counts.tolist(), strict=True), (0.0, ours.size - mine.size)]
+    return Difference(
+        ours.size,
+        int(wrong.sum()),
+        steps,
+        float(gaps.max()),
+        float(gaps.max()) / scale,
+        _first(index, tensor, ours, theirs, wrong) if wrong.any() else None,
+        tuple(sorted((edge, count) for edge, count in histogram if count)),
+    )
+
+
+def real_values(tensor: Tensor, stored: Array) -> Array:
+    return np.asarray(tensor.dequantize(stored), complex if stored.dtype.kind == "c" else float)
+
+
+def _first(index: int, tensor: Tensor, ours: Array, theirs: Array, wrong: Array) -> Element:
+    position = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+    if ours.dtype.kind in "Oc":
+        return Element(index, position, str(ours[position]), str(theirs[position]), None, None)
+    number = float if ours.dtype.kind == "f" else int
+    mine, other = (float(real_values(tensor, value)[position]) for value in (ours, theirs))
+    return Element(index, position, number(ours[position]), number(theirs[position]), mine, other)

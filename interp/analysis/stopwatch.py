@@ -1,0 +1,130 @@
+"""The half of a benchmark that runs in a child process, the same for every runtime."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import importlib.util
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from interp.analysis.peer_worker import as_held, fit_inputs, open_litert
+from interp.graph import Array
+from interp.interpreter.core import Interpreter
+
+OURS = "interp"
+CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+
+_SHORTEST_SAMPLE = 2e-4  # Seconds. Quicker calls are timed in batches, to hide the clock's cost.
+_STATUS = Path("/proc/self/status")
+
+
+@dataclass(frozen=True)
+class Startup:
+    """From a fresh process with its imports done, to the first result."""
+
+    load_seconds: float  # Reading the file.
+    prepare_seconds: float  # Planning, packing and compiling.
+    first_invoke_seconds: float
+    peak_bytes: int | None  # Resident memory above the imports; known on Linux only.
+
+    @property
+    def seconds(self) -> float:
+        return self.load_seconds + self.prepare_seconds + self.first_invoke_seconds
+
+
+@dataclass(frozen=True)
+class Session:
+    interpreter: Any
+    call: Callable[[], list[Any]]
+
+
+_sessions: list[Session] = []
+
+
+def session() -> Session:
+    return _sessions[-1]
+
+
+def start(
+    runtime: str, path: Path, inputs: Sequence[Array], threads: int, options: dict[str, Any]
+) -> tuple[Startup, list[Array]]:
+    """Open a model for the calls that follow, and give its first outputs."""
+    _sessions.clear()
+    for module in _modules(runtime, options):
+        importlib.import_module(module)
+    imports_bytes = _memory("VmRSS")
+    began = time.perf_counter()
+    if runtime == OURS:
+        interpreter = Interpreter(path, num_threads=threads, **options)
+    else:
+        interpreter = open_litert(runtime, None, model_path=str(path), num_threads=threads)
+    loaded = time.perf_counter()
+    feeds = fit_inputs(interpreter, inputs)
+    wanted = [detail["index"] for detail in interpreter.get_output_details()]
+    prepared = time.perf_counter()
+
+    def call() -> list[Any]:
+        for index, value in feeds:
+            interpreter.set_tensor(index, value)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in wanted]
+
+    outputs = call()
+    finished, peak = time.perf_counter(), _memory("VmHWM")
+    _sessions.append(Session(interpreter, call))
+    startup = Startup(
+        loaded - began, prepared - loaded, finished - prepared, (peak - imports_bytes) or None
+    )
+    _let_threads_fall_asleep()
+    return startup, [as_held(output) for output in outputs]
+
+
+def time_round(seconds: float, clock_name: str) -> list[float]:
+    """Seconds for set_tensor + invoke + get_tensor, sampled for about `seconds`."""
+    call, clock = session().call, CLOCKS[clock_name]
+    began = clock()
+    call()  # The other side has had the caches, so this one only sizes the batches.
+    once = clock() - began
+    if once > 10 * seconds:
+        return [once]
+    samples: list[float] = []
+    batch, deadline = 1, time.perf_counter() + seconds
+    gc.disable()
+    while not samples or time.perf_counter() < deadline:
+        began = clock()
+        for _ in range(batch):
+            call()
+        taken = clock() - began
+        if taken < _SHORTEST_SAMPLE:
+            batch *= 2
+        else:
+            samples.append(taken / batch)
+    gc.enable()
+    _let_threads_fall_asleep()
+    return samples
+
+
+def _modules(runtime: str, options: dict[str, Any]) -> list[str]:
+    if runtime != OURS:
+        return ["ai_edge_litert.interpreter"]
+    compiles = options["backend"] != "numpy" and importlib.util.find_spec("llvmlite")
+    return ["llvmlite.binding", "interp.jit.backend"] if compiles else []
+
+
+def _memory(field: str) -> int:
+    found = _STATUS.exists() and re.search(rf"{field}:\s*(\d+) kB", _STATUS.read_text())
+    return 1024 * int(found[1]) if found else 0
+
+
+def _let_threads_fall_asleep() -> None:
+    """Workers spin for a while after an invoke, and would take a core from the other side."""
+    for _ in range(100):
+        before = time.process_time() - time.thread_time()
+        time.sleep(0.002)
+        if time.process_time() - time.thread_time() - before < 1e-4:
+            return
