@@ -7,19 +7,24 @@ from interp.errors import (
     LimitError,
     UnsupportedModelError,
 )
-from interp.interpreter import Interpreter, OpResolverType, SignatureRunner
+from interp.interpreter import Delegate, Interpreter, InterpreterWithCustomOps, NodeResult, OpResolverType, SignatureRunner, State, load_delegate
 from interp.runtime.limits import Limits
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BrokenModelError",
+    "Delegate",
     "InputError",
     "InterpError",
     "Interpreter",
+    "InterpreterWithCustomOps",
     "LimitError",
     "Limits",
+    "NodeResult",
     "OpResolverType",
     "SignatureRunner",
+    "State",
     "UnsupportedModelError",
+    "load_delegate",
 ]

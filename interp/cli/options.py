@@ -12,6 +12,7 @@ import click
 
 from interp.arithmetic.profiles import Profile
 from interp.interpreter import Interpreter
+from interp.interpreter.options import BACKENDS
 from interp.runtime.limits import Limits
 
 Command = Callable[..., Any]
@@ -67,7 +68,7 @@ def engine_options(command: Command) -> Command:
 
     @click.option(
         "--backend",
-        type=click.Choice(["auto", "numpy", "jit"]),
+        type=click.Choice(BACKENDS),
         default="auto",
         show_default=True,
         help="auto compiles the model if llvmlite is installed.",

@@ -1,6 +1,19 @@
 """The public `Interpreter`, with the official class's contract."""
 
-from interp.interpreter.core import Interpreter, OpResolverType
+from interp.interpreter.core import Interpreter, InterpreterWithCustomOps
+from interp.interpreter.delegates import Delegate, load_delegate
+from interp.interpreter.details import NodeResult
+from interp.interpreter.options import OpResolverType
 from interp.interpreter.signatures import SignatureRunner
+from interp.interpreter.state import State
 
-__all__ = ["Interpreter", "OpResolverType", "SignatureRunner"]
+__all__ = [
+    "Delegate",
+    "Interpreter",
+    "InterpreterWithCustomOps",
+    "NodeResult",
+    "OpResolverType",
+    "SignatureRunner",
+    "State",
+    "load_delegate",
+]

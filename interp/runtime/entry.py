@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Protocol
 
-from interp.errors import InputError
+from interp.errors import InputError, InterpError
 from interp.graph import Array, Shape
 from interp.runtime.executor import Executor, Values, initial_value
 from interp.runtime.plan import Plan
+
+_HALF_UPDATED = (
+    "the invoke stopped part-way, so the model's state may be half-updated; "
+    "call reset_state() or set_state() before going on"
+)
 
 
 @dataclass(frozen=True)
@@ -45,22 +51,25 @@ class Entry:
         self.subgraph = executor.model.subgraphs[index]
         self.input_shapes = {i: self.subgraph.tensors[i].shape for i in self.subgraph.inputs}
         self.buffers: Values = {}
+        self.plain_inputs: Values = {}  # The buffers for which any array of their type will do.
         self.plan: Plan | None = None
         self.invoked = False
-        self.run: Callable[[], None] = self._allocate_and_run
+        self.resized = False  # A resize clears the state when the next plan is made...
+        self.restored = False  # ...unless the state was restored since the last invoke.
+        self._run: Callable[[], None] | None = None
         self._snapshot: Values = {}
         self._kept: Values = {}
-        self._resized = False
 
     def resize(self, index: int, shape: Shape) -> None:
         if self.input_shapes[index] != shape:
             self.input_shapes[index] = shape
             self.buffers.pop(index, None)
-            self._resized = True
+            self.plain_inputs.pop(index, None)
+            self.resized = True
             self.invalidate()
 
     def invalidate(self) -> None:
-        self.plan, self.run, self.invoked = None, self._allocate_and_run, False
+        self.plan, self._run, self.invoked = None, None, False
 
     def input_buffer(self, index: int) -> Array:
         """An input can be set while others still have shapes that do not go with it."""
@@ -69,45 +78,80 @@ class Entry:
             size = prod(filter(None, shape)) * tensor.dtype.numpy.itemsize
             self.executor.check_memory(size, f"the size of input {tensor.name!r}")
             self.buffers[index] = initial_value(tensor, shape)
+            if tensor.dtype.bits == 8 * tensor.dtype.numpy.itemsize:
+                self.plain_inputs[index] = self.buffers[index]
         return self.buffers[index]
 
     def allocate(self) -> Plan:
+        """Plan for the present input shapes, and make the buffers."""
         if self.plan is not None:
             return self.plan
         executor = self.executor
         plan = executor.plan(self.index, [self.input_shapes[i] for i in self.subgraph.inputs])
         inputs = {index: self.input_buffer(index) for index in self.subgraph.inputs}
-        self.buffers.update(executor.state_for(plan))
-        if self._resized:
+        if self.restored:
+            self._require_state_to_fit(plan)
+        elif self.resized:
             executor.reset_state(executor.model.reachable_from(self.index))
+        self.buffers.update(executor.state_for(plan))
         for index in self.subgraph.outputs:
             self._allocate_output(plan, index)
         replayable = not self.keep_all and not executor.keeps_state(self.index)
         self._snapshot = {i: value.copy() for i, value in inputs.items()} if replayable else {}
-        ports = Ports(self.buffers, self._snapshot)
-        if self.backend is None or self.keep_all:
-            self.run = partial(self.run_numpy, plan)
-        else:
-            self.run = self.backend.bind(executor, plan, ports)
-        self.plan, self._resized = plan, False
+        self.plan, self.resized = plan, False
         return plan
+
+    def _require_state_to_fit(self, plan: Plan) -> None:
+        for index in plan.program.state:
+            value = self.executor.state.get((self.index, index))
+            if value is not None and value.shape != plan.shapes[index]:
+                raise InputError(
+                    f"the restored state {self.subgraph.tensors[index].name!r} has shape "
+                    f"{list(value.shape)}, but these inputs need {list(plan.shapes[index])}; "
+                    "use the batch size that it was saved with, or call reset_state()"
+                )
 
     def _allocate_output(self, plan: Plan, index: int) -> None:
         if index in plan.program.inputs or index in plan.program.state:
             return
-        tensor = self.subgraph.tensors[index]
-        # Until a late output is computed, the file's hint stands in unless it is absurd.
-        shape = plan.shapes.get(
-            index, tensor.shape if prod(filter(None, tensor.shape)) < 2**20 else (0,)
-        )
-        if index not in self.buffers or self.buffers[index].shape != shape:
+        tensor, present = self.subgraph.tensors[index], self.buffers.get(index)
+        if index in plan.shapes:
+            shape = plan.shapes[index]
+        elif present is not None and not self.resized:
+            shape = present.shape
+        else:
+            # Until a late output is computed, the file's hint stands in unless it is absurd.
+            shape = tensor.shape if prod(filter(None, tensor.shape)) < 2**20 else (0,)
+        if present is None or present.shape != shape:
             self.buffers[index] = initial_value(tensor, shape)
         if index in plan.known:
             self.buffers[index][...] = plan.known[index]
 
-    def _allocate_and_run(self) -> None:
-        self.allocate()
-        self.run()
+    def bind(self) -> Callable[[], None]:
+        """Allocate, and have the backend compile what it can."""
+        if self._run is None:
+            plan = self.allocate()
+            if self.backend is None or self.keep_all:
+                self._run = partial(self.run_numpy, plan)
+            else:
+                ports = Ports(self.buffers, self._snapshot)
+                self._run = self.backend.bind(self.executor, plan, ports)
+        return self._run
+
+    def invoke(self) -> None:
+        executor = self.executor
+        if executor.observer is None and executor.record is None:
+            run = self._run or self.bind()
+        else:
+            run = partial(self.run_numpy, self.allocate())
+        self.invoked = self.restored = False
+        try:
+            run()
+        except BaseException as error:
+            if executor.keeps_state(self.index):
+                _say_half_updated(error)
+            raise
+        self.invoked = True
 
     def run_numpy(self, plan: Plan) -> None:
         self.executor.begin()
@@ -122,6 +166,27 @@ class Entry:
         ports = Ports(self.buffers, self._snapshot)
         for index in self.subgraph.outputs:
             ports.store(index, values[index])
+
+    def uncompiled(self) -> dict[tuple[int, int], str]:
+        self.bind()
+        if self.backend is not None and not self.keep_all:
+            return self.backend.uncompiled(self.index)
+        reason = "all tensors are preserved" if self.backend else "the backend is NumPy"
+        return {
+            (index, node.position): reason
+            for index in self.executor.model.reachable_from(self.index)
+            for node in self.executor.program(index).nodes
+        }
+
+    def is_buffer(self, index: int) -> bool:
+        """Whether the tensor is an input, a state or a computed output, which callers may set."""
+        if index in self.input_shapes:
+            return True
+        tensor = self.subgraph.tensors[index]
+        if tensor.is_constant and not tensor.is_variable:
+            return False
+        self.allocate()
+        return index in self.buffers
 
     def shape_of(self, index: int) -> Shape:
         if index in self.input_shapes:
@@ -170,3 +235,10 @@ class Entry:
         self.executor.begin()
         prefix = replace(plan, nodes=(*plan.nodes[:producer], last))
         return self.executor.evaluate(prefix, self._snapshot)[index]
+
+
+def _say_half_updated(error: BaseException) -> None:
+    if isinstance(error, InterpError):
+        error.args = (f"{error}\n  {_HALF_UPDATED}",)
+    else:
+        warnings.warn(_HALF_UPDATED, RuntimeWarning, stacklevel=4)

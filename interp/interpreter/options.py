@@ -1,0 +1,93 @@
+"""Checks the constructor's arguments, and settles what they mean."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from dataclasses import dataclass
+from enum import Enum
+from numbers import Integral
+from typing import Any
+
+from interp.arithmetic.profiles import Profile
+from interp.errors import ArgumentTypeError, InputError, UnsupportedModelError
+from interp.formats.loading import Source
+from interp.runtime.entry import Backend
+from interp.runtime.limits import Limits
+
+BACKENDS = ("auto", "numpy", "jit")
+
+
+class OpResolverType(Enum):
+    """The official runtime's choice of kernels. Here it only chooses the default arithmetic."""
+
+    AUTO = 0
+    BUILTIN = 1
+    BUILTIN_REF = 2
+    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str
+    profile: Profile
+    limits: Limits
+    threads: int
+    keep_all: bool
+    compress_zero_points: bool
+
+    def __post_init__(self) -> None:
+        if self.backend not in BACKENDS:
+            raise InputError(f"backend is {self.backend!r}, but must be one of {list(BACKENDS)}")
+        if not isinstance(self.limits, Limits):
+            raise ArgumentTypeError(f"limits is {self.limits!r}, but must be an interp.Limits")
+
+    def make_backend(self) -> Backend | None:
+        if self.backend == "numpy":
+            return None
+        if importlib.util.find_spec("llvmlite") is None:
+            if self.backend == "auto":
+                return None
+            raise UnsupportedModelError(
+                "backend 'jit' needs llvmlite: pip install 'tflite-interp[jit]'"
+            )
+        from interp.jit.backend import CompiledBackend
+
+        return CompiledBackend(self.threads)
+
+
+def read_source(path: Any, content: Any) -> Source:
+    if (path is None) == (content is None):
+        raise InputError("give exactly one of `model_path` and `model_content`")
+    if content is None:
+        if not isinstance(path, str | os.PathLike):
+            raise ArgumentTypeError(
+                f"model_path must be a path, not {type(path).__name__}; "
+                "give a model's bytes as `model_content`"
+            )
+        return Source.from_path(path)
+    try:
+        return Source(content if isinstance(content, bytes) else memoryview(content).tobytes())
+    except TypeError:
+        kind = type(content).__name__
+        raise ArgumentTypeError(f"model_content must be bytes-like, not {kind}") from None
+
+
+def thread_count(num_threads: Any) -> int:
+    if num_threads is None:
+        return 1
+    if not isinstance(num_threads, Integral) or num_threads < 1:
+        raise InputError(f"num_threads should be an int >= 1, not {num_threads!r}")
+    return int(num_threads)
+
+
+def choose_profile(arithmetic: Any, resolver: Any, automatic: Profile) -> Profile:
+    # By name, so that the official module's own enumeration works too.
+    if not isinstance(resolver, Enum) or resolver.name not in OpResolverType.__members__:
+        raise InputError(f"experimental_op_resolver_type is {resolver!r}, not an OpResolverType")
+    if arithmetic is None:
+        return {"AUTO": automatic, "BUILTIN": Profile.XNNPACK}.get(resolver.name, Profile.REFERENCE)
+    names = [profile.value for profile in Profile]
+    if arithmetic not in names:
+        raise InputError(f"arithmetic is {arithmetic!r}, but must be one of {names}")
+    return Profile(arithmetic)

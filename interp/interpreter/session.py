@@ -1,0 +1,141 @@
+"""One open model: its executor, an entry for each subgraph, and the lock that guards them."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from interp.errors import InputError
+from interp.formats.loading import Source
+from interp.graph import Array
+from interp.interpreter.arguments import checked_shape, checked_value
+from interp.interpreter.details import Details, tensor_details
+from interp.interpreter.options import Options
+from interp.interpreter.state import capture, restore
+from interp.kernels.user import user_operator
+from interp.runtime.entry import Entry
+from interp.runtime.executor import Executor
+from interp.runtime.program import Settings
+
+_PICKLE_VERSION = 1
+
+
+class Session:
+    def __init__(
+        self, source: Source, options: Options, functions: Mapping[str, Callable[..., Any]]
+    ) -> None:
+        self.source, self.options, self.functions = source, options, dict(functions)
+        self.model = source.parse()
+        self.executor = self._new_executor(functions)
+        backend = options.make_backend()
+        self.entries = [
+            Entry(self.executor, index, backend, options.keep_all)
+            for index in range(len(self.model.subgraphs))
+        ]
+        self.lock = threading.RLock()
+        with _registry_lock:
+            _open_sessions.add(self)
+
+    def _new_executor(self, functions: Mapping[str, Callable[..., Any]]) -> Executor:
+        operators = {name: user_operator(name, function) for name, function in functions.items()}
+        return Executor(self.model, Settings(self.options.profile, self.options.limits, operators))
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source.content).hexdigest()
+
+    def register_operator(self, name: str, function: Callable[..., Any]) -> None:
+        """Prepare everything afresh with one more operator, and keep the state."""
+        with self.lock:
+            old, new = self.executor, self._new_executor({**self.functions, name: function})
+            new.state, new.resources, new.observer = old.state, old.resources, old.observer
+            self.executor, self.functions[name] = new, function
+            backend = self.options.make_backend()
+            for entry in self.entries:
+                entry.executor, entry.backend = new, backend
+                entry.invalidate()
+
+    def details(self, entry: Entry, index: int) -> Details:
+        tensor, shape = entry.subgraph.tensors[index], entry.shape_of(index)
+        return tensor_details(tensor, index, shape, self.options.compress_zero_points)
+
+    def run(
+        self, entry: Entry, inputs: Mapping[int, Any], outputs: Mapping[str, int]
+    ) -> dict[str, Array]:
+        """Resize, set, invoke and read, as one step that no other thread can come between."""
+        tensors = entry.subgraph.tensors
+        values = {i: checked_value(tensors[i], value, True) for i, value in inputs.items()}
+        with self.lock:
+            shapes = entry.input_shapes | {index: value.shape for index, value in values.items()}
+            if shapes != entry.input_shapes:
+                # Planning first means that a refused shape does not cost the model its state.
+                ordered = [checked_shape(shapes[index]) for index in entry.subgraph.inputs]
+                self.executor.plan(entry.index, ordered)
+            for index, value in values.items():
+                entry.resize(index, value.shape)
+                entry.input_buffer(index)[...] = value
+            entry.invoke()
+            return {name: entry.read(index).copy() for name, index in outputs.items()}
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        with self.lock:
+            entries = [
+                (
+                    dict(entry.input_shapes),
+                    {index: buffer.copy() for index, buffer in entry.buffers.items()},
+                    entry.resized,
+                    entry.restored,
+                )
+                for entry in self.entries
+            ]
+            state = capture(self.executor, self.entries, "")
+            return _PICKLE_VERSION, (self.source, self.options, self.functions), entries, state
+
+    def __setstate__(self, saved: tuple[Any, ...]) -> None:
+        if saved[0] != _PICKLE_VERSION:
+            raise InputError("this Interpreter was pickled by another version of interp")
+        _, arguments, entries, state = saved
+        Session.__init__(self, *arguments)
+        restore(self.executor, self.entries, state)
+        for entry, (shapes, buffers, resized, restored) in zip(self.entries, entries, strict=True):
+            for index, shape in shapes.items():
+                entry.resize(index, shape)
+            for index, value in buffers.items():
+                if index in shapes:
+                    entry.input_buffer(index)[...] = value
+                else:
+                    entry.buffers[index] = value.copy()
+            entry.resized, entry.restored = resized, restored
+
+
+# A fork waits for running invokes, so that the child gets whole state and free locks.
+_open_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+_registry_lock = threading.RLock()
+_held_over_fork: dict[int, list[Session]] = {}
+
+
+def _before_fork() -> None:
+    with _registry_lock:
+        sessions = sorted(_open_sessions, key=id)
+    held = _held_over_fork[threading.get_ident()] = []
+    for session in sessions:
+        session.lock.acquire()
+        held.append(session)
+    _registry_lock.acquire()
+
+
+def _after_fork() -> None:
+    for session in _held_over_fork.pop(threading.get_ident(), ()):
+        session.lock.release()
+    _registry_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
