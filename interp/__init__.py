@@ -7,7 +7,16 @@ from interp.errors import (
     LimitError,
     UnsupportedModelError,
 )
-from interp.interpreter import Delegate, Interpreter, InterpreterWithCustomOps, NodeResult, OpResolverType, SignatureRunner, State, load_delegate
+from interp.interpreter import (
+    Delegate,
+    Interpreter,
+    InterpreterWithCustomOps,
+    NodeResult,
+    OpResolverType,
+    SignatureRunner,
+    State,
+    load_delegate,
+)
 from interp.runtime.limits import Limits
 
 __version__ = "0.1.0"

@@ -221,7 +221,9 @@ class Interpreter:
     def uncompiled_nodes(self, signature_key: str | None = None) -> dict[tuple[int, int], str]:
         """Why each node that runs on NumPy was not compiled, by its subgraph and position."""
         with self._lock:
-            return self._entry(interface_of(self._session.model, signature_key).subgraph).uncompiled()
+            return self._entry(
+                interface_of(self._session.model, signature_key).subgraph
+            ).uncompiled()
 
     # Describing
 
