@@ -12,6 +12,7 @@ import numpy as np
 import tflite
 
 from interp.errors import UnsupportedModelError
+from interp.formats.recent import CaseOptions
 from interp.graph import DType
 
 
@@ -88,7 +89,9 @@ def write_table(builder: flatbuffers.Builder, name: str, **fields: Any) -> int:
 
 
 @cache
-def options_table(op: str) -> OptionsTable | None:
+def options_table(op: str) -> OptionsTable | CaseOptions | None:
+    if op == "STABLEHLO_CASE":
+        return CaseOptions()
     wanted = _TABLE_OF.get(op, op).replace("_", "").lower() + "options"
     for second_union, union in enumerate((tflite.BuiltinOptions, tflite.BuiltinOptions2)):
         for code, name in members(union).items():

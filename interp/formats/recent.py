@@ -1,5 +1,6 @@
 """Parts of today's format that the `tflite` package's accessors do not know, read by slot."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +79,22 @@ def external_buffers(model: Any) -> dict[int, ExternalBuffer]:
         place = ExternalBuffer(file, _scalar(table, 2, "Uint64"), _scalar(table, 3, "Uint64"))
         buffers[_scalar(table, 0, "Uint32")] = place
     return buffers
+
+
+class CaseOptions:
+    """Stands in for the `OptionsTable` of STABLEHLO_CASE."""
+
+    name, code, second_union = "StablehloCaseOptions", 23, True
+
+    def read(self, table: Table) -> dict[str, Any]:
+        return {"branch_subgraph_indices": tuple(_vector(table, 0, "Int32").tolist())}
+
+    def write(self, builder: Builder, options: Mapping[str, Any]) -> int:
+        branches = np.array(options.get("branch_subgraph_indices", ()), "<i4")
+        vector = builder.CreateNumpyVector(branches)
+        builder.StartObject(1)
+        builder.PrependUOffsetTRelativeSlot(0, vector, 0)
+        return int(builder.EndObject())
 
 
 def extra_options(table_name: str, table: Table) -> dict[str, Any]:

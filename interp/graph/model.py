@@ -31,9 +31,8 @@ class Node:
 
     @property
     def called_subgraphs(self) -> tuple[int, ...]:
-        return tuple(
-            index for name, index in self.options.items() if name.endswith("subgraph_index")
-        )
+        named = (index for name, index in self.options.items() if name.endswith("subgraph_index"))
+        return (*named, *self.options.get("branch_subgraph_indices", ()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,8 @@ from math import prod
 from typing import Any
 
 from interp.errors import InputError
-from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import require_same_type
+from interp.graph import Array, Shape, Tensor
+from interp.kernels.checks import INDICES, normalize_axis, require_same_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
@@ -28,8 +28,10 @@ class Reshape(Reshaping):
 
     def shape(self, input: Array, shape: Array | None) -> Shape:
         wanted = self.new_shape if shape is None or shape.ndim != 1 else tuple(shape.tolist())
-        stated = prod(size for size in wanted if size != -1)
-        inferred = input.size // stated if stated else 0
+        stated = [size for size in wanted if size != -1]
+        # Where both shapes have a zero, the other dimensions decide.
+        available = prod(filter(None, input.shape)) if 0 in stated else input.size
+        inferred = available // prod(filter(None, stated))
         sizes = tuple(inferred if size == -1 else size for size in wanted)
         if wanted.count(-1) > 1 or min(sizes, default=0) < 0 or prod(sizes) != input.size:
             raise InputError(f"cannot reshape {list(input.shape)} to {list(wanted)}")
@@ -39,10 +41,42 @@ class Reshape(Reshaping):
 @operator(
     "RESHAPE",
     Operand("input"),
-    Operand("shape", {DType.INT32}, optional=True, decides_shape=True),
+    Operand("shape", INDICES, optional=True, decides_shape=True),
 )
 def reshape(setup: Setup, input: Tensor, shape: Tensor | None) -> Step:
     require_same_type(input, setup.output)
     new_shape = setup.option("new_shape", ())
     # Old converters wrote a scalar's shape as [0].
     return Reshape(() if new_shape == (0,) else new_shape)
+
+
+@dataclass(frozen=True)
+class Squeeze(Reshaping):
+    axes: tuple[int, ...]  # If empty, every axis of size 1.
+
+    def shape(self, input: Array) -> Shape:
+        axes = {normalize_axis(axis, input.ndim) for axis in self.axes}
+        if any(input.shape[axis] != 1 for axis in axes):
+            raise InputError(f"axes {list(self.axes)} of {list(input.shape)} must have size 1")
+        if not axes:
+            return tuple(size for size in input.shape if size != 1)
+        return tuple(size for axis, size in enumerate(input.shape) if axis not in axes)
+
+
+@operator("SQUEEZE", Operand("input"))
+def squeeze(setup: Setup, input: Tensor) -> Step:
+    require_same_type(input, setup.output)
+    return Squeeze(setup.option("squeeze_dims", ()))
+
+
+@dataclass(frozen=True)
+class ExpandDims(Reshaping):
+    def shape(self, input: Array, axis: Array) -> Shape:
+        position = normalize_axis(int(single_value("axis", axis)), input.ndim + 1)
+        return (*input.shape[:position], 1, *input.shape[position:])
+
+
+@operator("EXPAND_DIMS", Operand("input"), Operand("axis", INDICES, decides_shape=True))
+def expand_dims(setup: Setup, input: Tensor, axis: Tensor) -> Step:
+    require_same_type(input, setup.output)
+    return ExpandDims()

@@ -1,0 +1,1 @@
+"""Operators that move elements about without computing on them."""

@@ -1,0 +1,169 @@
+"""Operators that read a tensor at indices that come from data."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from interp.errors import BrokenModelError, InputError
+from interp.graph import Array, DType, Shape, Tensor
+from interp.kernels.checks import (
+    DATA,
+    INDICES,
+    normalize_axis,
+    require_rank,
+    require_same_type,
+    require_shape,
+    require_type,
+)
+from interp.kernels.movement.base import require_within
+from interp.kernels.registry import Operand, Setup, operator
+from interp.kernels.step import Step
+
+_PARAMS, _INDICES = Operand("params", DATA), Operand("indices", INDICES)
+
+
+@dataclass(frozen=True)
+class Gather(Step):
+    axis: int
+    batch_dims: int
+
+    def axes(self, params: Array, indices: Array) -> tuple[int, int]:
+        """The axis, and the number of batch axes, counted from the front."""
+        batch_dims = self.batch_dims + (indices.ndim if self.batch_dims < 0 else 0)
+        return normalize_axis(self.axis, params.ndim), batch_dims
+
+    def shape(self, params: Array, indices: Array) -> Shape:
+        axis, batch_dims = self.axes(params, indices)
+        if not 0 <= batch_dims <= min(axis, indices.ndim):
+            raise InputError(
+                f"batch_dims {self.batch_dims} does not suit axis {axis} "
+                f"and indices of {indices.ndim} dimensions"
+            )
+        if params.shape[:batch_dims] != indices.shape[:batch_dims]:
+            raise InputError(f"params and indices must agree in their first {batch_dims} axes")
+        return (*params.shape[:axis], *indices.shape[batch_dims:], *params.shape[axis + 1 :])
+
+    def run(self, params: Array, indices: Array) -> Array:
+        axis, batch_dims = self.axes(params, indices)
+        require_within("indices", indices, params.shape[axis])
+        if batch_dims == 0 and params.size:
+            return np.asarray(params[(*(slice(None),) * axis, indices)], params.dtype)
+        shape = self.shape(params, indices)
+        if 0 in shape:
+            return np.empty(shape)
+        batches = prod(params.shape[:batch_dims])
+        table = params.reshape(batches, prod(params.shape[batch_dims:axis]), params.shape[axis], -1)
+        chosen: Array = table[np.arange(batches)[:, None], :, indices.reshape(batches, -1)]
+        return chosen.swapaxes(1, 2).reshape(shape)
+
+
+@operator("GATHER", _PARAMS, _INDICES)
+def gather(setup: Setup, params: Tensor, indices: Tensor) -> Step:
+    require_same_type(params, setup.output)
+    return Gather(setup.option("axis"), setup.option("batch_dims"))
+
+
+def indexed_shape(shape: Shape, indices: Array) -> Shape:
+    """What indexing `shape` gives, where the last axis of `indices` holds coordinates."""
+    if indices.ndim == 0 or indices.shape[-1] > len(shape):
+        raise InputError(f"indices of shape {list(indices.shape)} cannot index {list(shape)}")
+    return (*indices.shape[:-1], *shape[indices.shape[-1] :])
+
+
+def coordinates(shape: Shape, indices: Array) -> tuple[Array, ...]:
+    """`indices`, checked, as a NumPy index for `shape` with a unit axis in front."""
+    columns = tuple(np.moveaxis(indices, -1, 0))
+    for column, size in zip(columns, shape, strict=False):
+        require_within("indices", column, size)
+    return (np.broadcast_to(0, indices.shape[:-1]), *columns)
+
+
+@dataclass(frozen=True)
+class GatherNd(Step):
+    def shape(self, params: Array, indices: Array) -> Shape:
+        return indexed_shape(params.shape, indices)
+
+    def run(self, params: Array, indices: Array) -> Array:
+        return np.asarray(params[None][coordinates(params.shape, indices)], params.dtype)
+
+
+@operator("GATHER_ND", _PARAMS, _INDICES)
+def gather_nd(setup: Setup, params: Tensor, indices: Tensor) -> Step:
+    require_same_type(params, setup.output)
+    return GatherNd()
+
+
+@dataclass(frozen=True, eq=False)
+class EmbeddingLookup(Step):
+    scales: Array | None  # [rows or 1, blocks in a row], where the rows are dequantised.
+    signed: bool = False  # Old converters stored int8 rows under the type uint8.
+
+    def shape(self, lookup: Array, value: Array) -> Shape:
+        require_rank("lookup", lookup, 1)
+        if value.ndim < 2:
+            raise InputError(f"value has shape {list(value.shape)}, but needs rows and columns")
+        if self.scales is not None:
+            rows, blocks = self.scales.shape
+            if rows not in (1, len(value)) or value.shape[-1] % blocks:
+                raise InputError(f"{self.scales.size} scales do not suit {list(value.shape)}")
+        return (len(lookup), *value.shape[1:])
+
+    def run(self, lookup: Array, value: Array) -> Array:
+        require_within("lookup", lookup, len(value))
+        rows: Array = value[lookup]
+        if self.scales is None or rows.size == 0:
+            return rows
+        scales = self.scales if len(self.scales) == 1 else self.scales[lookup]
+        blocks = (rows.view(np.int8) if self.signed else rows).reshape(
+            len(rows), scales.shape[1], -1
+        )
+        return np.asarray(blocks * scales[..., None]).reshape(rows.shape)
+
+
+@operator("EMBEDDING_LOOKUP", Operand("lookup", INDICES), Operand("value", DATA))
+def embedding_lookup(setup: Setup, lookup: Tensor, value: Tensor) -> Step:
+    if value.dtype is setup.output.dtype:
+        return EmbeddingLookup(None)
+    require_type("the output", setup.output, {DType.FLOAT32, DType.FLOAT16})
+    require_type("value", value, {DType.INT8, DType.UINT8, DType.INT4, DType.INT2})
+    quantization = value.quantization
+    if quantization is None or quantization.zero_points.any() or not quantization.scales.size:
+        raise BrokenModelError(f"{value} needs scales, and zero points of 0")
+    if quantization.per_tensor:
+        rows = 1
+    elif quantization.block_size or (quantization.axes or (quantization.axis,)) == (0,):
+        rows = value.shape[0]
+    else:
+        raise BrokenModelError(f"{value} must be quantised by row or in blocks")
+    return EmbeddingLookup(quantization.scales.reshape(rows, -1), value.dtype is DType.UINT8)
+
+
+@dataclass(frozen=True)
+class ReverseSequence(Step):
+    sequence_axis: int
+    batch_axis: int
+
+    def shape(self, input: Array, seq_lengths: Array) -> Shape:
+        batch_axis = normalize_axis(self.batch_axis, input.ndim, "batch_dim")
+        if normalize_axis(self.sequence_axis, input.ndim, "seq_dim") == batch_axis:
+            raise BrokenModelError(f"seq_dim and batch_dim are both axis {batch_axis}")
+        require_shape("seq_lengths", seq_lengths, input.shape[batch_axis])
+        return input.shape
+
+    def run(self, input: Array, seq_lengths: Array) -> Array:
+        axes = (self.batch_axis, self.sequence_axis)
+        sequences = np.moveaxis(input, axes, (0, 1))
+        batches, length = sequences.shape[:2]
+        require_within("seq_lengths", seq_lengths, length + 1)
+        if input.size == 0:
+            return input
+        times, lengths = np.arange(length), seq_lengths[:, None]
+        sources = np.where(times < lengths, lengths - 1 - times, times)
+        return np.moveaxis(sequences[np.arange(batches)[:, None], sources], (0, 1), axes)
+
+
+@operator("REVERSE_SEQUENCE", Operand("input", DATA), Operand("seq_lengths", INDICES))
+def reverse_sequence(setup: Setup, input: Tensor, seq_lengths: Tensor) -> Step:
+    require_same_type(input, setup.output)
+    return ReverseSequence(setup.option("seq_dim"), setup.option("batch_dim"))

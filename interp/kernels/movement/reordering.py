@@ -1,0 +1,147 @@
+"""Operators that give all of a tensor's elements, reordered or repeated."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from interp.errors import InputError
+from interp.graph import Array, Shape, Tensor
+from interp.kernels.checks import (
+    DATA,
+    normalize_axis,
+    require_positive,
+    require_rank,
+    require_same_type,
+    single_value,
+)
+from interp.kernels.movement.base import Regrouping, Viewing, integers, parameter, sizes
+from interp.kernels.registry import Operand, Setup, operator
+from interp.kernels.step import Step
+
+_INPUT = Operand("input", DATA)
+
+
+def _distinct_axes(name: str, values: tuple[int, ...], rank: int) -> list[int]:
+    axes = [normalize_axis(axis, rank) for axis in values]
+    if len(set(axes)) != len(axes):
+        raise InputError(f"{name} {list(values)} names an axis twice")
+    return axes
+
+
+@dataclass(frozen=True)
+class Transpose(Viewing):
+    def views(self, input: Array, perm: Array) -> list[Array]:
+        order = integers("perm", perm, input.ndim)
+        return [input.transpose(_distinct_axes("perm", order, input.ndim))]
+
+
+@operator("TRANSPOSE", _INPUT, parameter("perm"))
+def transpose(setup: Setup, input: Tensor, perm: Tensor) -> Step:
+    require_same_type(input, setup.output)
+    return Transpose()
+
+
+@dataclass(frozen=True)
+class Reverse(Viewing):
+    def views(self, input: Array, axis: Array) -> list[Array]:
+        axes = _distinct_axes("axis", integers("axis", axis), input.ndim)
+        return [np.flip(input, axes) if axes else input]
+
+
+@operator("REVERSE_V2", _INPUT, parameter("axis"))
+def reverse(setup: Setup, input: Tensor, axis: Tensor) -> Step:
+    require_same_type(input, setup.output)
+    return Reverse()
+
+
+@dataclass(frozen=True)
+class Tile(Regrouping):
+    def shape(self, input: Array, multiples: Array) -> Shape:
+        counts = sizes("multiples", multiples, input.ndim)
+        return tuple(count * size for count, size in zip(counts, input.shape, strict=True))
+
+    def views(self, input: Array, multiples: Array) -> list[Array]:
+        pairs = zip(multiples.tolist(), input.shape, strict=True)
+        spaced = np.expand_dims(input, tuple(range(0, 2 * input.ndim, 2)))
+        return [np.broadcast_to(spaced, [size for pair in pairs for size in pair])]
+
+
+@operator("TILE", _INPUT, parameter("multiples"))
+def tile(setup: Setup, input: Tensor, multiples: Tensor) -> Step:
+    require_same_type(input, setup.output)
+    return Tile()
+
+
+@dataclass(frozen=True)
+class BroadcastTo(Regrouping):
+    def shape(self, input: Array, shape: Array) -> Shape:
+        wanted = sizes("shape", shape)
+        aligned = zip(reversed(input.shape), reversed(wanted), strict=False)
+        if input.ndim > len(wanted) or any(have not in (1, want) for have, want in aligned):
+            raise InputError(f"cannot broadcast {list(input.shape)} to {list(wanted)}")
+        return wanted
+
+    def views(self, input: Array, shape: Array) -> list[Array]:
+        return [np.broadcast_to(input, shape.tolist())]
+
+
+@operator("BROADCAST_TO", _INPUT, parameter("shape"))
+def broadcast_to(setup: Setup, input: Tensor, shape: Tensor) -> Step:
+    require_same_type(input, setup.output)
+    return BroadcastTo()
+
+
+@dataclass(frozen=True)
+class Fill(Regrouping):
+    def shape(self, dims: Array, value: Array) -> Shape:
+        single_value("value", value)
+        return sizes("dims", dims)
+
+    def views(self, dims: Array, value: Array) -> list[Array]:
+        return [np.broadcast_to(value.reshape(()), dims.tolist())]
+
+
+@operator("FILL", parameter("dims"), Operand("value", DATA))
+def fill(setup: Setup, dims: Tensor, value: Tensor) -> Step:
+    require_same_type(value, setup.output)
+    return Fill()
+
+
+@dataclass(frozen=True)
+class SpaceToDepth(Regrouping):
+    block: int
+
+    def shape(self, input: Array) -> Shape:
+        require_rank("input", input, 4)
+        batch, height, width, depth = input.shape
+        if height % self.block or width % self.block:
+            raise InputError(f"{height} x {width} does not divide into blocks of {self.block}")
+        return batch, height // self.block, width // self.block, depth * self.block**2
+
+    def views(self, input: Array) -> list[Array]:
+        batch, rows, columns, _ = self.shape(input)
+        return [input.reshape(batch, rows, self.block, columns, self.block, -1).swapaxes(2, 3)]
+
+
+@dataclass(frozen=True)
+class DepthToSpace(Regrouping):
+    block: int
+
+    def shape(self, input: Array) -> Shape:
+        require_rank("input", input, 4)
+        batch, height, width, depth = input.shape
+        if depth % self.block**2:
+            raise InputError(f"a depth of {depth} does not fill blocks of side {self.block}")
+        return batch, height * self.block, width * self.block, depth // self.block**2
+
+    def views(self, input: Array) -> list[Array]:
+        return [input.reshape(*input.shape[:3], self.block, self.block, -1).swapaxes(2, 3)]
+
+
+@operator("SPACE_TO_DEPTH", _INPUT)
+@operator("DEPTH_TO_SPACE", _INPUT)
+def move_blocks(setup: Setup, input: Tensor) -> Step:
+    require_same_type(input, setup.output)
+    require_positive(block_size=setup.option("block_size"))
+    kind = SpaceToDepth if setup.node.op == "SPACE_TO_DEPTH" else DepthToSpace
+    return kind(setup.option("block_size"))
