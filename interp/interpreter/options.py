@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
+import re
 from dataclasses import dataclass
 from enum import Enum
+from importlib.util import find_spec
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +17,7 @@ from interp.runtime.entry import Backend
 from interp.runtime.limits import Limits
 
 BACKENDS = ("auto", "numpy", "jit")
+_OLDEST_LLVMLITE = (0, 45)
 
 
 class OpResolverType(Enum):
@@ -45,15 +47,25 @@ class Options:
     def make_backend(self) -> Backend | None:
         if self.backend == "numpy":
             return None
-        if importlib.util.find_spec("llvmlite") is None:
+        if not _compiler_is_installed():
             if self.backend == "auto":
                 return None
             raise UnsupportedModelError(
-                "backend 'jit' needs llvmlite: pip install 'tflite-interp[jit]'"
+                "backend 'jit' needs llvmlite 0.45 or later, and platformdirs: "
+                "pip install 'tflite-interp[jit]'"
             )
-        from interp.jit.backend import CompiledBackend
+        from interp.jit.backend import CompiledBackend, is_available
 
-        return CompiledBackend(self.threads)
+        return CompiledBackend(self.threads) if self.backend == "jit" or is_available() else None
+
+
+def _compiler_is_installed() -> bool:
+    # Another package may have brought in an llvmlite that is too old.
+    if not (find_spec("llvmlite") and find_spec("platformdirs")):
+        return False
+    import llvmlite
+
+    return tuple(map(int, re.findall(r"\d+", llvmlite.__version__)[:2])) >= _OLDEST_LLVMLITE
 
 
 def read_source(path: Any, content: Any) -> Source:

@@ -18,7 +18,7 @@ from interp.interpreter.details import Details, tensor_details
 from interp.interpreter.options import Options
 from interp.interpreter.state import capture, restore
 from interp.kernels.user import user_operator
-from interp.runtime.entry import Entry
+from interp.runtime.entry import Entry, buffer_holding
 from interp.runtime.executor import Executor
 from interp.runtime.program import Settings
 
@@ -109,7 +109,7 @@ class Session:
                 if index in shapes:
                     entry.input_buffer(index)[...] = value
                 else:
-                    entry.buffers[index] = value.copy()
+                    entry.buffers[index] = buffer_holding(value)
             entry.resized, entry.restored = resized, restored
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from interp.graph import Array
-from interp.runtime.entry import Entry
+from interp.runtime.entry import Entry, buffer_holding
 from interp.runtime.executor import Executor, initial_value
 
 
@@ -34,7 +34,7 @@ def restore(executor: Executor, entries: Sequence[Entry], state: State) -> None:
         if present is not None and present.shape == value.shape:
             present[...] = value  # In place, for views and compiled code.
         else:
-            executor.state[key] = value.copy()
+            executor.state[key] = buffer_holding(value)
             _invalidate(entries)
     for (subgraph, index), value in state._variable_inputs.items():
         entries[subgraph].resize(index, value.shape)

@@ -12,12 +12,18 @@ from typing import Protocol
 from interp.errors import InputError, InterpError
 from interp.graph import Array, Shape
 from interp.runtime.executor import Executor, Values, initial_value
+from interp.runtime.memory import aligned_copy
 from interp.runtime.plan import Plan
 
 _HALF_UPDATED = (
     "the invoke stopped part-way, so the model's state may be half-updated; "
     "call reset_state() or set_state() before going on"
 )
+
+
+def buffer_holding(value: Array) -> Array:
+    """A copy that compiled code can use in place."""
+    return value.copy() if value.dtype.hasobject else aligned_copy(value)
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Ports:
     def store(self, index: int, value: Array) -> None:
         """Set an output, in place unless its shape has changed, so that views stay valid."""
         if self.buffers[index].shape != value.shape:
-            self.buffers[index] = value.copy()
+            self.buffers[index] = buffer_holding(value)
         elif self.buffers[index] is not value:
             self.buffers[index][...] = value
 
@@ -97,7 +103,7 @@ class Entry:
         for index in self.subgraph.outputs:
             self._allocate_output(plan, index)
         replayable = not self.keep_all and not executor.keeps_state(self.index)
-        self._snapshot = {i: value.copy() for i, value in inputs.items()} if replayable else {}
+        self._snapshot = {i: buffer_holding(v) for i, v in inputs.items()} if replayable else {}
         self.plan, self.resized = plan, False
         return plan
 
