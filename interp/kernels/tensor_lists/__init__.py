@@ -1,0 +1,1 @@
+"""TensorFlow's TensorList operators, which Keras recurrent layers of open size convert to."""
