@@ -41,4 +41,4 @@ def table_logistic(scaled: Array) -> Array:
 def table_tanh(scaled: Array) -> Array:
     """tanh(x) = 2 * logistic(2 * x) - 1."""
     magnitude = _interpolate(np.abs(scaled), 8, beyond=0xFFFF << 8) - 2**23
-    return np.where(scaled >= 0, magnitude + 2**7, 2**7 - 1 - magnitude) >> 8
+    return np.asarray(np.where(scaled >= 0, magnitude + 2**7, 2**7 - 1 - magnitude) >> 8)

@@ -5,7 +5,7 @@ no integer bits unless a function says otherwise, and 1.0 is then the word's gre
 """
 
 from dataclasses import dataclass
-from math import exp, sqrt
+from math import exp, log, sqrt
 
 import numpy as np
 
@@ -125,3 +125,31 @@ def inverse_sqrt(whole: Integers) -> tuple[Array, Array]:
     multiplier = multiply(estimate, constant(sqrt(0.5))) << np.maximum(shift, 0)
     trivial = np.asarray(whole) <= 1
     return np.where(trivial, INT32_MAX, multiplier), np.where(trivial, 0, np.minimum(shift, 0))
+
+
+def logarithm(raw: Array, integer_bits: int, result_bits: int) -> Array:
+    """log(x) for 32-bit x >= 1, with `result_bits` integer bits.
+
+    x is split as 2**(k/2 + 1/4) times a number near 1, whose logarithm is a Padé approximant.
+    """
+    multiply, lift, constant = WORD32.multiply, WORD32.lift, WORD32.constant
+    raw, root = np.asarray(raw, np.int64), 2**0.25
+    unit = 1 << (30 - result_bits)  # The sum below has one more integer bit than the result.
+    even_room = 31 - bit_length(raw)
+    odd_room = 31 - bit_length(multiply(raw, constant(sqrt(0.5))))
+    mantissa = np.minimum(
+        lift(multiply(lift(raw, even_room), constant(sqrt(0.5))), 1), lift(raw, odd_room)
+    )
+    exponent = np.maximum(
+        (integer_bits - even_room - 1) * unit + unit // 4,
+        (integer_bits - odd_room) * unit - unit // 4,
+    )
+    mean = (mantissa + constant(1 / root) + 1) >> 1
+    offset = 2 * (mantissa - constant(1 / root))
+    square = multiply(offset, offset)
+    cubic = multiply(multiply(offset, square), constant(11 / 240 * root))
+    numerator = shift_right_rounding(multiply(offset, mantissa) + cubic, result_bits + 1)
+    quadratic = constant(2 / root - root) + offset + multiply(constant(root / 20), square)
+    denominator_less_one = multiply(mean, quadratic) + multiply(constant(root / 4), offset)
+    fraction = multiply(numerator, one_over_one_plus(denominator_less_one))
+    return lift(multiply(exponent, constant(log(2))) + fraction, 1)

@@ -1,0 +1,1 @@
+"""Operators in which each result depends on one element of each operand."""

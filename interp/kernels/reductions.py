@@ -1,0 +1,227 @@
+"""Operators that combine the elements along some axes."""
+
+from abc import abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from interp.arithmetic.affine import Affine, Rescale, single
+from interp.arithmetic.fixed_point import quantize_multiplier, wrap32
+from interp.arithmetic.profiles import Profile
+from interp.arithmetic.requantize import Requantizer, Rounding
+from interp.errors import BrokenModelError, InputError
+from interp.graph import Array, DType, Shape, Tensor
+from interp.kernels.checks import (
+    FLOATS,
+    INDICES,
+    NUMBERS,
+    normalize_axis,
+    require_same_type,
+    require_type,
+    single_value,
+)
+from interp.kernels.elementwise.steps import is_quantized, widened
+from interp.kernels.registry import Operand, Setup, operator
+from interp.kernels.step import Step
+
+_AXES = Operand("axes", {DType.INT32, DType.INT64}, decides_shape=True)
+_AXIS = Operand("axis", {DType.INT32, DType.INT64}, decides_shape=True)
+
+
+def extremes(dtype: np.dtype[np.generic]) -> tuple[float, float]:
+    """The least and greatest finite values."""
+    if dtype.kind == "f":
+        return -float(np.finfo(dtype.name).max), float(np.finfo(dtype.name).max)
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
+
+
+@dataclass(frozen=True)
+class Reduction(Step):
+    keep_dims: bool
+
+    def axes(self, input: Array, axes: Array) -> Shape:
+        """In order and without repeats. A scalar has nothing to reduce, whatever is asked."""
+        listed = axes.ravel().tolist() if input.ndim else []
+        return tuple(sorted({normalize_axis(axis, input.ndim) for axis in listed}))
+
+    def shape(self, input: Array, axes: Array) -> Shape:
+        reduced = self.axes(input, axes)
+        sizes = (None if axis in reduced else size for axis, size in enumerate(input.shape))
+        return tuple(1 if n is None else n for n in sizes if self.keep_dims or n is not None)
+
+    def multiply_adds(self, input: Array, axes: Array) -> int:
+        return input.size
+
+    def run(self, input: Array, axes: Array) -> Array:
+        reduced = self.axes(input, axes)
+        count = prod(input.shape[axis] for axis in reduced)
+        return np.asarray(self.reduce(input, reduced, count)).reshape(self.shape(input, axes))
+
+    @abstractmethod
+    def reduce(self, input: Array, axes: Shape, count: int) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Reduce(Reduction):
+    """On values as they are stored. Max and min pass over NaN."""
+
+    name: str  # sum, mean, product, max or min
+
+    def reduce(self, input: Array, axes: Shape, count: int) -> Array:
+        values, (least, greatest) = widened(input), extremes(input.dtype)
+        if self.name in ("max", "min"):
+            combine, start = (np.fmax, least) if self.name == "max" else (np.fmin, greatest)
+            return np.asarray(combine.reduce(values, axes, initial=values.dtype.type(start)))
+        if self.name == "product":
+            return np.asarray(values.prod(axes, values.dtype))
+        if self.name == "sum":
+            return np.asarray(values.sum(axes, values.dtype))
+        if values.dtype.kind == "f":
+            return np.asarray(values.sum(axes) / values.dtype.type(count))
+        sums = values.sum(axes, np.int64)
+        return np.asarray((sums - np.fmod(sums, max(count, 1))) // max(count, 1))
+
+
+@dataclass(frozen=True)
+class QuantizedSum(Reduction):
+    """An int32 sum of the stored values, rescaled. A mean has its division in the multiplier."""
+
+    input: Affine
+    output: Affine
+    is_mean: bool
+    in_float: bool  # As XNNPACK: sum * factor + offset in float32, ties to even.
+
+    def fixed_point(self, count: int) -> Rescale:
+        multiplier, shift = map(int, quantize_multiplier(self.input.scale / self.output.scale))
+        if self.is_mean and count:
+            bits = min(count.bit_length() - 1, 32, 31 + shift)
+            multiplier, shift = (multiplier << bits) // count, shift - bits
+        return Rescale.fixed(multiplier, shift, self.input.zero_point * count)
+
+    def factor_and_offset(self, count: int) -> tuple[float, float]:
+        factor = single(self.input.scale / self.output.scale)
+        if self.is_mean and count:
+            factor = single(factor * single(1 / count))
+        shift = single(single(count * self.input.zero_point) * factor)
+        return factor, single(self.output.zero_point - shift)
+
+    def reduce(self, input: Array, axes: Shape, count: int) -> Array:
+        sums = np.asarray(input.sum(axes, np.int32))
+        if not self.in_float:
+            return self.output.store(self.fixed_point(count)(sums))
+        factor, offset = map(np.float32, self.factor_and_offset(count))
+        stored = np.rint(sums.astype(np.float32) * factor + offset)
+        return self.output.store(stored - self.output.zero_point)
+
+
+@dataclass(frozen=True)
+class QuantizedProduct(Reduction):
+    """The running product is rescaled after each factor, by an equal share of the whole."""
+
+    input: Affine
+    output: Affine
+
+    def reduce(self, input: Array, axes: Shape, count: int) -> Array:
+        leading = np.moveaxis(input, axes, range(len(axes))).astype(np.int64)
+        factors = leading.reshape(count, *leading.shape[len(axes) :]) - self.input.zero_point
+        if not factors.size:
+            return self.output.store(np.full(factors.shape[1:], np.rint(1 / self.output.scale)))
+        share = np.asarray(self.input.scale / self.output.scale ** (1 / count))
+        rescale = Requantizer(Rounding.WIDE, share, 0, -(2**62), 2**62)
+        product = np.asarray(factors[0])
+        for factor in factors[1:]:
+            product = wrap32(rescale(np.asarray(product * factor)))
+        return self.output.store(wrap32(rescale(product)))
+
+
+def _reduction(op: str, name: str, types: Collection[DType]) -> None:
+    @operator(op, Operand("input", types), _AXES)
+    def prepare(setup: Setup, input: Tensor, axes: Tensor) -> Step:
+        require_same_type(input, setup.output)
+        keep_dims = bool(setup.option("keep_dims"))
+        if not is_quantized(input):
+            return Reduce(keep_dims, name)
+        x, output = Affine.of(input), Affine.of(setup.output)
+        if name == "product":
+            return QuantizedProduct(keep_dims, x, output)
+        if name in ("max", "min"):
+            if x != output:
+                raise BrokenModelError(f"{input} and {setup.output} must be quantised alike")
+            return Reduce(keep_dims, name)
+        quantize_multiplier(x.scale / output.scale)  # Refuses impossible scales now.
+        to_xnnpack = input.dtype.bits == 8 and axes.is_constant and 0 < axes.size <= 6
+        in_float = setup.profile is Profile.XNNPACK and to_xnnpack
+        return QuantizedSum(keep_dims, x, output, name == "mean", in_float)
+
+
+_reduction("MEAN", "mean", NUMBERS)
+_reduction("SUM", "sum", NUMBERS | {DType.BOOL})
+_reduction("REDUCE_PROD", "product", NUMBERS | {DType.BOOL})
+_reduction("REDUCE_MAX", "max", NUMBERS | {DType.BOOL})
+_reduction("REDUCE_MIN", "min", NUMBERS | {DType.BOOL})
+_reduction("REDUCE_ANY", "max", {DType.BOOL})
+_reduction("REDUCE_ALL", "min", {DType.BOOL})
+
+
+def one_axis(input: Array, axis: Array) -> int:
+    return normalize_axis(int(single_value("axis", axis)), input.ndim)
+
+
+@dataclass(frozen=True)
+class ArgExtreme(Step):
+    """The first position of the greatest or least value. A NaN counts only in first place."""
+
+    greatest: bool
+
+    def shape(self, input: Array, axis: Array) -> Shape:
+        along = one_axis(input, axis)
+        shape = input.shape[:along] + input.shape[along + 1 :]
+        if not input.shape[along] and prod(shape):
+            raise InputError(f"input has shape {list(input.shape)}: axis {along} is empty")
+        return shape
+
+    def run(self, input: Array, axis: Array) -> Array:
+        if not input.size:
+            return np.zeros(self.shape(input, axis))
+        along, find = one_axis(input, axis), np.argmax if self.greatest else np.argmin
+        if input.dtype.kind == "f" and (missing := np.isnan(input)).any():
+            passed_over = np.where(missing, -np.inf if self.greatest else np.inf, input)
+            return np.where(missing.take(0, along), 0, find(passed_over, along))
+        return np.asarray(find(input, along))
+
+
+def _arg_extreme(op: str, greatest: bool) -> None:
+    @operator(op, Operand("input", NUMBERS | {DType.BOOL}), _AXIS)
+    def prepare(setup: Setup, input: Tensor, axis: Tensor) -> Step:
+        require_type("the output", setup.output, INDICES - {DType.INT16})
+        return ArgExtreme(greatest)
+
+
+_arg_extreme("ARG_MAX", greatest=True)
+_arg_extreme("ARG_MIN", greatest=False)
+
+
+@dataclass(frozen=True)
+class CumulativeSum(Step):
+    exclusive: bool
+    reverse: bool
+
+    def shape(self, input: Array, axis: Array) -> Shape:
+        one_axis(input, axis)
+        return input.shape
+
+    def run(self, input: Array, axis: Array) -> Array:
+        along, direction = one_axis(input, axis), -1 if self.reverse else 1
+        terms = np.moveaxis(widened(input), along, 0)[::direction]
+        sums = np.zeros_like(terms)
+        skip = int(self.exclusive)
+        sums[skip:] = np.cumsum(terms[: len(terms) - skip], 0, terms.dtype)
+        return np.moveaxis(sums[::direction], 0, along)
+
+
+@operator("CUMSUM", Operand("input", FLOATS | {DType.INT32, DType.INT64}), _AXIS)
+def cumsum(setup: Setup, input: Tensor, axis: Tensor) -> Step:
+    require_same_type(input, setup.output)
+    return CumulativeSum(bool(setup.option("exclusive")), bool(setup.option("reverse")))
