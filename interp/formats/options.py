@@ -136,7 +136,7 @@ def _read_field(source: Any, name: str, accessor: str) -> Any:
 def _encode_field(builder: flatbuffers.Builder, name: str, value: Any) -> Any:
     if isinstance(value, DType):
         return value.value
-    if name in _ENUMERATIONS:
+    if name in _ENUMERATIONS and isinstance(value, str):
         return getattr(_ENUMERATIONS[name], value)
     if isinstance(value, str | bytes):
         return builder.CreateString(value)

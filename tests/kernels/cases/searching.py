@@ -33,7 +33,9 @@ def cases():
     for dtype in (DType.BOOL, F32, I8, U8, I32, I64, DType.UINT32):
         mask = given(rng.integers(0, 2, (2, 3, 4)), dtype=dtype)
         yield single(f"{dtype}", "WHERE", [mask], result(I64))
-    yield single("none", "WHERE", [given(np.zeros((2, 2), bool))], result(I64))
+    # The official Python class cannot return an empty tensor.
+    nothing = single("none", "WHERE", [given(np.zeros((2, 2), bool))], result(I64))
+    yield nothing.but(expected=[[np.empty((0, 2), np.int64)]])
     for dtype in (F32, DType.FLOAT64, I32, I64):
         values = given([[-5, 0, 1], [10, 2**24 + 3, 99]], dtype=dtype)
         boundaries = (0.0, 1.0, 1.0, 10.5, 2.0**24 + 4)
