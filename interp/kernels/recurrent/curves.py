@@ -1,0 +1,56 @@
+"""The logistic and tanh of integer LSTMs, as tables over every int16. Results are Q0.15."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+
+import numpy as np
+
+from interp.arithmetic import transcendental
+from interp.arithmetic.sigmoid_table import scale_input, table_logistic, table_tanh
+from interp.arithmetic.transcendental import WORD16
+from interp.graph import Array
+
+GATE_BITS = 12  # A gate's sum is Q3.12.
+
+
+class Method(Enum):
+    SERIES = auto()  # A series and Newton steps in 16-bit fixed point.
+    INTERPOLATED = auto()  # Straight lines between 256 points.
+    TRUNCATED = auto()  # Float32, rounded towards zero.
+
+
+@dataclass(frozen=True)
+class Curve:
+    function: str  # "logistic" or "tanh".
+    method: Method
+    fraction_bits: int = GATE_BITS
+    lift: int = 0  # The argument is first shifted left by this, saturating.
+
+    def __call__(self, values: Array) -> Array:
+        return table_of(self)[values].astype(np.int64)
+
+
+@cache
+def table_of(curve: Curve) -> Array:
+    """Indexed by an int16's bits, which is also how NumPy reads a negative index."""
+    raw = WORD16.saturate(np.arange(2**16).astype(np.int16).astype(np.int64) << curve.lift)
+    is_tanh, bits = curve.function == "tanh", curve.fraction_bits
+    if curve.method is Method.SERIES:
+        series = transcendental.tanh if is_tanh else transcendental.logistic
+        values = series(raw, 15 - bits, WORD16)
+    elif curve.method is Method.INTERPOLATED:
+        scaled = scale_input(raw, 3 << max(GATE_BITS - bits, 0), max(bits - GATE_BITS, 0))
+        values = table_tanh(scaled) if is_tanh else table_logistic(scaled)
+    else:
+        real = _tanh32(raw / 2**bits) if is_tanh else 1 / (1 + np.exp(-raw / 2**bits).astype("f4"))
+        values = np.minimum(np.trunc(real * 2**15), 2**15 - 1)
+    return values.astype(np.int16)
+
+
+def _tanh32(x: Array) -> Array:
+    """With the intermediate roundings of the C library's `tanhf`, which truncation exposes."""
+    large = np.abs(x) >= 1
+    growth = np.expm1(np.where(large, 2, -2) * np.abs(x)).astype(np.float32)
+    magnitude = np.where(large, 1 - 2 / (growth + 2), -growth / (growth + 2))
+    return np.asarray(np.copysign(magnitude, x.astype(np.float32)))

@@ -1,0 +1,230 @@
+"""Derives the multipliers of a full-integer LSTM from its tensors' scales."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import log2
+
+import numpy as np
+
+from interp.arithmetic.profiles import Profile
+from interp.errors import BrokenModelError, UnsupportedModelError
+from interp.graph import DType
+from interp.kernels.recurrent.cell import Cell
+from interp.kernels.recurrent.curves import GATE_BITS, Curve, Method
+from interp.kernels.recurrent.integer import (
+    FixedPointArithmetic,
+    NarrowArithmetic,
+    Norm,
+    Rescale,
+    Share,
+)
+from interp.kernels.recurrent.layer import Layout
+from interp.kernels.recurrent.linear import Dense, integer_dense
+from interp.kernels.recurrent.lstm_operands import GATES, LstmOperands
+from interp.kernels.recurrent.real import clip_of
+from interp.kernels.recurrent.slots import Slot, positive_scale, valid_zero_point
+from interp.kernels.registry import Setup
+
+_INT16, _INT32 = DType.INT16.range, DType.INT32.range
+_USUAL_INTERMEDIATES, _NARROW_INTERMEDIATES = 5, 12
+
+
+@dataclass(frozen=True)
+class _Rules:
+    curves: Method
+    precision: type[np.floating]  # In which scales are combined.
+    cell_bits: range  # The fraction bits that the cell state may have.
+    generic: bool
+    """Whether the cell is made of ordinary quantised operators, each rounding and saturating.
+
+    The hidden state then has the scale of its own tensor, and not that of an intermediate.
+    """
+
+
+_LITERT = _Rules(Method.SERIES, np.float32, range(9, 16), generic=False)
+_MICRO = _Rules(Method.INTERPOLATED, np.float64, range(1, 25), generic=True)
+_RULES = {Profile.REFERENCE: _LITERT, Profile.XNNPACK: _LITERT, Profile.MICRO: _MICRO}
+
+
+def integer_cell(setup: Setup, lstm: LstmOperands, input: Slot, layout: Layout) -> Cell:
+    if len(setup.intermediates) == _NARROW_INTERMEDIATES and input.tensor.dtype is DType.INT8:
+        return _NarrowCell(setup, lstm, input, _LITERT).build()
+    # Only TFLite Micro has int16 activations.
+    rules = _MICRO if input.tensor.dtype is DType.INT16 else _RULES[setup.profile]
+    return _UsualCell(setup, lstm, input, rules).build(layout)
+
+
+@dataclass(frozen=True)
+class _Builder:
+    setup: Setup
+    lstm: LstmOperands
+    input: Slot
+    rules: _Rules
+
+    def intermediate(self, index: int) -> tuple[np.float32, int]:
+        """The scale and zero point of a value inside the cell."""
+        if (count := len(self.setup.intermediates)) not in (
+            _USUAL_INTERMEDIATES,
+            _NARROW_INTERMEDIATES,
+        ):
+            raise BrokenModelError(
+                f"it has {count} intermediate tensors, but an integer LSTM needs "
+                f"{_USUAL_INTERMEDIATES} or {_NARROW_INTERMEDIATES} to hold its scales"
+            )
+        name, tensor = f"intermediate {index}", self.setup.intermediates[index]
+        # Converters leave the type of an intermediate as float32.
+        return positive_scale(name, tensor), valid_zero_point(name, tensor, DType.INT16)
+
+    def factor(self, left: float | np.floating, right: np.floating, result: np.floating) -> float:
+        precision = self.rules.precision
+        return float(precision(left) * precision(right) / precision(result))
+
+    def products(
+        self,
+        source: Slot,
+        weights: Sequence[Slot],
+        biases: Sequence[Slot],
+        scales: Sequence[np.float32],
+        bounds: tuple[int, int],
+    ) -> Dense:
+        factors = [
+            # Both runtimes multiply these two in float32.
+            self.factor(1, slot.scale * source.scale, scale)
+            for slot, scale in zip(weights, scales, strict=True)
+        ]
+        dtype = source.tensor.dtype
+        wide = dtype is DType.INT16
+        return integer_dense(weights, biases, factors, dtype, source.zero_point, bounds, wide=wide)
+
+    def projection(self, dtype: DType, scale: np.float32, zero_point: int) -> Dense | None:
+        lstm, state = self.lstm, self.lstm.hidden
+        if not lstm.projection:
+            return None
+        return integer_dense(
+            lstm.projection,
+            lstm.projection_bias,
+            [self.factor(scale, lstm.projection[0].scale, state.scale)],
+            dtype,
+            zero_point,
+            self.clip("proj_clip", positive_scale("output", self.setup.output), state.tensor.dtype),
+            zero_point=state.zero_point,
+            wide=state.tensor.dtype is DType.INT16,
+        )
+
+    def clip(self, option: str, scale: np.float32, dtype: DType) -> tuple[int, int]:
+        """Around a stored 0, whatever the zero point. Less than one step means no clipping."""
+        _, limit = clip_of(self.setup, option)
+        steps = int(min(self.factor(limit, np.float32(1), scale), dtype.range[1]))
+        return (-steps, steps) if steps and self.setup.option(option) else dtype.range
+
+    def cell_bits(self, allowed: range) -> int:
+        exponent = -log2(self.lstm.cell.scale)
+        is_whole = abs(exponent - round(exponent)) < 1e-3
+        if round(exponent) not in allowed or not (is_whole or self.rules.generic):
+            raise UnsupportedModelError(
+                f"{self.lstm.cell.name} has scale {self.lstm.cell.scale}, but needs a power of two "
+                f"from 2**-{allowed[-1]} to 2**-{allowed[0]}"
+            )
+        return round(exponent)
+
+
+class _UsualCell(_Builder):
+    """8x8->16, and 16x8->16. Intermediates 0 to 3 are the gates' sums, and 4 the hidden state."""
+
+    def build(self, layout: Layout) -> Cell:
+        lstm, rules = self.lstm, self.rules
+        bits, cell_scale = self.cell_bits(rules.cell_bits), lstm.cell.scale
+        sums = [
+            self.intermediate(GATES.index(gate.name))[0] if gate.norm else np.float32(2**-GATE_BITS)
+            for gate in lstm.gates
+        ]
+        hidden_type, (hidden_scale, hidden_zero_point) = lstm.hidden.tensor.dtype, self.hidden()
+        if rules.generic:
+            kept, admitted = Rescale.by(2**-15), Rescale.by(2**-30 / float(cell_scale))
+        else:
+            kept, admitted = Rescale.shifts(0, 15), Rescale.shifts(0, 30 - bits)
+        arithmetic = FixedPointArithmetic(
+            Curve("logistic", rules.curves),
+            Curve("tanh", rules.curves),
+            Curve("tanh", rules.curves, bits),
+            kept,
+            admitted,
+            Rescale.by(self.factor(2**-30, np.float32(1), hidden_scale)),
+            self.clip("cell_clip", cell_scale, DType.INT16),
+            hidden_type,
+            hidden_zero_point,
+            peepholes={
+                gate.name: Rescale.by(self.factor(2**-bits, gate.peephole.scale, scale))
+                for gate, scale in zip(lstm.gates, sums, strict=True)
+                if gate.peephole
+            },
+            norms={gate.name: _norm(gate.norm[0]) for gate in lstm.gates if gate.norm},
+            peephole_width=min(lstm.outputs, lstm.units),
+            peepholes_by_row=layout is Layout.BATCH_MAJOR,
+        )
+        return lstm.assemble(
+            arithmetic,
+            self.products(self.input, lstm.input, lstm.biases, sums, _INT16),
+            self.products(
+                lstm.hidden, lstm.recurrent, (), sums, _INT16 if rules.generic else _INT32
+            ),
+            self.projection(hidden_type, hidden_scale, hidden_zero_point),
+        )
+
+    def hidden(self) -> tuple[np.float32, int]:
+        """The quantisation of output * tanh(cell)."""
+        if self.rules.generic and not self.lstm.projection:
+            return self.lstm.hidden.scale, self.lstm.hidden.zero_point
+        scale, zero_point = self.intermediate(4)
+        # On the way into a projection, the official kernels give it the other sign.
+        return scale, -zero_point if self.lstm.projection else zero_point
+
+
+def _norm(weights: Slot) -> Norm:
+    if weights.scale >= 2**16:
+        raise BrokenModelError(f"{weights.name} has the impossible scale {weights.scale}")
+    return Norm(Rescale.by(weights.scale), max(1, int(np.float32(10000) * weights.scale)))
+
+
+class _NarrowCell(_Builder):
+    """8x8->8. Each gate has three intermediates: its sum, and the two products that make it."""
+
+    def build(self) -> Cell:
+        lstm = self.lstm
+        forget = lstm.gates[0]
+        if forget.name != "forget" or forget.peephole or not forget.norm or not lstm.projection:
+            raise UnsupportedModelError(
+                f"an LSTM with {_NARROW_INTERMEDIATES} intermediate tensors must have layer norm "
+                "and a projection, and neither an input gate nor peepholes"
+            )
+        bits = self.cell_bits(range(15, 16))
+        input, input_shares = self.narrowed(self.input, lstm.input, 1)
+        recurrent, (*recurrent_shares, _) = self.narrowed(lstm.hidden, lstm.recurrent, 2)
+        to_gate_scale = Rescale.shifts(0, 15)
+        clips = self.setup.option("cell_clip") < 1
+        arithmetic = NarrowArithmetic(
+            Curve("logistic", Method.TRUNCATED),
+            Curve("tanh", Method.TRUNCATED),
+            Curve("tanh", Method.TRUNCATED, bits),
+            kept=to_gate_scale,
+            admitted=to_gate_scale,
+            exposed=to_gate_scale,
+            cell_bounds=self.clip("cell_clip", lstm.cell.scale, DType.INT16) if clips else _INT16,
+            hidden_type=DType.INT16,
+            hidden_zero_point=0,
+            norms={gate.name: _norm(gate.norm[0]) for gate in lstm.gates if gate.norm},
+            input_shares=tuple(input_shares),
+            # The official kernel reads the wrong multiplier here, and the product vanishes.
+            recurrent_shares=(*recurrent_shares, Share(0, Rescale(0, 0))),
+        )
+        projection = self.projection(DType.INT16, np.float32(2**-15), 0)
+        return lstm.assemble(arithmetic, input, recurrent, projection)
+
+    def narrowed(self, source: Slot, weights: list[Slot], offset: int) -> tuple[Dense, list[Share]]:
+        scales, shares = [], []
+        for gate in self.lstm.gates:
+            first = 3 * GATES.index(gate.name)
+            scale, zero_point = self.intermediate(first + offset)
+            scales.append(scale)
+            shares.append(Share(zero_point, Rescale.by(scale / self.intermediate(first)[0])))
+        return self.products(source, weights, (), scales, _INT32), shares

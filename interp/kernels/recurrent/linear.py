@@ -1,0 +1,120 @@
+"""The linear maps in a cell. Each stacks the weights of all gates, to serve them in one product."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from interp.arithmetic.requantize import Requantizer, Rounding
+from interp.errors import UnsupportedModelError
+from interp.graph import Array, DType
+from interp.kernels.checks import require_same_type
+from interp.kernels.fused_activation import UNBOUNDED, Bounds
+from interp.kernels.products.arithmetic import (
+    Arithmetic,
+    DynamicRangeArithmetic,
+    FloatArithmetic,
+    IntegerArithmetic,
+)
+from interp.kernels.recurrent.slots import REALS, Operands, Slot, positive_scales
+from interp.kernels.registry import Setup
+
+Map: TypeAlias = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    """rows @ weights.T + bias."""
+
+    weights: tuple[Slot, ...]
+    biases: tuple[Slot, ...]  # One for each of the weights, or none.
+    arithmetic: Arithmetic
+    _widened: list[Array] = field(default_factory=list, init=False, repr=False)
+
+    @property
+    def size(self) -> int:
+        return sum(slot.tensor.size for slot in self.weights)
+
+    def matrix(self, operands: Operands) -> Array:
+        values = (slot.of(operands) for slot in self.weights)
+        return np.concatenate([np.diag(value) if value.ndim == 1 else value for value in values])
+
+    def bias(self, operands: Operands) -> Array | None:
+        return np.concatenate([slot.of(operands) for slot in self.biases]) if self.biases else None
+
+    def bind(self, operands: Operands) -> Map:
+        arithmetic = self.arithmetic
+        if not (self._widened and all(slot.tensor.is_constant for slot in self.weights)):
+            self._widened[:] = [arithmetic.widen_weights(self.matrix(operands), (1,)).T]
+        weights, bias = self._widened[0], self.bias(operands)
+
+        def apply(rows: Array) -> Array:
+            values, scales = arithmetic.widen(rows, weights, 1)
+            return arithmetic.finish(values @ weights, bias, scales)
+
+        return apply
+
+
+@dataclass(frozen=True, eq=False)
+class Diagonal:
+    """Each unit hears only itself. The rows are never quantised."""
+
+    weights: tuple[Slot, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(slot.tensor.size for slot in self.weights)
+
+    def bind(self, operands: Operands) -> Map:
+        weights = np.concatenate([slot.real(operands) for slot in self.weights])
+        return lambda rows: np.tile(rows, len(self.weights)) * weights
+
+
+def real_dense(
+    setup: Setup, weights: Sequence[Slot], biases: Sequence[Slot] = (), bounds: Bounds = UNBOUNDED
+) -> Dense:
+    """For float rows, which are quantised as they come if the weights are."""
+    require_same_type(*(slot.tensor for slot in weights))
+    if weights[0].tensor.dtype in REALS:
+        return Dense(tuple(weights), tuple(biases), FloatArithmetic(bounds))
+    asymmetric = bool(setup.option("asymmetric_quantize_inputs"))
+    scales = np.concatenate([_row_scales(slot) for slot in weights])
+    return Dense(tuple(weights), tuple(biases), DynamicRangeArithmetic(asymmetric, scales, bounds))
+
+
+def _row_scales(weights: Slot) -> Array:
+    tensor, quantization = weights.tensor, weights.tensor.quantization
+    scales = positive_scales(weights.name, tensor)
+    assert quantization is not None
+    if scales.size > 1 and quantization.grid(tensor.shape) != (tensor.shape[0], 1):
+        raise UnsupportedModelError(f"{weights.name} must have one scale, or one for each row")
+    return np.broadcast_to(scales.ravel(), tensor.shape[:1])
+
+
+def integer_dense(
+    weights: Sequence[Slot],
+    biases: Sequence[Slot],
+    factors: Sequence[float],
+    input_type: DType,
+    input_zero_point: int,
+    bounds: tuple[int, int],
+    *,
+    zero_point: int = 0,
+    weight_zero_point: int = 0,
+    wide: bool = False,
+) -> Dense:
+    """Gives int32 within `bounds`. Each of the weights has its own rescaling factor.
+
+    `wide` sums in 64 bits.
+    """
+    scales = np.repeat(np.array(factors, np.float64), weights[0].tensor.shape[0])
+    arithmetic = IntegerArithmetic(
+        input_type,
+        input_zero_point,
+        weight_zero_point,
+        DType.INT64 if wide else DType.INT32,
+        Requantizer(Rounding.WIDE if wide else Rounding.TWICE, scales, zero_point, *bounds),
+        DType.INT32,
+    )
+    return Dense(tuple(weights), tuple(biases), arithmetic)

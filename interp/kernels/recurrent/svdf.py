@@ -1,0 +1,124 @@
+"""SVDF: each filter remembers its last few responses to the input, and weighs them over time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from interp.arithmetic.requantize import Requantizer, Rounding
+from interp.errors import BrokenModelError
+from interp.graph import Array, DType, Shape, Tensor
+from interp.kernels.checks import require_positive, require_rank, require_same_type, require_shape
+from interp.kernels.recurrent.layer import require_declared_shapes, require_separate
+from interp.kernels.recurrent.linear import Dense, integer_dense, real_dense
+from interp.kernels.recurrent.real import ACTIVATIONS, activation_of
+from interp.kernels.recurrent.slots import BYTES, REALS, Operands, Slot, Slots
+from interp.kernels.registry import Operand, Setup, operator
+from interp.kernels.step import Step
+
+_INTEGER_MEMORY = {DType.INT8, DType.INT16}
+
+
+@dataclass(frozen=True)
+class RealFilter:
+    activation: str
+
+    def __call__(self, svdf: "Svdf", memory: Array, operands: Operands) -> Array:
+        sums = svdf.unit_sums(memory * svdf.time_weights.real(operands))
+        return ACTIVATIONS[self.activation](sums + svdf.bias.real(operands) if svdf.bias else sums)
+
+
+@dataclass(frozen=True)
+class IntegerFilter:
+    """No runtime applies the activation: the output's range is taken to stand for it."""
+
+    memory_zero_point: int
+    requantizer: Requantizer
+
+    def __call__(self, svdf: "Svdf", memory: Array, operands: Operands) -> Array:
+        centred = memory.astype(np.int32) - self.memory_zero_point
+        sums = svdf.unit_sums(centred * svdf.time_weights.of(operands))
+        return self.requantizer(sums + svdf.bias.of(operands) if svdf.bias else sums)
+
+
+@dataclass(frozen=True, eq=False)
+class Svdf(Step):
+    units: int
+    rank: int  # Filters for each unit.
+    depth: int  # Responses that each filter remembers, oldest first.
+    respond: Dense
+    time_weights: Slot
+    bias: Slot | None
+    memory: Slot
+    filter: RealFilter | IntegerFilter
+    parameters: tuple[Slot, ...]
+
+    def shape(self, *operands: Any, **_: Any) -> Shape:
+        require_declared_shapes(self.parameters, operands)
+        input = operands[0]
+        require_rank("input", input, 2)
+        require_shape("input", input, len(input), self.respond.weights[0].tensor.shape[1])
+        return len(input), self.units
+
+    def run(self, *operands: Any, **_: Any) -> Array:
+        responses = self.respond.bind(operands)(operands[0])
+        if isinstance(self.filter, IntegerFilter):
+            stored = responses + self.filter.memory_zero_point
+            responses = stored.astype(self.memory.tensor.dtype.numpy)
+        earlier = self.memory.state(operands, *responses.shape, self.depth)[..., 1:]
+        memory = np.concatenate([earlier, responses[..., np.newaxis]], axis=2)
+        self.memory.update(operands, memory)
+        return self.filter(self, memory, operands)
+
+    def unit_sums(self, terms: Array) -> Array:
+        by_unit = terms.reshape(len(terms), self.units, self.rank * self.depth)
+        return np.asarray(by_unit.sum(axis=2, dtype=terms.dtype))
+
+    def state_shapes(self, *operands: Any, **_: Any) -> Mapping[int, Shape]:
+        return {self.memory.position: (len(operands[0]), self.time_weights.tensor.size)}
+
+    def multiply_adds(self, *operands: Any, **_: Any) -> int:
+        return len(operands[0]) * (self.respond.size + self.time_weights.tensor.size)
+
+
+@operator(
+    "SVDF",
+    Operand("input", REALS | {DType.INT8}),
+    Operand("feature_weights", REALS | BYTES),
+    Operand("time_weights", REALS | BYTES | {DType.INT16}),
+    Operand("bias", REALS | {DType.INT32}, optional=True),
+    Operand("state", REALS | _INTEGER_MEMORY, state=True),
+)
+def svdf(setup: Setup, input: Tensor, *_: Tensor | None) -> Step:
+    slots, rank, is_real = Slots(setup), setup.option("rank"), input.dtype in REALS
+    require_positive(rank=rank)
+    require_same_type(input, setup.output)
+    weights, time_weights, memory = slots["feature_weights"], slots["time_weights"], slots["state"]
+    (filters, features), depth = weights.matrix_shape(), time_weights.matrix_shape()[1]
+    if filters % rank:
+        raise BrokenModelError(f"rank {rank} does not divide the {filters} rows of feature_weights")
+    weights.require(REALS | BYTES if is_real else {DType.INT8}, filters, features)
+    time_weights.require(REALS | BYTES if is_real else _INTEGER_MEMORY, filters, depth)
+    memory.require_state(REALS if is_real else {time_weights.tensor.dtype}, filters * depth)
+    require_separate(setup, [memory])
+    if bias := slots.get("bias"):
+        bias.require(REALS if is_real else {DType.INT32}, filters // rank)
+    respond, filter = _real(setup, slots) if is_real else _integer(setup, slots)
+    parts = (respond, time_weights, bias, memory, filter)
+    return Svdf(filters // rank, rank, depth, *parts, slots.parameters())
+
+
+def _real(setup: Setup, slots: Slots) -> tuple[Dense, RealFilter]:
+    return real_dense(setup, [slots["feature_weights"]]), RealFilter(activation_of(setup))
+
+
+def _integer(setup: Setup, slots: Slots) -> tuple[Dense, IntegerFilter]:
+    input, weights, memory = slots["input"], slots["feature_weights"], slots["state"]
+    output = Slot("output", 0, setup.output)
+    factor = float(input.scale * weights.scale / memory.scale)
+    bounds = memory.tensor.dtype.range
+    respond = integer_dense([weights], (), [factor], DType.INT8, input.zero_point, bounds)
+    scale = np.asarray(memory.scale * slots["time_weights"].scale / output.scale, np.float64)
+    requantizer = Requantizer(Rounding.TWICE, scale, output.zero_point, *DType.INT8.range)
+    return respond, IntegerFilter(memory.zero_point, requantizer)
