@@ -42,7 +42,7 @@ _LOWERINGS: dict[type, list[Lowering]] = defaultdict(list)
 
 
 def lowering(
-    *steps: type[Step], types: Collection[DType] = PLAIN_TYPES, fuses: bool = False
+    *steps: type, types: Collection[DType] = PLAIN_TYPES, fuses: bool = False
 ) -> Callable[[_LowerT], _LowerT]:
     """Register a function of (scope, node, step) for these classes of step and their subclasses.
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from interp.jit.emit.pointers import Pointer
 from interp.jit.emit.targets import Target
-from interp.jit.emit.types import F32, F64, I32, I64, U8, Type
+from interp.jit.emit.types import BOOL, F32, F64, I32, I64, U8, Type
 from interp.jit.emit.values import Index, Value
 
 
@@ -70,6 +70,9 @@ class Code:
     def constant(self, type: Type, number: float) -> Value:
         return Value(self, type, type.literal(number))
 
+    def undefined(self, type: Type) -> Value:
+        return Value(self, type, "undef")
+
     def constants(self, element: Type, numbers: Sequence[float]) -> Value:
         listed = ", ".join(f"{element} {element.literal(number)}" for number in numbers)
         return Value(self, element.vector(len(numbers)), f"<{listed}>")
@@ -79,6 +82,10 @@ class Code:
 
     def first_lanes(self, count: Index, lanes: int) -> Value:
         """A mask of the lanes below `count`."""
+        if self.target.has_masks and lanes in (8, 16, 32, 64):
+            shift = self.index(count).clamp(0, lanes)
+            bits = (shift < 64).select(~(-1 << (shift & 63)), -1).to(Type("u", lanes))
+            return bits.reinterpret(BOOL)
         bounded = self.index(count).clamp(0, lanes).to(I32)
         return self.constants(I32, range(lanes)) < bounded
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from interp.jit.emit.types import BOOL, I32, I64, U8, Type
@@ -55,28 +56,35 @@ class Pointer:
         code, lanes = self.code, value.type.lanes
         if count is None or (isinstance(count, int) and count >= lanes):
             code.write(f"store {value}, {self}, align 1")
-        elif code.target.has_masks:
-            alignment, name = code.constant(I32, 1), f"llvm.masked.store.{value.type.suffix}.p0"
-            code.call_void(name, value, self, alignment, code.first_lanes(count, lanes))
-        elif isinstance(count, Value):
-            self._store_some(value, count)
+        elif code.target.has_masks or isinstance(count, Value):
+            self.store_each([0], [value], count)
         elif count > 0:
             self.store(value.shuffle(range(count)))
 
-    def _store_some(self, value: Value, count: Value) -> None:
-        code = self.code
-        with code.when(count >= value.type.lanes):
-            self.store(value)
-        with code.when(count < value.type.lanes):
-            spilled = code.local(value.type.scalar, value.type.lanes)
-            spilled.store(value)
+    def store_each(self, offsets: Sequence[Index], values: Sequence[Value], count: Index) -> None:
+        """Store the first `count` lanes of each vector at its offset."""
+        code, type = self.code, values[0].type
+        places = [self + offset for offset in offsets]
+        if code.target.has_masks:
+            name, mask = f"llvm.masked.store.{type.suffix}.p0", code.first_lanes(count, type.lanes)
+            for place, value in zip(places, values, strict=True):
+                code.call_void(name, value, place, code.constant(I32, 1), mask)
+            return
+        with code.when(code.index(count) >= type.lanes):
+            for place, value in zip(places, values, strict=True):
+                place.store(value)
+        with code.when(code.index(count) < type.lanes):
+            spilled = code.local(type.scalar, len(values) * type.lanes)
+            for n, value in enumerate(values):
+                (spilled + n * type.lanes).store(value)
             for lane in code.range(count):
-                self[lane] = spilled[lane]
+                for n, place in enumerate(places):
+                    place[lane] = spilled[lane + n * type.lanes]
 
-    def gather(self, offsets: Value) -> Value:
-        """The elements at a vector of offsets, all of which must be in range."""
+    def gather(self, offsets: Value, element: Type | None = None) -> Value:
+        """The elements at a vector of offsets, all in range. A wider `element` reads further."""
         code, lanes = self.code, offsets.type.lanes
-        type = self.element.vector(lanes)
+        type = (element or self.element).vector(lanes)
         addresses = code.assign(f"getelementptr {self.element}, {self}, {offsets}")
         return code.call(
             f"llvm.masked.gather.{type.suffix}.v{lanes}p0",

@@ -166,6 +166,19 @@ class Value:
         text = f"shufflevector {self}, {second}, {mask}"
         return self.code.instruction(self.type.vector(len(listed)), text)
 
+    def opaque(self) -> Value:
+        """The same vector, but LLVM may not merge what comes after with what came before."""
+        target = self.code.target
+        if self.type.lanes * self.type.size not in (
+            16,
+            target.vector_bytes // 2,
+            target.vector_bytes,
+        ):
+            return self
+        register = "v" if target.is_x86 else "w"
+        text = f'call {self.type} asm "", "={register},0"({self}) nounwind memory(none)'
+        return self.code.instruction(self.type, text)
+
     def joined(self, other: Value) -> Value:
         return self.shuffle(range(2 * self.type.lanes), other)
 

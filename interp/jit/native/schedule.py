@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from interp.jit.emit import U8, Code, Kernel
 from interp.jit.native.buffers import Address
@@ -66,7 +66,7 @@ class Schedule:
         parallel: bool = True,
         scratch: int = 0,
         on_signal: Label | Handler | None = None,
-        **arguments: Argument,
+        **arguments: Any,
     ) -> None:
         """Run `kernel` on items 0 to `items`.
 

@@ -1,0 +1,1 @@
+"""Convolutions and dense layers, all on one register-tiled product."""

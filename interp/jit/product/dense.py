@@ -1,0 +1,79 @@
+"""FULLY_CONNECTED and BATCH_MATMUL."""
+
+from math import prod
+
+import numpy as np
+
+from interp.jit.lowering import NotCompiled, lowering
+from interp.jit.product.calls import multiply, multiply_rows, quantized, widened
+from interp.jit.product.factors import (
+    are_constant,
+    constant_factor,
+    require_ordinary,
+    run_time_factor,
+)
+from interp.jit.scope import Scope
+from interp.kernels.products.arithmetic import DynamicRangeArithmetic
+from interp.kernels.products.dense import BatchMatmul, FullyConnected
+from interp.runtime.prepared import PreparedNode
+
+
+@lowering(FullyConnected)
+def fully_connected(scope: Scope, node: PreparedNode, step: FullyConnected) -> None:
+    require_ordinary(scope, node, step.arithmetic)
+    input, weights, bias = node.inputs
+    units, depth = scope.shape(weights)
+    if are_constant(scope, weights, bias):
+        factor = constant_factor(
+            scope, node, step.arithmetic, lambda: step.weights.value[:, None], bias
+        )
+    else:
+        factor = run_time_factor(scope, step.arithmetic, weights, bias, units, True, depth)
+    rows, output = scope.size(input) // depth, scope.write(node.outputs[0])
+    multiply_rows(scope, step.arithmetic, factor, scope.read(input), rows, depth, output)
+
+
+@lowering(BatchMatmul)
+def batch_matmul(scope: Scope, node: PreparedNode, step: BatchMatmul) -> None:
+    require_ordinary(scope, node, step.arithmetic)
+    (left, right), arithmetic = node.inputs, step.arithmetic
+    *outer, rows, channels = scope.shape(node.outputs[0])
+    depth = scope.shape(right)[-1 if step.transpose_right else -2]
+    lefts, rights = (
+        np.arange(prod(shape[:-2])).reshape(shape[:-2]) for shape in map(scope.shape, node.inputs)
+    )
+    if step.transpose_left and min(rows, depth) > 1:
+        raise NotCompiled("its left operand is transposed")
+    if rights.size > 1 and isinstance(arithmetic, DynamicRangeArithmetic):
+        raise NotCompiled("it has a batch of dynamic-range weights")
+    if are_constant(scope, right) and rights.size == 1:
+        matrix = step.weights.value.reshape(scope.shape(right)[-2:])
+        ordered = matrix if step.transpose_right else matrix.T
+        factor = constant_factor(scope, node, arithmetic, lambda: ordered[:, None], None)
+    else:
+        factor = run_time_factor(
+            scope, arithmetic, right, None, channels, step.transpose_right, depth
+        )
+    output = scope.write(node.outputs[0])
+    if rights.size == 1:
+        multiply_rows(
+            scope, arithmetic, factor, scope.read(left), prod(outer) * rows, depth, output
+        )
+        return
+    dot = factor.tile.dot
+    values = widened(
+        scope, dot, quantized(scope, arithmetic, dot, scope.read(left), 0, 0), scope.size(left)
+    )
+    row_bytes = depth * values.element.size
+    outputs = np.arange(prod(outer)).reshape(outer) * (rows * channels)
+    batch = np.stack(np.broadcast_arrays(lefts * (rows * row_bytes), rights, outputs), axis=-1)
+    multiply(
+        scope,
+        factor,
+        rows,
+        batch.reshape(-1, 3),
+        input=values.address,
+        input_stride=row_bytes,
+        output=output,
+        output_stride=channels,
+    )

@@ -1,0 +1,134 @@
+"""Depthwise convolution: a few neighbouring pixels and one vector of channels at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from interp.graph import Array
+from interp.jit.emit import F32, I16, I32, I64, U64, Code, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit.dot import Dot, flip_signs
+from interp.jit.product.epilogues import Destination, Epilogue
+from interp.runtime.memory import aligned_copy
+
+
+@dataclass(frozen=True)
+class Depthwise(Kernel):
+    """Each item is a row of the output.
+
+    The window is cut into strips of `width` taps side by side, and `strips` holds each one's
+    (row, column) offset. Integer dot products take `stacked` strips at once. Pixels outside the
+    image are read from `border`, so the input needs no padded copy.
+    """
+
+    dot: Dot
+    element: Type
+    flips: bool
+    epilogue: Epilogue
+    lanes: int
+    pixels: int
+    width: int
+    stacked: int
+    stride: int
+    dilation: int
+    multiplier: int  # Output channels for each input channel; it divides `lanes`.
+
+    @property
+    def columns(self) -> list[int]:
+        """The input columns that one strip of a tile reads."""
+        return sorted(
+            {self._column(p, tap) for p in range(self.pixels) for tap in range(self.width)}
+        )
+
+    def _column(self, pixel: int, tap: int) -> int:
+        return pixel * self.stride + tap * self.dilation
+
+    def pack(self, strips: Array) -> Array:
+        """[channels, strips, width] as [vectors, stacks, width, lanes, group]."""
+        channels, count, _ = strips.shape
+        vectors, stacks = -(-channels // self.lanes), -(-count // self.stacked)
+        element = f"{self.dot.weight.kind}{self.dot.weight.size}"
+        padded = np.zeros((vectors * self.lanes, stacks * self.stacked, self.width), element)
+        padded[:channels, :count] = strips
+        grouped = np.zeros((vectors, stacks, self.width, self.lanes, self.dot.group), element)
+        split = padded.reshape(vectors, self.lanes, stacks, self.stacked, self.width)
+        grouped[..., : self.stacked] = split.transpose(0, 2, 4, 1, 3)
+        return aligned_copy(grouped)
+
+    def emit(self, code: Code) -> None:
+        height, width = code.integer("output_height"), code.integer("output_width")
+        channels, stacks = code.integer("channels"), code.integer("stacks")
+        for item in code.items():
+            for start in code.range(0, width, self.pixels):
+                first = start.min(width - self.pixels)  # The last tile overlaps its neighbour.
+                self._find_inputs(code, item // height, item % height, first)
+                for channel in code.range(0, channels, self.lanes):
+                    columns = code.pointer("columns", I32) + channel * self.epilogue.slots(
+                        code.target
+                    )
+                    weights = code.pointer("weights", self.dot.lane) + channel * stacks * self.width
+                    initial = columns.cast(self.dot.lane).load(self.lanes)
+                    sums = [Variable(initial) for _ in range(self.pixels)]
+                    for stack in code.range(stacks):
+                        self._accumulate(code, sums, stack, channel, weights)
+                    corner = (item * width + first) * channels + channel
+                    rows = [
+                        Destination(0, corner + pixel * channels) for pixel in range(self.pixels)
+                    ]
+                    self.epilogue.store(
+                        code, [[total.value] for total in sums], columns, rows, channels - channel
+                    )
+
+    def _find_inputs(self, code: Code, image: Value, row: Value, first: Value) -> None:
+        """Fill the scratch memory with the address of every pixel that the tile reads."""
+        height, width, pixel_bytes = (
+            code.integer(name) for name in ("height", "width", "pixel_bytes")
+        )
+        offsets = code.constants(I64, self.columns + [0] * (-len(self.columns) % 4))
+        offset_bytes = offsets * pixel_bytes
+        for strip in code.range(code.integer("stacks") * self.stacked):
+            place = code.pointer("strips", I64) + 2 * strip
+            y, x = row * code.integer("row_stride") + place[0], first * self.stride + place[1]
+            corner = code.integer("input") + ((image * height + y) * width + x) * pixel_bytes
+            inside = (offsets + x).to(U64) < (y.to(U64) < height).select(width, 0)
+            addresses = inside.select(offset_bytes + corner, code.integer("border"))
+            (code.scratch.cast(I64) + strip * len(self.columns)).store(addresses)
+
+    def _accumulate(
+        self, code: Code, sums: list[Variable], stack: Value, channel: Value, weights: Pointer
+    ) -> None:
+        columns, lanes = self.columns, self.lanes
+        taps = [
+            (weights + (stack * self.width + tap) * lanes).load(lanes) for tap in range(self.width)
+        ]
+        addresses = code.scratch.cast(I64) + stack * (self.stacked * len(columns))
+        source_channel = channel.to(U64) // self.multiplier
+        for position, column in enumerate(columns):
+            sources = (addresses[strip * len(columns) + position] for strip in range(self.stacked))
+            loaded = [
+                (Pointer.at(source, self.element) + source_channel).load(lanes)
+                for source in sources
+            ]
+            groups = self._interleave(loaded)
+            for pixel, total in enumerate(sums):
+                for tap, vector in enumerate(taps):
+                    if self._column(pixel, tap) == column:
+                        total.value = self.dot.accumulate(total.value, groups, vector)
+
+    def _interleave(self, rows: list[Value]) -> Value:
+        """Each lane gets its channel's element from every row. Zero weights meet the rest."""
+        lanes, group = self.lanes, self.dot.group
+        picks = [
+            min(row, len(rows) - 1) * lanes + lane // self.multiplier
+            for lane in range(lanes)
+            for row in range(group)
+        ]
+        if self.element == F32:
+            return rows[0].shuffle(picks)
+        if self.dot is Dot.WORDS:
+            return rows[0].joined(rows[-1]).to(I16).opaque().shuffle(picks).reinterpret(I32)
+        first, second, third, fourth = (rows + [rows[0].code.undefined(rows[0].type)] * 3)[:4]
+        stack = first.joined(second).joined(third.joined(fourth))
+        groups = stack.opaque().shuffle(picks).reinterpret(I32)
+        return flip_signs(groups) if self.flips else groups

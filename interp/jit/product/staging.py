@@ -1,0 +1,220 @@
+"""Kernels that bring activations, or weights known only at run time, into the product's form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from interp.jit.emit import (
+    F32,
+    F64,
+    I32,
+    I64,
+    U8,
+    Code,
+    Index,
+    Kernel,
+    Pointer,
+    Type,
+    Value,
+    Variable,
+)
+from interp.jit.emit.dot import Dot
+from interp.jit.product.tiles import Tile
+
+
+@dataclass(frozen=True)
+class Widen(Kernel):
+    """Each item is an element."""
+
+    source: Type
+    target: Type
+
+    def emit(self, code: Code) -> None:
+        source, target = code.pointer("source", self.source), code.pointer("target", self.target)
+        _convert(target + code.begin, source + code.begin, code.end - code.begin)
+
+
+@dataclass(frozen=True)
+class Border(Kernel):
+    """Each item is a row of the padded image: `length` elements inside `before` and `after`.
+
+    `rows` gives the source row of each, or -1. `fill` points to the border's value, as an int32.
+    """
+
+    source: Type
+    target: Type
+
+    def emit(self, code: Code) -> None:
+        before, length, after = (code.integer(name) for name in ("before", "length", "after"))
+        lanes = code.target.vector_bytes // self.target.size
+        fill = code.pointer("fill", I32)[0].to(self.target).splat(lanes)
+        for item in code.items():
+            target = code.pointer("target", self.target) + item * (before + length + after)
+            row = code.pointer("rows", I32)[item].to(I64)
+            for start, count in (
+                (0, (row < 0).select(before + length, before)),
+                (before + length, after),
+            ):
+                for done in code.range(0, count, lanes):
+                    (target + start + done).store(fill, count - done)
+            with code.when(row >= 0):
+                _convert(
+                    target + before, code.pointer("source", self.source) + row * length, length
+                )
+
+
+def _convert(target: Pointer, source: Pointer, count: Value) -> None:
+    code = target.code
+    lanes = code.target.vector_bytes // target.element.size
+    for done in code.range(0, count, lanes):
+        (target + done).store((source + done).load(lanes).to(target.element), count - done)
+
+
+def _round_half_away(value: Value) -> Value:
+    almost_half = np.nextafter(np.array(0.5, f"f{value.type.size}"), 0, dtype=f"f{value.type.size}")
+    return (value + value.like(float(almost_half)).apply("copysign", value)).to(I32)
+
+
+@dataclass(frozen=True)
+class QuantizeRows(Kernel):
+    """`dynamic_range.quantize_rows`. Each item is a row of `depth` floats at `source`.
+
+    Writes the row to `target`, and its float32 scale and int32 zero point to `ranges`. Unsigned
+    bytes are 128 higher, as is their zero point. Floats are the real values of the steps.
+    """
+
+    asymmetric: bool
+    target: Type
+
+    def emit(self, code: Code) -> None:
+        depth, lanes = code.integer("depth"), code.target.lanes
+        for row in code.items():
+            source = code.pointer("source", F32) + row * depth
+            scale, inverse, zero_point = self._range(*_extremes(source, depth))
+            lowest = -128 if self.asymmetric else -127
+            low, high = ((end - zero_point).to(F32) for end in (lowest, 127))
+            stored_zero = zero_point + 128 * (self.target == U8)
+            target = code.pointer("target", self.target) + row * depth
+            for done in code.range(0, depth, lanes):
+                steps = _round_half_away(((source + done).load(lanes) * inverse).clamp(low, high))
+                stored = (
+                    steps.to(F32) * scale
+                    if self.target == F32
+                    else (steps + stored_zero).to(self.target)
+                )
+                (target + done).store(stored, depth - done)
+            pair = code.pointer("ranges", I32) + 2 * row
+            pair.cast(F32)[0], pair[1] = scale, stored_zero
+
+    def _range(self, least: Value, greatest: Value) -> tuple[Value, Value, Value]:
+        if not self.asymmetric:
+            largest = greatest.max(-least)
+            largest = largest.equals(0).select(127, largest)
+            return largest / 127, 127 / largest, least.code.constant(I32, 0)
+        low, high = least.to(F64), greatest.to(F64)
+        scale = low.equals(high).select(1, (high - low) / 255)
+        below, above = -low / scale, high / scale
+        exact_zero = (128 + below < 127 + above).select(below - 128, 127 - above)
+        return scale.to(F32), 1 / scale.to(F32), _round_half_away(exact_zero.clamp(-128, 127))
+
+
+def _extremes(source: Pointer, depth: Value) -> tuple[Value, Value]:
+    """The least and greatest of a row and zero; NaN if the row holds one."""
+    code, lanes = source.code, source.code.target.lanes
+    least, greatest, poison = (Variable(code.constant(F32.vector(lanes), 0)) for _ in range(3))
+
+    def include(values: Value) -> None:
+        least.value, greatest.value = least.value.min(values), greatest.value.max(values)
+        poison.value = values.differs(values).select(values, poison.value)
+
+    whole = depth & -lanes
+    for done in code.range(0, whole, lanes):
+        include((source + done).load(lanes))
+    include(code.first_lanes(depth - whole, lanes).select((source + whole).load(lanes), 0))
+    return (least.value + poison.value).reduce(Value.min), greatest.value.reduce(
+        Value.max
+    ) + poison.value.reduce(Value.__add__)
+
+
+@dataclass(frozen=True)
+class PackWeights(Kernel):
+    """`Tile.pack` and the sums' starting values. Each item is a vector of channels of one matrix.
+
+    Weight (channel, k) is at `channel * channel_stride + k * depth_stride`. `template` is the
+    column table as it would be for weights of zero.
+    """
+
+    tile: Tile
+    source: Type
+    slots: int
+    adjacent_channels: bool
+
+    def emit(self, code: Code) -> None:
+        tile, lanes, depth = self.tile, self.tile.lanes, code.integer("depth")
+        vectors, steps = code.integer("vectors"), code.integer("steps")
+        for item in code.items():
+            matrix, vector = item // vectors, item % vectors
+            source = code.pointer("source", self.source) + matrix * code.integer("matrix_size")
+            target = code.pointer("weights", tile.dot.lane) + item // tile.vectors * steps * (
+                tile.held * lanes
+            )
+            totals = Variable(code.constant(tile.dot.lane.vector(lanes), 0))
+            for step in code.range(steps):
+                place = target + step * (tile.held * lanes)
+                depths = [step * tile.dot.group + n for n in range(tile.dot.group)]
+                values = [
+                    self._fetch(code, source, vector * lanes, k.min(depth - 1)) for k in depths
+                ]
+                if tile.dot is not Dot.FLOATS:
+                    zero_point, excess = (
+                        code.integer(name, I32) for name in ("zero_point", "excess")
+                    )
+                    inside = [k < depth for k in depths]
+                    for value, used in zip(values, inside, strict=True):
+                        totals.value += used.select(value - zero_point, 0)
+                    values = [
+                        self._group([value - zero_point + excess for value in values], inside)
+                    ]
+                    if tile.corrects:
+                        (place + tile.width).store(
+                            self._group([excess.splat(lanes)] * len(depths), inside)
+                        )
+                (place + item % tile.vectors * lanes).store(values[0])
+            self._columns(code, item, vector, totals.value)
+
+    def _fetch(self, code: Code, source: Pointer, first: Value, k: Index) -> Value:
+        lanes, last = self.tile.lanes, code.integer("channels") - 1
+        row = source + code.integer("depth_stride") * k
+        if self.adjacent_channels:
+            return (row + first.min(last)).load(lanes).to(self.tile.dot.lane)
+        channels = (code.constants(I32, range(lanes)) + first.to(I32)).min(last.to(I32))
+        offsets = channels * code.integer("channel_stride", I32)
+        if self.source == F32:
+            return row.gather(offsets)
+        return row.gather(offsets, I32).to(self.source).to(I32)
+
+    def _group(self, values: list[Value], inside: list[Value]) -> Value:
+        bits = 32 // len(values)
+        fields = (
+            used.select(value & (2**bits - 1), 0) << (bits * n)
+            for n, (value, used) in enumerate(zip(values, inside, strict=True))
+        )
+        return sum(fields, start=values[0].like(0))
+
+    def _columns(self, code: Code, item: Value, vector: Value, totals: Value) -> None:
+        lanes, size = self.tile.lanes, self.slots * self.tile.lanes
+        template, columns = (
+            code.pointer("template", I32) + vector * size,
+            code.pointer("columns", I32) + item * size,
+        )
+        for slot in range(1, self.slots):
+            (columns + slot * lanes).store((template + slot * lanes).load(lanes))
+        start = template.cast(self.tile.dot.lane).load(lanes)
+        if code.has("bias"):
+            first = (vector * lanes).min(code.integer("channels"))
+            start += (code.pointer("bias", self.tile.dot.lane) + first).load(lanes)
+        if self.tile.dot is not Dot.FLOATS:
+            start -= totals * code.integer("input_zero_point", I32)
+        columns.cast(self.tile.dot.lane).store(start)

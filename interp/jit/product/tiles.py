@@ -1,0 +1,111 @@
+"""The block of sums that stays in registers, and the order in which it reads its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from interp.graph import Array
+from interp.jit.emit import Index, Pointer, Target, Variable
+from interp.jit.emit.dot import Dot, flip_signs
+from interp.runtime.memory import allocate
+
+_MOST_ROWS = 8  # Each needs a general register for its address.
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` rows of the input times a panel of `vectors * lanes` output channels."""
+
+    dot: Dot
+    rows: int
+    vectors: int
+    lanes: int
+    flips: bool = False  # The input's bytes have the other signedness than the target needs.
+    # Bytes cannot hold weights less their zero point. One more vector then holds the excess in
+    # every lane, and its sums are taken from the others.
+    corrects: bool = False
+
+    @classmethod
+    def best(
+        cls, target: Target, dot: Dot, channels: int, flips: bool = False, corrects: bool = False
+    ) -> Tile:
+        spare = 1 + (not target.has_fma or (dot is Dot.WORDS and not target.byte_dot)) + flips
+        tiles = [
+            cls(
+                dot,
+                min(_MOST_ROWS, (target.registers - spare) // (vectors + corrects) - 1),
+                vectors,
+                lanes,
+                flips,
+                corrects,
+            )
+            for lanes in dict.fromkeys((target.lanes, max(target.lanes // 2, 4)))
+            for vectors in (4, 3, 2, 1)
+        ]
+        return min(tiles, key=lambda tile: tile.panels(channels) * tile._cost_of_row(target))
+
+    def _cost_of_row(self, target: Target) -> float:
+        """Roughly, the time for one step along a row of one panel."""
+        multiplies = self.rows * self.held
+        if target.splits_vectors:
+            multiplies = multiplies * self.lanes // target.lanes
+        loads = self.rows + self.held
+        return (max(multiplies, 4) + loads / 4) / self.rows
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def held(self) -> int:
+        """Vectors of weights that each step reads."""
+        return self.vectors + self.corrects
+
+    def panels(self, channels: int) -> int:
+        return -(-channels // self.width)
+
+    def steps(self, depth: int) -> int:
+        return -(-depth // self.dot.group)
+
+    def pack(self, weights: Array, excess: int = 0) -> Array:
+        """[channels, runs, depth] as [panels, runs, steps, held * lanes, group], zero-padded."""
+        channels, runs, depth = weights.shape
+        panels, steps, group = self.panels(channels), self.steps(depth), self.dot.group
+        element = f"{self.dot.weight.kind}{self.dot.weight.size}"
+        packed = allocate((panels, runs, steps, self.held * self.lanes, group), element)
+        for panel in range(panels):  # One at a time, so that the transposition stays in cache.
+            block = np.zeros((self.held * self.lanes, runs, steps * group), element)
+            chosen = weights[panel * self.width : (panel + 1) * self.width]
+            block[: len(chosen), :, :depth] = chosen
+            block[self.width :, :, :depth] = excess
+            words = block.view(np.int32).transpose(1, 2, 0)
+            packed[panel].view(np.int32)[..., 0] = words
+        return packed
+
+    def accumulate(
+        self,
+        sums: Sequence[Sequence[Variable]],
+        inputs: Sequence[Pointer],
+        weights: Pointer,
+        steps: Index,
+        weights_step: Index | None = None,
+    ) -> None:
+        """Add `steps` groups of each input row, times the packed weights, to that row's sums."""
+        lane, stride = (
+            self.dot.lane,
+            self.held * self.lanes if weights_step is None else weights_step,
+        )
+        for step in weights.code.range(steps):
+            place = weights.cast(lane) + step * stride
+            vectors = [
+                (place + vector * self.lanes).load(self.lanes) for vector in range(self.held)
+            ]
+            for row, input in zip(sums, inputs, strict=True):
+                group = input.cast(lane)[step].splat(self.lanes)
+                if self.flips:
+                    group = flip_signs(group.opaque())
+                for total, vector in zip(row, vectors, strict=True):
+                    total.value = self.dot.accumulate(total.value, group, vector)

@@ -1,0 +1,144 @@
+"""Compiled products beside the NumPy kernels, at sizes around every tile's edges."""
+
+import numpy as np
+import pytest
+
+from interp.graph import DType
+from interp.graph.builder import GraphBuilder, quantization
+from tests.jit.harness import check_compiled
+from tests.support.cases import Case, constant, given, random_values, result, single
+
+KINDS = {
+    "float32": (DType.FLOAT32, DType.FLOAT32),
+    "dynamic": (DType.FLOAT32, DType.INT8),
+    "int8": (DType.INT8, DType.INT8),
+    "uint8": (DType.UINT8, DType.UINT8),
+    "16x8": (DType.INT16, DType.INT8),
+}
+CHANNELS = (1, 3, 8, 15, 16, 17, 33, 48, 63, 65, 97)
+PROFILES = ("reference", "micro", "xnnpack")
+every_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def operands(rng, kind, input_shape, weights_shape, axis=0, weights_as=constant, gain=1):
+    """Input, weights, bias and output, with scales that keep most outputs in range."""
+    activation, weight = KINDS[kind]
+    channels = weights_shape[axis]
+    depth = np.prod(weights_shape) / channels
+    x, w = random_values(rng, input_shape, activation), random_values(rng, weights_shape, weight)
+    if kind == "float32":
+        return given(x), weights_as(w), weights_as(random_values(rng, channels)), result()
+    scales = rng.uniform(0.5, 1, 1 if kind == "uint8" else channels) / 64
+    weights = weights_as(w, quantization(scales, rng.integers(256) * (kind == "uint8"), axis))
+    if kind == "dynamic":
+        return given(x), weights, constant(random_values(rng, channels)), result()
+    first, last = (0 if kind == "16x8" else rng.integers(*activation.range) for _ in range(2))
+    bias = rng.integers(-3000, 3000, channels).astype(np.int64 if kind == "16x8" else np.int32)
+    output = result(activation, quantization(0.1 * np.sqrt(depth) / gain, last))
+    return given(x, quantization(0.05, first)), weights, weights_as(bias), output
+
+
+def activation(rng):
+    return {"fused_activation_function": str(rng.choice(["NONE", "RELU", "RELU6"]))}
+
+
+def window(rng, dilated=True):
+    options = {"padding": str(rng.choice(["SAME", "VALID"])), **activation(rng)}
+    options |= {f"stride_{axis}": int(rng.integers(1, 3)) for axis in "hw"}
+    return options | {
+        f"dilation_{axis}_factor": int(rng.choice([1, 1, 2])) for axis in "hw" if dilated
+    }
+
+
+@every_kind
+def test_fully_connected(target, kind):
+    rng = np.random.default_rng(1)
+    for n, channels in enumerate(CHANNELS):
+        rows, depth = rng.choice([1, 5, 6, 7, 8, 9, 17, 130]), rng.choice([1, 3, 4, 5, 33, 1300])
+        *inputs, output = operands(rng, kind, (rows, depth), (channels, depth))
+        options = {"asymmetric_quantize_inputs": n % 2, **activation(rng)}
+        case = single("", "FULLY_CONNECTED", inputs, output, **options)
+        check_compiled(case, PROFILES[n % 3], num_threads=1 + n % 2)
+
+
+@pytest.mark.parametrize("kind", ["float32", "int8", "uint8"])
+def test_weights_given_as_inputs(target, kind):
+    rng = np.random.default_rng(2)
+    for channels, depth in ((1, 1), (17, 6), (65, 35)):
+        *inputs, output = operands(rng, kind, (9, depth), (channels, depth), weights_as=given)
+        check_compiled(single("", "FULLY_CONNECTED", inputs, output))
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("scale", [2**-9, 2**-3, 0.375, 0.5, 1.5])
+def test_requantisation_ties(target, profile, scale):
+    """A weight of one and a bias turn the inputs into every accumulator of a long run."""
+    values = np.arange(-128, 128, dtype=np.int8).reshape(1, 16, 16, 1)
+    bias = constant(np.arange(-9, 9, dtype=np.int32) * 256)
+    weights = constant(np.ones((18, 1, 1, 1), np.int8), quantization(scale))
+    inputs = [given(values, quantization(1.0)), weights, bias]
+    output = result(DType.INT8, quantization(1.0, 3))
+    check_compiled(single("", "CONV_2D", inputs, output, stride_h=1, stride_w=1), profile)
+
+
+@every_kind
+def test_convolution(target, kind):
+    rng = np.random.default_rng(3)
+    for n, channels in enumerate(CHANNELS[::2]):
+        size, depth, groups = rng.integers(1, 4, 2), rng.choice([1, 3, 5, 16]), 1 + n % 3 // 2
+        shape = (1 + n % 2, *rng.integers(5, 12, 2), depth * groups)
+        *inputs, output = operands(rng, kind, shape, (channels * groups, *size, depth))
+        case = single("", "CONV_2D", inputs, output, **window(rng))
+        check_compiled(case, PROFILES[n % 3], num_threads=2)
+
+
+@every_kind
+def test_depthwise_convolution(target, kind):
+    rng = np.random.default_rng(4)
+    for n, size in enumerate([(3, 3), (5, 5), (1, 2), (4, 1), (2, 8), (3, 3)]):
+        channels, multiplier = CHANNELS[n + 1], (1, 1, 2, 3, 4, 1)[n]
+        shape = (1 + n % 2, 2 * size[0] + n, 2 * size[1] + rng.integers(12), channels)
+        *inputs, output = operands(rng, kind, shape, (1, *size, channels * multiplier), axis=3)
+        case = single("", "DEPTHWISE_CONV_2D", inputs, output, **window(rng))
+        check_compiled(case, PROFILES[n % 3], num_threads=2)
+
+
+@every_kind
+def test_transposed_convolution(target, kind):
+    rng = np.random.default_rng(5)
+    for size, stride, padding in ((3, 2, "SAME"), (4, 2, "SAME"), (2, 3, "VALID"), (3, 1, "VALID")):
+        input, weights, bias, output = operands(rng, kind, (2, 4, 5, 3), (17, size, size, 3))
+        extra = max(size - stride, 0) * (padding == "VALID")
+        shape = constant([2, 4 * stride + extra, 5 * stride + extra, 17])
+        options = {"stride_h": stride, "stride_w": stride, "padding": padding}
+        check_compiled(
+            single("", "TRANSPOSE_CONV", [shape, weights, input, bias], output, **options)
+        )
+
+
+@pytest.mark.parametrize("dtype", [DType.FLOAT32, DType.INT8], ids=str)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_batch_matmul(target, dtype, transposed):
+    rng = np.random.default_rng(6)
+    scaled = dtype is DType.INT8
+    for outer, rows, depth, channels in (((2, 1), 7, 5, 17), ((3,), 13, 33, 65), ((), 1, 8, 3)):
+        right_shape = (3, channels, depth) if transposed else (3, depth, channels)
+        inputs = [
+            given(random_values(rng, shape, dtype), quantization(0.1, zero) if scaled else None)
+            for shape, zero in (((*outer, rows, depth), 9), (right_shape, -20))
+        ]
+        output = result(dtype, quantization(8.0, 1) if scaled else None)
+        check_compiled(single("", "BATCH_MATMUL", inputs, output, adj_y=transposed))
+
+
+@pytest.mark.parametrize("op", ["CONV_2D", "DEPTHWISE_CONV_2D"])
+@pytest.mark.parametrize("kind", ["float32", "int8"])
+def test_padding_before_a_convolution(target, op, kind):
+    rng, builder = np.random.default_rng(7), GraphBuilder()
+    shape, axis = ((5, 3, 3, 5), 0) if op == "CONV_2D" else ((1, 3, 3, 5), 3)
+    specs = operands(rng, kind, (2, 6, 9, 5), shape, axis)
+    input, weights, bias, output = (spec.add_to(builder) for spec in specs)
+    paddings = builder.constant(np.int32([[0, 0], [2, 1], [1, 4], [0, 0]]))
+    padded = builder.apply("PAD", [input, paddings], (), specs[0].dtype, specs[0].quantization)
+    builder.node(op, [padded, weights, bias], [output], stride_h=2, stride_w=1, padding="SAME")
+    check_compiled(Case("", builder.model(output), [[specs[0].values]]))
