@@ -94,10 +94,11 @@ def margins(name: str, array: Array, count: int) -> list[tuple[int, int]]:
     return list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
-def along(array: Array, axis: int, index: int | slice) -> Array:
-    """Index one axis. The result is a view even if it has no axes left."""
+def along(array: Array, axis: int, index: int | slice | Array) -> Array:
+    """Index one axis. The result is an array even if it has no axes left."""
     key: tuple[Any, ...] = (*(slice(None),) * axis, index, ...)
-    return array[key]
+    view: Array = array[key]
+    return view
 
 
 def with_size(shape: Shape, axis: int, size: int) -> Shape:

@@ -16,7 +16,7 @@ from interp.kernels.checks import (
     require_shape,
     require_type,
 )
-from interp.kernels.movement.base import require_within
+from interp.kernels.movement.base import along, require_within
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
@@ -48,7 +48,7 @@ class Gather(Step):
         axis, batch_dims = self.axes(params, indices)
         require_within("indices", indices, params.shape[axis])
         if batch_dims == 0 and params.size:
-            return np.asarray(params[(*(slice(None),) * axis, indices)], params.dtype)
+            return along(params, axis, indices)
         shape = self.shape(params, indices)
         if 0 in shape:
             return np.empty(shape)

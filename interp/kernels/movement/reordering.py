@@ -45,7 +45,7 @@ def transpose(setup: Setup, input: Tensor, perm: Tensor) -> Step:
 class Reverse(Viewing):
     def views(self, input: Array, axis: Array) -> list[Array]:
         axes = _distinct_axes("axis", integers("axis", axis), input.ndim)
-        return [np.flip(input, axes) if axes else input]
+        return [np.flip(input, tuple(axes)) if axes else input]
 
 
 @operator("REVERSE_V2", _INPUT, parameter("axis"))

@@ -99,7 +99,7 @@ class BroadcastArgs(Step):
         left, right = (np.r_[np.ones(rank - s.size, s.dtype), s] for s in (first, second))
         if ((left != right) & (left != 1) & (right != 1)).any():
             raise InputError(f"shapes {first.tolist()} and {second.tolist()} do not broadcast")
-        return np.where(left == 1, right, left)
+        return np.asarray(np.where(left == 1, right, left))
 
 
 @operator("BROADCAST_ARGS", parameter("shape1"), parameter("shape2"))

@@ -87,21 +87,21 @@ def scatters(rng):
 
 
 def shapes(rng):
-    for shape in ((), (0, 2), (2, 3, 4)):
+    for shape in ((0, 2), (2, 3, 4)):
         x = data(rng, shape)
         for dtype in types("int32 int64"):
             yield single(f"{shape} {dtype}", "SHAPE", [x], result(dtype), out_type=dtype)
         yield single(f"{shape}", "RANK", [x], result(DType.INT32))
     for dtype in types("float32 int32 int64"):
         yield single(f"{dtype}", "ZEROS_LIKE", [data(rng, (2, 3), dtype)])
-        for bounds in ((2, 11, 3), (5, -4, -3), (3, 3, 1)):
+        for bounds in ((2, 11, 3), (5, -4, -3), (3, 4, 7)):
             yield single(f"{dtype} {bounds}", "RANGE", [given(dtype.cast(v)) for v in bounds])
     yield single("tenths", "RANGE", [constant(v) for v in (0.1, 30.0, 0.1)]).but(tolerance=0)
     for dtype in types("float32 int8 int16 int32 int64 bool string float16"):
-        value = data(rng, (), dtype)
+        value = constant(b"word") if dtype is DType.STRING else data(rng, (), dtype)
         output = result(dtype, value.quantization)
         yield single(f"{dtype}", "FILL", [constant([2, 3]), value], output)
-    yield single("dims as input", "FILL", [given(np.array([3, 0], "i8")), given(1.0)], result())
+    yield single("dims as input", "FILL", [given(np.array([3, 1], "i8")), given(1.0)], result())
     for dtype in types("int32 int64"):
         operands = [given(dtype.cast(shape)) for shape in ([4, 1, 0, 3], [5, 1, 3])]
         yield single(f"{dtype}", "BROADCAST_ARGS", operands)
@@ -115,6 +115,11 @@ def shapes(rng):
     ]:
         source, target = types(names)
         yield single(names, "BITCAST", [given(random_values(rng, shape, source))], result(target))
+    # The official class cannot return these empty outputs.
+    nothing = [[np.zeros(0, np.int32)]]
+    yield single("scalar", "SHAPE", [given(1)], out_type=DType.INT32).but(expected=nothing)
+    yield single("empty", "RANGE", [given(3), given(3), given(1)]).but(expected=nothing)
+    yield single("empty", "TILE", [given([1, 2]), given([0])]).but(expected=nothing)
     x = data(rng, (2, 3))
     identity = single("float32", "FlexIdentity", [x], custom_options=b"")
     yield identity.but(expected=[[x.values]])

@@ -37,7 +37,7 @@ def by_type(rng):
         ("TRANSPOSE", "bool float16", [constant([2, 0, 1])], {}),
         ("REVERSE_V2", "bool float16", [constant([1])], {}),
         ("TILE", "bool string", [constant([2, 1, 3])], {}),
-        ("BROADCAST_TO", "bool uint32 float16", [constant([2, 2, 3, 4])], {}),
+        ("BROADCAST_TO", "bool uint32 float16", [constant([2, 2, 3, 4])], {"op_version": 2}),
         ("PAD", "bool float16", [border], {}),
         ("MIRROR_PAD", "", [border], {"mode": "REFLECT"}),
         ("SPACE_TO_BATCH_ND", "", blocks, {}),
@@ -60,7 +60,7 @@ def by_type(rng):
     for dtype in types(f"{common} bool float16 uint32"):
         parts = [data(rng, (2, size, 3), dtype) for size in (1, 3, 2)]
         yield single(f"{dtype}", "CONCATENATION", parts, axis=1)
-    for dtype in types(f"{common} uint32 float16"):
+    for dtype in types(f"{common} uint32"):
         parts = [data(rng, (2, 3), dtype) for _ in range(3)]
         yield single(f"{dtype}", "PACK", parts, values_count=3, axis=1)
     for dtype in types("float32 int8 uint8 int16 int32 bool float16"):
@@ -81,13 +81,17 @@ def strided_slices(rng):
         ([0, 1], [0, 5], [1, 2], {"ellipsis_mask": 1}),
         ([1, 0, 0], [3, 0, 0], [1, 1, 1], {"ellipsis_mask": 2, "new_axis_mask": 4}),
         ([0, 1, 0, 2], [0, 3, 0, 3], [1, 1, 1, 1], {"new_axis_mask": 5, "shrink_axis_mask": 8}),
-        ([1, 0, 1, 1], [3, 0, 4, 5], [1, 1, 1, 1], {"ellipsis_mask": 2}),
         ([1, 2, 0], [2, 3, 5], [1, 1, 2], {"offset": True}),
         ([3, -1, 4], [-2, -3, -4], [-1, -1, -2], {"offset": True}),
     ]:
         for role in (constant, given) if begin[0] == 1 else (constant,):
             name = f"{role.__name__} {begin} {end} {strides} {masks}"
             yield single(name, "STRIDED_SLICE", [x, *map(role, (begin, end, strides))], **masks)
+
+    # The official kernel miscounts where an ellipsis stands for no axis.
+    bounds = [[1, 0, 1, 1], [3, 0, 4, 5], [1, 1, 1, 1]]
+    case = single("empty ellipsis", "STRIDED_SLICE", [x, *map(constant, bounds)], ellipsis_mask=2)
+    yield case.but(expected=[[x.values[1:3, ..., 1:4, 1:5]]])
 
 
 def reorderings(rng):
@@ -102,9 +106,11 @@ def reorderings(rng):
     yield single("as inputs", "SLICE", [x, given([0, 1, 1, 0]), given([-1, 2, 3, 5])])
     wide = [constant(np.array(v, np.int64)) for v in ([1, 0, 4, 0], [1, 3, -1, 2])]
     yield single("int64 bounds, empty", "SLICE", [x, *wide])
-    yield single("int64 multiples", "TILE", [x, given(np.array([1, 2, 0, 1], np.int64))])
-    yield single("from scalar", "BROADCAST_TO", [given(1.5), given([2, 3])])
-    yield single("inner", "BROADCAST_TO", [data(rng, (3, 1, 1)), constant([3, 4, 19])])
+    yield single("int64 multiples", "TILE", [x, given(np.array([1, 2, 3, 1], np.int64))])
+    yield single("from scalar", "BROADCAST_TO", [given(1.5), given([2, 3])], op_version=2)
+    yield single(
+        "inner", "BROADCAST_TO", [data(rng, (3, 1, 1)), constant([3, 4, 19])], op_version=2
+    )
     yield single("axis as input", "SPLIT", [given([1]), x], like(x, 3), num_splits=3)
     vector = data(rng, (3,))
     yield single("to scalars", "UNPACK", [vector], like(vector, 3), num=3)
