@@ -6,12 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from interp.arithmetic.fixed_point import (
-    multiply_rounding_twice,
-    quantize_multiplier,
-    round_half_away,
-)
+from interp.arithmetic.fixed_point import quantize_multiplier, wrap32
 from interp.graph import Array
+
+# Adding this and truncating sends ties away from zero; adding 0.5 would round 0.49999... up too.
+_NEARLY_HALF = np.nextafter(0.5, 0)
 
 
 class Rounding(Enum):
@@ -45,15 +44,53 @@ class Requantizer:
 
     def __call__(self, accumulators: Array) -> Array:
         """Takes whole numbers of any type, and gives whole numbers that fit the output's."""
-        rescaled = self._rescale(accumulators) + self.zero_point
-        return np.asarray(np.clip(rescaled, self.low, self.high))
-
-    def _rescale(self, accumulators: Array) -> Array:
         if self.rounding is Rounding.FLOAT32:
-            return np.asarray(np.rint(accumulators.astype(np.float32) * self.scale.astype("f4")))
-        if self.rounding is Rounding.FLOAT64:
-            return round_half_away(accumulators.astype(np.float64) * self.scale)
-        multiplier, bits = self.fixed_point
-        if self.rounding is Rounding.TWICE:
-            return multiply_rounding_twice(accumulators, multiplier, 31 - bits)
-        return np.asarray((accumulators.astype(np.int64) * multiplier + (1 << (bits - 1))) >> bits)
+            steps = np.asarray(np.multiply(accumulators, self.scale, dtype=np.float32))
+            np.rint(steps, out=steps)
+        elif self.rounding is Rounding.FLOAT64:
+            steps = np.asarray(np.multiply(accumulators, self.scale, dtype=np.float64))
+            steps += np.copysign(_NEARLY_HALF, steps) if self._keeps_negatives else _NEARLY_HALF
+            np.trunc(steps, out=steps)
+        else:
+            steps = self._multiply_and_shift(accumulators)
+        zero_point, low, high = self._output_range
+        steps += zero_point
+        return np.asarray(steps.clip(low, high, out=steps))
+
+    @cached_property
+    def _keeps_negatives(self) -> bool:
+        """After a ReLU it does not matter how negative results round."""
+        return self.low < self.zero_point
+
+    @cached_property
+    def _output_range(self) -> tuple[Array, ...]:
+        """As arrays of the working type, which NumPy takes faster than Python's numbers."""
+        working = {Rounding.FLOAT32: "f4", Rounding.FLOAT64: "f8"}.get(self.rounding, "i8")
+        return tuple(np.array(end, working) for end in (self.zero_point, self.low, self.high))
+
+    @cached_property
+    def _shifts(self) -> tuple[Array | None, Array, Array | None, Array]:
+        """Bits to lift by first, the rounding offset, how it differs below zero, and bits to drop.
+
+        Both roundings of TWICE are folded into one offset and one shift.
+        """
+        bits = self.fixed_point[1]
+        if self.rounding is not Rounding.TWICE:
+            return None, np.asarray(1 << (bits - 1)), None, bits
+        lift, drop = np.maximum(31 - bits, 0), np.maximum(bits, 31)
+        second = drop > 31
+        offset = 2**30 + second * (1 << (drop - 1))
+        below_zero = np.asarray(second * np.int64(-(2**31))) if self._keeps_negatives else None
+        return lift if lift.any() else None, np.asarray(offset), below_zero, np.asarray(drop)
+
+    def _multiply_and_shift(self, accumulators: Array) -> Array:
+        lift, offset, below_zero, drop = self._shifts
+        steps = accumulators.astype(np.int64)
+        if lift is not None:
+            steps = wrap32(steps << lift)
+        steps = np.asarray(steps * self.fixed_point[0])
+        if below_zero is not None:
+            steps += (steps >> 63) & below_zero
+        steps += offset
+        steps >>= drop
+        return steps

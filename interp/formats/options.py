@@ -12,7 +12,7 @@ import numpy as np
 import tflite
 
 from interp.errors import UnsupportedModelError
-from interp.formats.recent import CaseOptions
+from interp.formats.recent import CaseOptions, write_quant_spec
 from interp.graph import DType
 
 
@@ -74,7 +74,7 @@ class OptionsTable:
 
     def write(self, builder: flatbuffers.Builder, options: Mapping[str, Any]) -> int:
         values = {name: _encode_field(builder, name, value) for name, value in options.items()}
-        fields = {self.accessors[name]: value for name, value in values.items()}
+        fields = {self.accessors.get(name, name): value for name, value in values.items()}
         return write_table(builder, self.name, **fields)
 
 
@@ -83,7 +83,9 @@ def write_table(builder: flatbuffers.Builder, name: str, **fields: Any) -> int:
     module = sys.modules[f"tflite.{name}"]
     module.Start(builder)
     for accessor, value in fields.items():
-        if value is not None:
+        if accessor == "quant_spec":
+            write_quant_spec(builder, value)
+        elif value is not None:
             getattr(module, f"Add{accessor}")(builder, value)
     return int(module.End(builder))
 

@@ -208,7 +208,9 @@ def _with_scales(tensor: Tensor, place: recent.ScalesInTensors, tensors: list[Te
     zero_points = np.zeros(scales.size, np.int64)
     if place.zero_points >= 0:
         zero_points = numbers(place.zero_points, DType.INT64)
-    quantization = Quantization(scales, zero_points, 0, place.block_size, place.axes)
+    quantization = Quantization(
+        scales, zero_points, 0, place.block_size, place.axes, place.block_shape
+    )
     return replace(tensor, quantization=quantization)
 
 

@@ -23,6 +23,7 @@ class ScalesInTensors:
     zero_points: int
     block_size: int
     axes: tuple[int, ...]
+    block_shape: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,21 +43,18 @@ def scales_in_tensors(parameters: Any) -> ScalesInTensors | None:
     dimensions = tuple(_vector(table, 3, "Int32").tolist())
     if kind == MULTI_AXIS:
         return ScalesInTensors(scales, zero_points, block_size, dimensions)
-    if dimensions and (set(dimensions[:-1]) - {1} or block_size not in (0, dimensions[-1])):
-        raise UnsupportedModelError(
-            f"quantisation blocks of shape {list(dimensions)} are not supported; "
-            "blocks must run along the last axis"
-        )
-    return ScalesInTensors(scales, zero_points, dimensions[-1] if dimensions else block_size, ())
+    block_size = dimensions[-1] if dimensions else block_size
+    return ScalesInTensors(scales, zero_points, block_size, (), dimensions)
 
 
 def write_scales_in_tensors(builder: Builder, place: ScalesInTensors) -> tuple[int, int]:
     """Returns the union member's kind and its offset."""
-    axes = builder.CreateNumpyVector(np.array(place.axes, "<i4")) if place.axes else 0
+    dimensions = place.axes or place.block_shape
+    vector = builder.CreateNumpyVector(np.array(dimensions, "<i4")) if dimensions else 0
     builder.StartObject(4)
     for slot, value in enumerate((place.scales, place.zero_points, place.block_size)):
         builder.PrependInt32Slot(slot, value, 0)
-    builder.PrependUOffsetTRelativeSlot(3, axes, 0)
+    builder.PrependUOffsetTRelativeSlot(3, vector, 0)
     return MULTI_AXIS if place.axes else BLOCKWISE, builder.EndObject()
 
 
@@ -95,6 +93,12 @@ class CaseOptions:
         builder.StartObject(1)
         builder.PrependUOffsetTRelativeSlot(0, vector, 0)
         return int(builder.EndObject())
+
+
+def write_quant_spec(builder: Builder, vector: int) -> None:
+    """Add the field to a FullyConnectedOptions table that was started one slot too short."""
+    builder.current_vtable.append(0)
+    builder.PrependUOffsetTRelativeSlot(5, vector, 0)
 
 
 def extra_options(table_name: str, table: Table) -> dict[str, Any]:

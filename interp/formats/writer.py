@@ -135,6 +135,7 @@ class _Writer:
             append(zero_points, DType.INT32) if zero_points.any() else -1,
             quantization.block_size,
             quantization.axes,
+            quantization.block_shape,
         )
         kind, details = recent.write_scales_in_tensors(self.builder, place)
         return self.table("QuantizationParameters", DetailsType=kind, Details=details)

@@ -19,6 +19,7 @@ class Quantization:
     """real = scale * (stored - zero_point), with one pair for the tensor or one along `axis`.
 
     With a `block_size`, each run of that many elements along the last axis has its own pair.
+    Newer files also give a `block_shape`, which ends in that size and may span other axes too.
     With `axes`, the pairs vary along all of those axes.
     """
 
@@ -27,6 +28,7 @@ class Quantization:
     axis: int = 0
     block_size: int = 0
     axes: tuple[int, ...] = ()
+    block_shape: Shape = ()
 
     @property
     def per_tensor(self) -> bool:
@@ -37,14 +39,18 @@ class Quantization:
         if self.per_tensor:
             return self.scales.reshape(()), self.zero_points.reshape(())
         pairs = [values.reshape(self.grid(shape)) for values in (self.scales, self.zero_points)]
-        if self.block_size:
-            pairs = [np.repeat(values, self.block_size, axis=-1) for values in pairs]
+        for axis, size in enumerate(self.block(shape) if self.block_size else ()):
+            pairs = [np.repeat(values, size, axis) if size > 1 else values for values in pairs]
         return pairs[0], pairs[1]
+
+    def block(self, shape: Shape) -> Shape:
+        """The extent of one block along each axis of a tensor of `shape`."""
+        return self.block_shape or (*[1] * (len(shape) - 1), self.block_size)
 
     def grid(self, shape: Shape) -> Shape:
         """How many pairs lie along each axis of a tensor of `shape`."""
         if self.block_size and shape:
-            return (*shape[:-1], shape[-1] // self.block_size)
+            return tuple(size // n for size, n in zip(shape, self.block(shape), strict=True))
         varying = self.axes or (self.axis,)
         return tuple(size if axis in varying else 1 for axis, size in enumerate(shape))
 

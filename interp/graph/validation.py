@@ -80,10 +80,10 @@ def _quantization_fault(tensor: Tensor, quantization: Quantization) -> str | Non
         return f"has {scales.size} scales but {zero_points.size} zero points"
     if not np.isfinite(scales).all():
         return "has a scale that is not a finite number"
-    if quantization.block_size < 0 or (
-        quantization.block_size and (not tensor.shape or tensor.shape[-1] % quantization.block_size)
-    ):
-        return f"cannot be cut into quantisation blocks of {quantization.block_size}"
+    if quantization.block_size or quantization.block_shape:
+        block = quantization.block(tensor.shape)
+        if len(block) != len(tensor.shape) or min(block) < 1 or np.mod(tensor.shape, block).any():
+            return f"cannot be cut into quantisation blocks of {list(block)}"
     if not quantization.per_tensor and prod(quantization.grid(tensor.shape)) != scales.size:
         return f"has {scales.size} scales along dimension {quantization.axis}"
     return None

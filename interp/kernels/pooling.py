@@ -6,9 +6,11 @@ from math import prod
 
 import numpy as np
 
+from interp.arithmetic.profiles import Profile
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import QUANTIZED, require_positive, require_rank, require_same_type
-from interp.kernels.fused_activation import Bounds, clamp, quantized_bounds, real_bounds
+from interp.kernels.fused_activation import UNBOUNDED, Bounds, clamp, real_bounds
+from interp.kernels.products.scales import stored_bounds
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 from interp.kernels.windows import Geometry, Window
@@ -83,8 +85,9 @@ def _pool(kind: type[Pool], setup: Setup, input: Tensor) -> Step:
     height, width = setup.option("filter_height"), setup.option("filter_width")
     require_positive(filter_height=height, filter_width=width)
     bounds = real_bounds(setup)
-    if input.dtype in QUANTIZED:
-        bounds = quantized_bounds(bounds, setup.output) if input.quantization else bounds
+    if input.dtype in QUANTIZED and bounds != UNBOUNDED:
+        delegated = setup.profile is Profile.XNNPACK and kind is MaxPool and input.dtype.bits == 8
+        bounds = stored_bounds(bounds, setup.output, xnnpack=delegated)
     return kind(Window.from_options(setup, (height, width)), bounds)
 
 

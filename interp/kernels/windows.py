@@ -48,6 +48,11 @@ class Window:
         padding = dict(enumerate(PADDINGS, 1)).get(code, str(code))
         return cls(size or tuple(sizes[::-1]), (stride_h, stride_w), (1, 1), padding)
 
+    def spread(self, space: Shape, last: Shape) -> Shape:
+        """An image with a stride for each position in `space` but the last, which gets `last`."""
+        axes = zip(space, self.stride, last, strict=True)
+        return tuple((count - 1) * stride + extent for count, stride, extent in axes)
+
     def over(self, space: Shape, size: Shape | None = None) -> Geometry:
         """Its placement on an image. `size` replaces its own, for weights that were resized."""
         return _place(self, space, size or self.size)

@@ -55,7 +55,7 @@ class DynamicRangeArithmetic:
 
     def widen(self, input: Array, weights: Array, row_axes: int) -> tuple[Array, Array]:
         leading = input.shape[:-row_axes]
-        rows = input.reshape(*leading, prod(input.shape[-row_axes:]))
+        rows = input.reshape(*leading, prod(input.shape[-row_axes:])).astype(np.float32, copy=False)
         steps, scales = quantize_rows(rows, self.asymmetric)
         steps = steps.astype(weights.dtype, copy=False)
         return steps.reshape(input.shape), scales.reshape(leading + (1,) * row_axes)

@@ -9,18 +9,24 @@ from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_type
 from interp.kernels.products.product import Product
-from interp.kernels.products.rules import ACTIVATIONS, BIASES, WEIGHTS, choose_arithmetic
+from interp.kernels.products.rules import ACTIVATIONS, WEIGHTS, choose_arithmetic
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Results, Step
 
 
 @dataclass(frozen=True, eq=False)
-class FullyConnected(Product):
+class Dense(Product):
     """Weights are [units, depth]. The input, whatever its shape, is read as rows of that depth."""
 
     keep_dimensions: bool
 
-    def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
+    def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape | list[Shape]:
+        return self.output_shape(input, weights, bias)
+
+    def run(self, input: Array, weights: Array, bias: Array | None) -> Results:
+        return self.multiply(input, weights, bias)
+
+    def output_shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
         require_rank("weights", weights, 2)
         units, depth = weights.shape
         self.check_channels(units, bias)
@@ -40,11 +46,15 @@ class FullyConnected(Product):
     def pack(self, weights: Array) -> Array:
         return self.arithmetic.widen_weights(weights, (1,)).T
 
-    def run(self, input: Array, weights: Array, bias: Array | None) -> Array:
+    def multiply(self, input: Array, weights: Array, bias: Array | None) -> Array:
         units, depth = weights.shape
         leading = self._leading(input, depth)
         rows, matrix, scales = self.widen(input.reshape(prod(leading), depth), weights)
         return self.finish(rows.dot(matrix), bias, scales).reshape(*leading, units)
+
+
+class FullyConnected(Dense):
+    """The usual dense layer, which its arithmetic describes completely."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,24 +95,12 @@ class BatchMatmul(Product):
 
 
 @operator(
-    "FULLY_CONNECTED",
-    Operand("input", ACTIVATIONS),
-    Operand("weights", WEIGHTS),
-    Operand("bias", BIASES, optional=True),
-)
-def fully_connected(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
-    require_type("the output", setup.output, ACTIVATIONS)
-    asymmetric = bool(setup.option("asymmetric_quantize_inputs"))
-    arithmetic = choose_arithmetic(setup, input, weights, bias, 0, asymmetric)
-    return FullyConnected(arithmetic, weights, bool(setup.option("keep_num_dims")))
-
-
-@operator(
     "BATCH_MATMUL",
     Operand("left", ACTIVATIONS - {DType.UINT8}),
     Operand("right", WEIGHTS - {DType.UINT8}),
 )
 def batch_matmul(setup: Setup, left: Tensor, right: Tensor) -> Step:
+    require_type("the output", setup.output, {left.dtype, DType.INT32})
     transposed = bool(setup.option("adj_x")), bool(setup.option("adj_y"))
     asymmetric = bool(setup.option("asymmetric_quantize_inputs"))
     arithmetic = choose_arithmetic(setup, left, right, None, -1 - transposed[1], asymmetric)

@@ -1,22 +1,20 @@
 """Chooses a product's arithmetic from its operands' types and the profile."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 
 from interp.arithmetic.profiles import Profile
 from interp.arithmetic.requantize import Requantizer, Rounding
-from interp.errors import BrokenModelError, UnsupportedModelError
+from interp.errors import UnsupportedModelError
 from interp.graph import Array, DType, Tensor
 from interp.kernels.checks import QUANTIZED, require_type
-from interp.kernels.fused_activation import Bounds, quantized_bounds, real_bounds
+from interp.kernels.fused_activation import Bounds, real_bounds
 from interp.kernels.products.arithmetic import (
     Arithmetic,
     DynamicRangeArithmetic,
     FloatArithmetic,
     IntegerArithmetic,
 )
+from interp.kernels.products.scales import checked_zero_point, positive_scale, stored_bounds
 from interp.kernels.registry import Setup
 
 REALS = frozenset({DType.FLOAT32, DType.FLOAT16})
@@ -32,29 +30,15 @@ _WEIGHTS_FOR = {
 }
 
 
-def _in_float64(input: float, weights: Array, output: float) -> Array:
-    return input * weights.astype(np.float64) / output
+_DENSE = ("FULLY_CONNECTED", "BATCH_MATMUL")
 
-
-def _product_in_float32(input: float, weights: Array, output: float) -> Array:
-    return np.asarray(np.float32(input) * weights, np.float64) / output
-
-
-def _in_float32(input: float, weights: Array, output: float) -> Array:
-    return np.asarray(np.float32(input) * weights / np.float32(output), np.float64)
-
-
-class Rule(NamedTuple):
-    rounding: Rounding
-    scale: Callable[[float, Array, float], Array] = _in_float64
-
-
-def _rule(setup: Setup, input: Tensor, weights: Tensor, accumulator: DType) -> Rule:
-    if setup.profile is Profile.XNNPACK and input.dtype is not DType.INT16:
-        return Rule(Rounding.FLOAT32, _in_float32)
-    if setup.profile is Profile.REFERENCE and setup.node.op == "FULLY_CONNECTED":
-        return Rule(Rounding.FLOAT64)
-    return Rule(Rounding.WIDE if accumulator is DType.INT64 else Rounding.TWICE)
+# How each runtime rounds a 32-bit and a 64-bit accumulator, for a node that XNNPACK does not take.
+_FIXED_POINT = {DType.INT32: Rounding.TWICE, DType.INT64: Rounding.WIDE}
+_FULLY_CONNECTED = {
+    Profile.REFERENCE: {DType.INT32: Rounding.FLOAT64, DType.INT64: Rounding.FLOAT64},
+    Profile.MICRO: _FIXED_POINT,
+    Profile.XNNPACK: {DType.INT32: Rounding.TWICE, DType.INT64: Rounding.FLOAT64},
+}
 
 
 def choose_arithmetic(
@@ -75,8 +59,9 @@ def choose_arithmetic(
         require_type("bias", bias, REALS)
     if weights.dtype in REALS:
         return FloatArithmetic(bounds)
-    require_type("the input of a dynamic-range operator", input, {DType.FLOAT32})
     require_type("weights", weights, REALS | SIGNED_WEIGHTS | {DType.UINT8})
+    # XNNPACK ignores the model's choice.
+    asymmetric |= setup.profile is Profile.XNNPACK and weights.dtype in SIGNED_WEIGHTS
     return DynamicRangeArithmetic(asymmetric, channel_scales(weights, channel_axis), bounds)
 
 
@@ -90,33 +75,79 @@ def _integer_arithmetic(
 ) -> IntegerArithmetic:
     output = setup.output
     require_type("weights", weights, _WEIGHTS_FOR[input.dtype])
-    accumulator = _accumulator(setup, input, bias)
-    requantizer = None
-    if output.dtype is not DType.INT32:
-        require_type("the output", output, {input.dtype, DType.INT16})
-        if not 0 < output.scale < np.inf:
-            raise BrokenModelError(f"{output} has the scale {output.scale}, which is not positive")
-        rounding, combine = _rule(setup, input, weights, accumulator)
-        with np.errstate(all="ignore"):
-            scale = combine(input.scale, channel_scales(weights, channel_axis), output.scale)
-            low, high = quantized_bounds(bounds, output)
-        requantizer = Requantizer(rounding, scale, _zero_point(output), low, high)
+    if output.dtype is DType.INT32 and input.dtype is DType.INT8:
+        # The official kernel multiplies the stored values, whatever their zero points.
+        return IntegerArithmetic(input.dtype, 0, 0, DType.INT32, None, output.dtype)
+    require_type("the output", output, {input.dtype, DType.INT16})
+    accumulator = _accumulator(setup, input, weights, bias)
+    rounding = _rounding(setup, input, weights, bias, accumulator)
+    scales = channel_scales(weights, channel_axis)
+    working = scales if rounding is Rounding.FLOAT32 else scales.astype(np.float64)
+    with np.errstate(all="ignore"):
+        factors = np.atleast_1d(working) * input.scale / positive_scale(output)
+    scale = factors.astype(np.float64).reshape(scales.shape)
     return IntegerArithmetic(
         input.dtype,
-        _zero_point(input),
-        _zero_point(weights),
+        checked_zero_point(input),
+        _weight_zero_point(setup, weights),
         accumulator,
-        requantizer,
+        output_requantizer(rounding, scale, output, bounds),
         output.dtype,
     )
 
 
-def _accumulator(setup: Setup, input: Tensor, bias: Tensor | None) -> DType:
+def _accumulator(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> DType:
     wide = input.dtype is DType.INT16
     if bias is not None:
         require_type("bias", bias, {DType.INT32, DType.INT64} if wide else {DType.INT32})
     declared = setup.option("quantized_bias_type") if bias is None else bias.dtype
-    return DType.INT64 if wide and declared is not DType.INT32 else DType.INT32
+    narrow = declared is DType.INT32 and weights.dtype is not DType.INT16
+    return DType.INT64 if wide and not narrow else DType.INT32
+
+
+def _rounding(
+    setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None, accumulator: DType
+) -> Rounding:
+    if setup.profile is Profile.XNNPACK and _xnnpack_takes(setup, input, weights, bias):
+        return Rounding.FLOAT32
+    shuffled = setup.option("weights_format", "DEFAULT") != "DEFAULT"
+    usual_weights = weights.dtype is not DType.INT16 and not weights.sparsity and not shuffled
+    if setup.node.op == "FULLY_CONNECTED" and usual_weights:
+        return _FULLY_CONNECTED[setup.profile][accumulator]
+    return _FIXED_POINT[accumulator]
+
+
+def _xnnpack_takes(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> bool:
+    op, quantization = setup.node.op, weights.quantization
+    if input.dtype is DType.INT16 or setup.output.dtype is not input.dtype or not quantization:
+        return False
+    if weights.dtype is not DType.UINT8 and quantization.zero_points.any():
+        return False
+    if op == "BATCH_MATMUL":
+        return True
+    others = [tensor for tensor in setup.inputs.values() if tensor and tensor is not input]
+    if weights.sparsity or not all(tensor.is_constant for tensor in others):
+        return False
+    if op == "FULLY_CONNECTED" and weights.dtype.bits < 8:
+        whole_bytes = sum(weights.shape[-1:]) * weights.dtype.bits % 8 == 0
+        return whole_bytes and (weights.dtype is DType.INT4 or not quantization.per_tensor)
+    if bias is None and op in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        return False
+    return weights.dtype is input.dtype and not (input.dtype is DType.UINT8 and quantization.axis)
+
+
+def _weight_zero_point(setup: Setup, weights: Tensor) -> int:
+    """Signed weights are meant to be symmetric; only per-tensor matrix products look."""
+    per_tensor = weights.quantization is None or weights.quantization.per_tensor
+    honoured = weights.dtype is DType.UINT8 or (setup.node.op in _DENSE and per_tensor)
+    return checked_zero_point(weights) if honoured else 0
+
+
+def output_requantizer(
+    rounding: Rounding, scale: Array, output: Tensor, bounds: Bounds
+) -> Requantizer:
+    low, high = stored_bounds(bounds, output, xnnpack=rounding is Rounding.FLOAT32)
+    return Requantizer(rounding, scale, checked_zero_point(output), low, high)
 
 
 def channel_scales(weights: Tensor, channel_axis: int) -> Array:
@@ -131,13 +162,3 @@ def channel_scales(weights: Tensor, channel_axis: int) -> Array:
             f"the scales of {weights} must vary only by output channel, on axis {channel_axis}"
         )
     return quantization.scales.reshape(-1)
-
-
-def _zero_point(tensor: Tensor) -> int:
-    points = np.unique(tensor.quantization.zero_points if tensor.quantization else 0)
-    low, high = tensor.dtype.range
-    if points.size != 1 or not low <= points[0] <= high:
-        raise BrokenModelError(
-            f"{tensor} needs one zero point from {low} to {high}, but has {points[:4].tolist()}"
-        )
-    return int(points[0])

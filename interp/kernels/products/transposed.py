@@ -92,11 +92,11 @@ class TransposedConvolution3D(_ShapedByOperand):
 class TransposedConvolutionWithBias(Scattering):
     """MediaPipe's form, which has no operand for the output's shape."""
 
+    last_extent: Shape  # The outputs from the last input position on, as the file declares them.
+
     def space(self, input: Array, weights: Array) -> Shape:
-        axes = zip(input.shape[1:3], weights.shape[1:3], self.window.stride, strict=True)
-        if self.window.padding == "SAME":
-            return tuple(extent * stride for extent, _, stride in axes)
-        return tuple((extent - 1) * stride + taps for extent, taps, stride in axes)
+        usual = self.window.stride if self.window.padding == "SAME" else weights.shape[1:3]
+        return self.window.spread(input.shape[1:3], self.last_extent or usual)
 
     def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
         self.check_ranks(input, weights)
@@ -158,4 +158,8 @@ def transpose_conv_with_bias(
 ) -> Step:
     window = Window.from_struct(setup, weights.shape[1:3])
     arithmetic = choose_arithmetic(setup, input, weights, bias, 0)
-    return TransposedConvolutionWithBias(arithmetic, weights, window)
+    last_extent: Shape = ()
+    if len(input.shape) == len(setup.output.shape) == 4:
+        covered = window.spread(input.shape[1:3], (0, 0))
+        last_extent = tuple(np.subtract(setup.output.shape[1:3], covered).tolist())
+    return TransposedConvolutionWithBias(arithmetic, weights, window, last_extent)
