@@ -61,7 +61,9 @@ def profile_difference(model: Model, ours: Steps, theirs: Steps) -> Difference:
     return output_difference(model, ours, theirs, _BOX_TOLERANCE * decodes)
 
 
-def _check(peer: Peer, path: Path, profiles: Sequence[str], backends: Sequence[str], n: int) -> bool:
+def _check(
+    peer: Peer, path: Path, profiles: Sequence[str], backends: Sequence[str], n: int
+) -> bool:
     source = Source.from_path(path)
     model = source.parse()
     if not is_all_integer(model):

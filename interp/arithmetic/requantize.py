@@ -37,7 +37,10 @@ class Requantizer:
     @cached_property
     def fixed_point(self) -> tuple[Array, Array]:
         """(multiplier, bits): the scale is multiplier / 2**bits."""
-        multiplier, shift = quantize_multiplier(self.scale)
+        # Real models have dead branches with absurd scales. x86 takes shift counts modulo 32.
+        fraction, exponent = np.frexp(self.scale)
+        wrapped = np.where(exponent > 30, np.minimum(exponent % 32, 30), exponent)
+        multiplier, shift = quantize_multiplier(np.ldexp(fraction, wrapped))
         if self.rounding is Rounding.WIDE:
             return np.minimum((multiplier + 2**15) >> 16, 0x7FFF), np.maximum(15 - shift, 1)
         return multiplier, np.maximum(31 - shift, 1)

@@ -1,5 +1,7 @@
 """Chooses a product's arithmetic from its operands' types and the profile."""
 
+import warnings
+
 import numpy as np
 
 from interp.arithmetic.profiles import Profile
@@ -82,6 +84,8 @@ def _integer_arithmetic(
     accumulator = _accumulator(setup, input, weights, bias)
     rounding = _rounding(setup, input, weights, bias, accumulator)
     scales = channel_scales(weights, channel_axis)
+    if setup.node.op == "BATCH_MATMUL" and scales.ndim:
+        scales = _scale_as_misread(setup.profile, weights, scales)
     working = scales if rounding is Rounding.FLOAT32 else scales.astype(np.float64)
     with np.errstate(all="ignore"):
         factors = np.atleast_1d(working) * input.scale / positive_scale(output)
@@ -94,6 +98,19 @@ def _integer_arithmetic(
         output_requantizer(rounding, scale, output, bounds),
         output.dtype,
     )
+
+
+def _scale_as_misread(profile: Profile, weights: Tensor, scales: Array) -> Array:
+    """No runtime has an integer BATCH_MATMUL for per-channel scales, yet each runs one."""
+    first = profile is Profile.MICRO
+    warnings.warn(
+        f"BATCH_MATMUL has a scale for each channel of {weights}, but the {profile.value} runtime "
+        f"uses {'only the first' if first else 'a scale of 0'}. Its wrong result is reproduced; "
+        "quantise this operand per tensor, or convert the node to FULLY_CONNECTED",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return np.asarray(scales[0] if first else 0, np.float32)
 
 
 def _accumulator(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> DType:
@@ -124,7 +141,7 @@ def _xnnpack_takes(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | 
     if weights.dtype is not DType.UINT8 and quantization.zero_points.any():
         return False
     if op == "BATCH_MATMUL":
-        return True
+        return quantization.per_tensor
     others = [tensor for tensor in setup.inputs.values() if tensor and tensor is not input]
     if weights.sparsity or not all(tensor.is_constant for tensor in others):
         return False
