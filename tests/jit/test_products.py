@@ -142,3 +142,33 @@ def test_padding_before_a_convolution(target, op, kind):
     padded = builder.apply("PAD", [input, paddings], (), specs[0].dtype, specs[0].quantization)
     builder.node(op, [padded, weights, bias], [output], stride_h=2, stride_w=1, padding="SAME")
     check_compiled(Case("", builder.model(output), [[specs[0].values]]))
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_winograd_convolution(target, padding):
+    rng = np.random.default_rng(8)
+    for shape, channels in (((1, 6, 6, 8), 16), ((2, 9, 7, 17), 33), ((1, 13, 22, 70), 65)):
+        *inputs, output = operands(rng, "float32", shape, (channels, 3, 3, shape[-1]))
+        case = single("", "CONV_2D", inputs, output, stride_h=1, stride_w=1, padding=padding)
+        check_compiled(case, num_threads=2)
+
+
+@pytest.mark.parametrize(
+    ("op", "weights_shape", "axis"),
+    [
+        ("CONV_2D", (19, 1, 1, 19), 0),
+        ("CONV_2D", (19, 3, 3, 19), 0),
+        ("DEPTHWISE_CONV_2D", (1, 3, 3, 19), 3),
+    ],
+)
+@pytest.mark.parametrize("last", ["PRELU", "RELU6"])
+def test_residual_and_activation_after_a_convolution(target, op, weights_shape, axis, last):
+    rng, builder = np.random.default_rng(9), GraphBuilder()
+    specs = operands(rng, "float32", (1, 5, 7, 19), weights_shape, axis)
+    input, weights, bias, convolved = (spec.add_to(builder) for spec in specs)
+    builder.node(op, [input, weights, bias], [convolved], stride_h=1, stride_w=1, padding="SAME")
+    added = builder.apply("ADD", [input, convolved])
+    slopes = [builder.constant(random_values(rng, (1, 1, 19)))] * (last == "PRELU")
+    check_compiled(
+        Case("", builder.model(builder.apply(last, [added, *slopes])), [[specs[0].values]])
+    )

@@ -92,8 +92,7 @@ def multiply(
         steps=factor.steps,
         rows=rows,
         block_rows=block_rows,
-        **factor.arguments,
-        **places,
+        **{**factor.arguments, **places},
     )
 
 
@@ -149,6 +148,7 @@ def multiply_rows(
     rows: int,
     depth: int,
     output: Address,
+    **extra: Argument,
 ) -> None:
     """A dense layer, from [rows, depth] to [rows, channels]."""
     dot = factor.tile.dot
@@ -168,4 +168,5 @@ def multiply_rows(
         output=output,
         output_stride=factor.channels,
         **ranges,
+        **extra,
     )

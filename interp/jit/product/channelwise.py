@@ -129,11 +129,13 @@ def convolve_channelwise(
         source = _rounded(scope, step.arithmetic, source, images, height * width * channels)
     output, extra = tail.take(scope)
     units = channels * kernel.multiplier
+    span = (at.output[1] - pixels) * kernel.stride + kernel.columns[-1] + 1
     scope.call(
         kernel,
         items=images * at.output[0],
         work=images * prod(at.output) * max(units, kernel.lanes) * (prod(window.size) + 8),
-        scratch=8 * len(strips) * len(kernel.columns),
+        scratch=8 * len(strips) * span,
+        span=span,
         input=source,
         border=Address.of(prepared.border),
         weights=Address.of(prepared.weights),
@@ -148,8 +150,7 @@ def convolve_channelwise(
         output_height=at.output[0],
         output_width=at.output[1],
         channels=units,
-        **prepared.limits,
-        **extra,
+        **(prepared.limits | extra),
     )
 
 

@@ -25,7 +25,8 @@ from interp.jit.product.images import (
     window_rows,
     with_border,
 )
-from interp.jit.product.tails import Tail, find_tail
+from interp.jit.product.tails import Tail
+from interp.jit.product.winograd import convolve_winograd, suits_winograd
 from interp.jit.scope import Scope
 from interp.kernels.movement.padding import Pad
 from interp.kernels.products.arithmetic import IntegerArithmetic
@@ -90,9 +91,12 @@ def _convolve(scope: Scope, node: PreparedNode, step: WindowedProduct, at: Place
         return step.channels_first(step.weights.value).reshape(units, runs, -1)
 
     if are_constant(scope, weights, bias):
-        tail = find_tail(scope, node, step.arithmetic)
+        tail = Tail.after(scope, node, step.arithmetic)
         if is_channelwise(at, units, depth):
             convolve_channelwise(scope, node, step, at, tail)
+            return
+        if suits_winograd(step, at, units, depth):
+            convolve_winograd(scope, node, step, at, tail)
             return
         factor = constant_factor(
             scope, (node, groups), step.arithmetic, arrange, bias, groups, tail.slopes

@@ -1,5 +1,6 @@
 """FULLY_CONNECTED and BATCH_MATMUL."""
 
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -12,6 +13,7 @@ from interp.jit.product.factors import (
     require_ordinary,
     run_time_factor,
 )
+from interp.jit.product.tails import Tail
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.products.dense import BatchMatmul, FullyConnected
@@ -23,14 +25,18 @@ def fully_connected(scope: Scope, node: PreparedNode, step: FullyConnected) -> N
     require_ordinary(scope, node, step.arithmetic)
     input, weights, bias = node.inputs
     units, depth = scope.shape(weights)
+    arithmetic, rows = step.arithmetic, scope.size(input) // depth
     if are_constant(scope, weights, bias):
+        tail = Tail.after(scope, node, arithmetic)
         factor = constant_factor(
-            scope, node, step.arithmetic, lambda: step.weights.value[:, None], bias
+            scope, node, arithmetic, lambda: step.weights.value[:, None], bias, 1, tail.slopes
         )
     else:
-        factor = run_time_factor(scope, step.arithmetic, weights, bias, units, True, depth)
-    rows, output = scope.size(input) // depth, scope.write(node.outputs[0])
-    multiply_rows(scope, step.arithmetic, factor, scope.read(input), rows, depth, output)
+        tail = Tail(node.outputs[0])
+        factor = run_time_factor(scope, arithmetic, weights, bias, units, True, depth)
+    factor = replace(factor, epilogue=tail.extend(factor.epilogue))
+    output, extra = tail.take(scope)
+    multiply_rows(scope, arithmetic, factor, scope.read(input), rows, depth, output, **extra)
 
 
 @lowering(BatchMatmul)

@@ -59,58 +59,56 @@ class Depthwise(Kernel):
     def emit(self, code: Code) -> None:
         height, width = code.integer("output_height"), code.integer("output_width")
         channels, stacks = code.integer("channels"), code.integer("stacks")
+        slots = self.epilogue.slots(code.target)
         for item in code.items():
+            self._find_inputs(code, item // height, item % height)
             for start in code.range(0, width, self.pixels):
                 first = start.min(width - self.pixels)  # The last tile overlaps its neighbour.
-                self._find_inputs(code, item // height, item % height, first)
+                addresses = code.scratch.cast(I64) + first * self.stride
+                corner = (item * width + first) * channels
+                offsets = [corner + pixel * channels for pixel in range(self.pixels)]
                 for channel in code.range(0, channels, self.lanes):
-                    columns = code.pointer("columns", I32) + channel * self.epilogue.slots(
-                        code.target
-                    )
+                    columns = code.pointer("columns", I32) + channel * slots
                     weights = code.pointer("weights", self.dot.lane) + channel * stacks * self.width
                     initial = columns.cast(self.dot.lane).load(self.lanes)
-                    sums = [Variable(initial) for _ in range(self.pixels)]
+                    sums = [Variable(initial) for _ in offsets]
                     for stack in code.range(stacks):
-                        self._accumulate(code, sums, stack, channel, weights)
-                    corner = (item * width + first) * channels + channel
-                    rows = [
-                        Destination(0, corner + pixel * channels) for pixel in range(self.pixels)
-                    ]
-                    self.epilogue.store(
-                        code, [[total.value] for total in sums], columns, rows, channels - channel
-                    )
+                        self._accumulate(
+                            sums,
+                            addresses + stack * self.stacked * code.integer("span"),
+                            weights + stack * (self.width * self.lanes),
+                            channel.to(U64) // self.multiplier,
+                        )
+                    rows = [Destination(0, offset + channel) for offset in offsets]
+                    totals = [[total.value] for total in sums]
+                    self.epilogue.store(code, totals, columns, rows, channels - channel)
 
-    def _find_inputs(self, code: Code, image: Value, row: Value, first: Value) -> None:
-        """Fill the scratch memory with the address of every pixel that the tile reads."""
-        height, width, pixel_bytes = (
-            code.integer(name) for name in ("height", "width", "pixel_bytes")
-        )
-        offsets = code.constants(I64, self.columns + [0] * (-len(self.columns) % 4))
-        offset_bytes = offsets * pixel_bytes
+    def _find_inputs(self, code: Code, image: Value, row: Value) -> None:
+        """Fill the scratch memory with the addresses of the `span` pixels under each strip."""
+        height, width, span = (code.integer(name) for name in ("height", "width", "span"))
+        pixel_bytes, lanes = code.integer("pixel_bytes"), code.target.vector_bytes // 8
+        steps = code.constants(I64, range(lanes))
+        step_bytes = steps * pixel_bytes
         for strip in code.range(code.integer("stacks") * self.stacked):
             place = code.pointer("strips", I64) + 2 * strip
-            y, x = row * code.integer("row_stride") + place[0], first * self.stride + place[1]
-            corner = code.integer("input") + ((image * height + y) * width + x) * pixel_bytes
-            inside = (offsets + x).to(U64) < (y.to(U64) < height).select(width, 0)
-            addresses = inside.select(offset_bytes + corner, code.integer("border"))
-            (code.scratch.cast(I64) + strip * len(self.columns)).store(addresses)
+            y = row * code.integer("row_stride") + place[0]
+            line = code.integer("input") + (image * height + y) * width * pixel_bytes
+            limit = (y.to(U64) < height).select(width, 0)
+            for done in code.range(0, span, lanes):
+                x = done + place[1]
+                inside = (steps + x).to(U64) < limit
+                found = inside.select(step_bytes + (line + x * pixel_bytes), code.integer("border"))
+                (code.scratch.cast(I64) + strip * span + done).store(found)
 
     def _accumulate(
-        self, code: Code, sums: list[Variable], stack: Value, channel: Value, weights: Pointer
+        self, sums: list[Variable], addresses: Pointer, weights: Pointer, channel: Value
     ) -> None:
-        columns, lanes = self.columns, self.lanes
-        taps = [
-            (weights + (stack * self.width + tap) * lanes).load(lanes) for tap in range(self.width)
-        ]
-        addresses = code.scratch.cast(I64) + stack * (self.stacked * len(columns))
-        source_channel = channel.to(U64) // self.multiplier
-        for position, column in enumerate(columns):
-            sources = (addresses[strip * len(columns) + position] for strip in range(self.stacked))
-            loaded = [
-                (Pointer.at(source, self.element) + source_channel).load(lanes)
-                for source in sources
-            ]
-            groups = self._interleave(loaded)
+        lanes, span = self.lanes, weights.code.integer("span")
+        taps = [(weights + tap * lanes).load(lanes) for tap in range(self.width)]
+        strips = [addresses + strip * span for strip in range(self.stacked)]
+        for column in self.columns:
+            sources = (Pointer.at(strip[column], self.element) + channel for strip in strips)
+            groups = self._interleave([source.load(lanes) for source in sources])
             for pixel, total in enumerate(sums):
                 for tap, vector in enumerate(taps):
                     if self._column(pixel, tap) == column:
