@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
+from enum import Enum, auto
 from math import prod
 
 import numpy as np
 
 from interp.arithmetic.affine import Affine, Rescale, single
-from interp.arithmetic.fixed_point import quantize_multiplier, wrap32
+from interp.arithmetic.fixed_point import quantize_multiplier, round_half_away, wrap32
 from interp.arithmetic.profiles import Profile
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError, InputError
@@ -84,6 +85,12 @@ class Reduce(Reduction):
         return np.asarray((sums - np.fmod(sums, max(count, 1))) // max(count, 1))
 
 
+class SumScaling(Enum):
+    FIXED_POINT = auto()
+    TO_EVEN = auto()  # sum * factor + offset in float32, with the zero point in the offset.
+    AWAY = auto()  # Likewise, but with ties away from zero and the zero point added afterwards.
+
+
 @dataclass(frozen=True)
 class QuantizedSum(Reduction):
     """An int32 sum of the stored values, rescaled. A mean has its division in the multiplier."""
@@ -91,7 +98,7 @@ class QuantizedSum(Reduction):
     input: Affine
     output: Affine
     is_mean: bool
-    in_float: bool  # As XNNPACK: sum * factor + offset in float32, ties to even.
+    scaling: SumScaling
 
     def fixed_point(self, count: int) -> Rescale:
         multiplier, shift = map(int, quantize_multiplier(self.input.scale / self.output.scale))
@@ -105,15 +112,17 @@ class QuantizedSum(Reduction):
         if self.is_mean and count:
             factor = single(factor * single(1 / count))
         shift = single(single(count * self.input.zero_point) * factor)
-        return factor, single(self.output.zero_point - shift)
+        return factor, single(self.output.zero_point * (self.scaling is SumScaling.TO_EVEN) - shift)
 
     def reduce(self, input: Array, axes: Shape, count: int) -> Array:
         sums = np.asarray(input.sum(axes, np.int32))
-        if not self.in_float:
+        if self.scaling is SumScaling.FIXED_POINT:
             return self.output.store(self.fixed_point(count)(sums))
         factor, offset = map(np.float32, self.factor_and_offset(count))
-        stored = np.rint(sums.astype(np.float32) * factor + offset)
-        return self.output.store(stored - self.output.zero_point)
+        scaled = sums.astype(np.float32) * factor + offset
+        if self.scaling is SumScaling.AWAY:
+            return self.output.store(round_half_away(scaled))
+        return self.output.store(np.rint(scaled) - self.output.zero_point)
 
 
 @dataclass(frozen=True)
@@ -136,6 +145,15 @@ class QuantizedProduct(Reduction):
         return self.output.store(wrap32(rescale(product)))
 
 
+def _scaling(setup: Setup, name: str, axes: Tensor) -> SumScaling:
+    if setup.profile is not Profile.XNNPACK:
+        return SumScaling.FIXED_POINT
+    if setup.output.dtype.bits == 8 and axes.is_constant and 0 < axes.size <= 6:
+        return SumScaling.TO_EVEN
+    # What XNNPACK leaves goes to the optimised kernels.
+    return SumScaling.AWAY if name == "sum" else SumScaling.FIXED_POINT
+
+
 def _reduction(op: str, name: str, types: Collection[DType]) -> None:
     @operator(op, Operand("input", types), _AXES)
     def prepare(setup: Setup, input: Tensor, axes: Tensor) -> Step:
@@ -151,9 +169,7 @@ def _reduction(op: str, name: str, types: Collection[DType]) -> None:
                 raise BrokenModelError(f"{input} and {setup.output} must be quantised alike")
             return Reduce(keep_dims, name)
         quantize_multiplier(x.scale / output.scale)  # Refuses impossible scales now.
-        to_xnnpack = input.dtype.bits == 8 and axes.is_constant and 0 < axes.size <= 6
-        in_float = setup.profile is Profile.XNNPACK and to_xnnpack
-        return QuantizedSum(keep_dims, x, output, name == "mean", in_float)
+        return QuantizedSum(keep_dims, x, output, name == "mean", _scaling(setup, name, axes))
 
 
 _reduction("MEAN", "mean", NUMBERS)
@@ -171,7 +187,7 @@ def one_axis(input: Array, axis: Array) -> int:
 
 @dataclass(frozen=True)
 class ArgExtreme(Step):
-    """The first position of the greatest or least value. A NaN counts only in first place."""
+    """The first position of the greatest or least value. NaN is passed over."""
 
     greatest: bool
 
@@ -187,8 +203,7 @@ class ArgExtreme(Step):
             return np.zeros(self.shape(input, axis))
         along, find = one_axis(input, axis), np.argmax if self.greatest else np.argmin
         if input.dtype.kind == "f" and (missing := np.isnan(input)).any():
-            passed_over = np.where(missing, -np.inf if self.greatest else np.inf, input)
-            return np.where(missing.take(0, along), 0, find(passed_over, along))
+            input = np.where(missing, -np.inf if self.greatest else np.inf, input)
         return np.asarray(find(input, along))
 
 

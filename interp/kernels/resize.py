@@ -1,4 +1,4 @@
-"""Resizing images, which are [batch, height, width, channels]."""
+"""Resizing images, which are [batch, height, _, channels]."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -41,9 +41,9 @@ class Resize(Step):
 
     def scratch_bytes(self, input: Array, size: Array) -> int:
         """Positions, and an image with the new size in one direction only."""
-        batch, height, width, channels = input.shape
-        new_height, new_width = size.tolist()
-        return 64 * (new_height + new_width) + 8 * batch * channels * height * new_width
+        batch, height, _, channels = input.shape
+        new_height, new_width = map(int, size)
+        return int(64 * (new_height + new_width) + 8 * batch * channels * height * new_width)
 
     def spans(self, old: int, new: int) -> tuple[int, int]:
         """The lengths that map onto each other."""
@@ -54,8 +54,13 @@ class Resize(Step):
         return np.float32(covered) / np.float32(steps)
 
 
+@dataclass(frozen=True)
 class ResizeNearest(Resize):
+    in_fixed_point: bool  # The optimised kernel for bytes steps in 65536ths.
+
     def sources(self, old: int, new: int) -> Array:
+        if self.in_fixed_point:
+            return np.asarray(np.minimum(np.arange(new) * ((old << 16) // new + 1) >> 16, old - 1))
         centres = np.arange(new, dtype=np.float32) + _HALF * np.float32(self.half_pixel_centers)
         rounded = round_half_away if self.align_corners else np.floor
         return np.asarray(np.minimum(rounded(centres * self.step(old, new)), old - 1), np.int64)
@@ -100,8 +105,8 @@ class ResizeBilinear(Resize):
                     total = total + input.take(x, 2).take(y, 1) * y_weight * x_weight
             return np.asarray(total + _HALF)
         bits = WEIGHT_BITS.get(self.blend, 0)
-        values = input.astype(np.int32 if input.itemsize == 1 else np.int64) if bits else input
-        values = widened(values)
+        whole = np.int32 if input.itemsize == 1 else np.int64
+        values: Array = input.astype(whole) if bits else widened(input)
         for axis, taps, weight in ((2, columns, across), (1, rows, down)):
             lower, upper = values.take(taps.lower, axis), values.take(taps.upper, axis)
             values = lower * (2**bits - weight) + upper * weight
@@ -138,7 +143,8 @@ def _alignment(setup: Setup) -> tuple[bool, bool]:
 @operator("RESIZE_NEAREST_NEIGHBOR", Operand("input", NUMBERS | {DType.BOOL}), _SIZE)
 def resize_nearest_neighbor(setup: Setup, input: Tensor, size: Tensor) -> Step:
     require_same_type(input, setup.output)
-    return ResizeNearest(*_alignment(setup))
+    optimised = setup.profile is Profile.XNNPACK and input.dtype.bits == 8
+    return ResizeNearest(*_alignment(setup), optimised and not any(_alignment(setup)))
 
 
 @operator("RESIZE_BILINEAR", Operand("input", FLOATS | QUANTIZED), _SIZE)

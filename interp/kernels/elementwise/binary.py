@@ -10,7 +10,7 @@ from interp.arithmetic.affine import Affine, Rescale, power_of_two, single
 from interp.arithmetic.fixed_point import high_multiply, quantize_multiplier, shift_right_rounding
 from interp.arithmetic.profiles import Profile
 from interp.arithmetic.requantize import Requantizer, Rounding
-from interp.arithmetic.transcendental import bit_length, reciprocal
+from interp.arithmetic.transcendental import WORD16, bit_length, reciprocal
 from interp.errors import InputError, UnsupportedModelError
 from interp.graph import Array, DType, Tensor
 from interp.kernels.checks import COMPLEX, FLOATS, INTEGERS, NUMBERS, require_same_type
@@ -78,17 +78,24 @@ def _squared_difference(setup: Setup, name: str, x: Affine, y: Affine, output: A
     return Rescaled(name, terms, _requantizer(setup, unit * unit / output.scale))
 
 
+@dataclass(frozen=True, eq=False)
+class NarrowingProduct(OnStored):
+    """Q0.15 times Q0.15 to seven fraction bits, whatever the scales say."""
+
+    requantizer: Requantizer
+
+    def compute(self, *operands: Array) -> Array:
+        return self.requantizer(shift_right_rounding(WORD16.multiply(*operands), 8))
+
+
 def _product(setup: Setup, name: str, x: Affine, y: Affine, output: Affine) -> Step:
     terms = (Rescale(x.zero_point), Rescale(y.zero_point))
     if output.dtype is not x.dtype:
-        # Q0.15 times Q0.15 to eight bits, whatever the scales say.
-        return Rescaled(name, terms, _requantizer(setup, (1 - 2**-31) * 2.0**-23))
+        return NarrowingProduct(_requantizer(setup, 1.0))
     ratio = single(single(x.scale * y.scale) / output.scale)
     if _goes_to_xnnpack(setup, 2**-16, ratio):
         return Rescaled(name, terms, _requantizer(setup, ratio, Rounding.FLOAT32))
-    if setup.profile is Profile.MICRO:
-        ratio = x.scale * y.scale / output.scale
-    return Rescaled(name, terms, _requantizer(setup, ratio))
+    return Rescaled(name, terms, _requantizer(setup, x.scale * y.scale / output.scale))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +122,7 @@ class QuantizedDivide(OnStored):
 
 
 def _quotient(setup: Setup, name: str, x: Affine, y: Affine, output: Affine) -> Step:
-    ratio = single(np.divide(x.scale, single(y.scale * output.scale)))
+    ratio = x.scale / (y.scale * output.scale)
     return QuantizedDivide((x.zero_point, y.zero_point), _requantizer(setup, ratio))
 
 
@@ -139,8 +146,6 @@ def prelu(setup: Setup, input: Tensor, alpha: Tensor) -> Step:
         return Function("prelu")
     x, slope, output = map(Affine.of, (input, alpha, setup.output))
     positive, negative = x.scale / output.scale, x.scale * slope.scale / output.scale
-    if setup.profile is not Profile.MICRO:
-        positive, negative = single(positive), single(single(x.scale * slope.scale) / output.scale)
     zero_points = (x.zero_point, slope.zero_point)
     return QuantizedPrelu(zero_points, _requantizer(setup, positive), _requantizer(setup, negative))
 
@@ -190,16 +195,10 @@ _binary("STABLEHLO_AND", "and", INTEGERS | {DType.BOOL}, kind=SameShapeFunction)
 _binary("STABLEHLO_SHIFT_LEFT", "shift_left", INTEGERS, kind=SameShapeFunction)
 
 
-_SUMMED = FLOATS | {DType.INT32, DType.INT64, DType.INT8}
+_SUMMED = FLOATS | {DType.INT32, DType.INT64}
 
 
 @operator("ADD_N", Operand("first", _SUMMED), Operand("others", _SUMMED, variadic=True))
 def add_n(setup: Setup, first: Tensor, *others: Tensor) -> Step:
     require_same_type(first, setup.output, *others)
-    if not is_quantized(first):
-        return SameShapeFunction("add_all")
-    # Only TFLite Micro has this form. It takes the first operand's quantisation for all.
-    x, output = Affine.of(first), Affine.of(setup.output)
-    (term, _), unit = _common_scale(x, x, 20)
-    terms = (term,) * (1 + len(others))
-    return Rescaled("add_all", terms, _requantizer(setup, unit / output.scale))
+    return SameShapeFunction("add_all")

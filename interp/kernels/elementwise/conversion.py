@@ -6,7 +6,6 @@ import numpy as np
 
 from interp.arithmetic.affine import Affine, Rescale
 from interp.arithmetic.fixed_point import round_half_away
-from interp.arithmetic.float8 import FLOAT8, float8_values, to_float8
 from interp.arithmetic.profiles import Profile
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
@@ -18,28 +17,23 @@ from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
 _PACKED = frozenset({DType.INT4, DType.UINT4, DType.INT2})
-_CASTABLE = NUMBERS | COMPLEX | FLOAT8 | _PACKED | {DType.BOOL}
+_CASTABLE = NUMBERS | COMPLEX | _PACKED | {DType.BOOL}
 _STORED = QUANTIZED | _PACKED | {DType.INT32}
 
 
 @dataclass(frozen=True)
 class Cast(Elementwise):
-    """Floats are truncated and saturate, with NaN as 0. Integers wrap around."""
+    """Floats are truncated and saturate, with NaN as the greatest. Integers wrap around."""
 
-    source: DType
     target: DType
 
     def run(self, input: Array) -> Array:
-        values = float8_values(self.source)[input] if self.source in FLOAT8 else input
-        if self.target not in COMPLEX:
-            values = values.real
-        if self.target in FLOAT8:
-            return to_float8(values.astype(np.float32), self.target)
+        values = input if self.target in COMPLEX else input.real
         if self.target.numpy.kind not in "iu":
             return np.asarray(values, self.target.numpy)
         low, high = self.target.range
         if values.dtype.kind == "f":
-            wide = np.nan_to_num(values.astype(np.float64))
+            wide = np.nan_to_num(values.astype(np.float64), nan=np.inf)
             inside = np.clip(wide, low, np.nextafter(high + 1.0, 0)).astype(self.target.numpy)
             return np.where(wide >= high, self.target.numpy.type(high), inside)
         if self.target in _PACKED:
@@ -50,7 +44,7 @@ class Cast(Elementwise):
 @operator("CAST", Operand("input", _CASTABLE))
 def cast(setup: Setup, input: Tensor) -> Step:
     require_type("the output", setup.output, _CASTABLE)
-    return Cast(input.dtype, setup.output.dtype)
+    return Cast(setup.output.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +89,8 @@ def quantize(setup: Setup, input: Tensor) -> Step:
     quantization = _quantization(output)
     if quantization.scales.min() <= 0:
         raise BrokenModelError(f"{output} has scale {quantization.scales.min()}, not above 0")
-    to_xnnpack = output.dtype.bits == 8 and quantization.per_tensor
-    by_reciprocal = setup.profile is Profile.XNNPACK and to_xnnpack
+    vectorised = output.dtype in QUANTIZED and quantization.per_tensor
+    by_reciprocal = setup.profile is Profile.XNNPACK and vectorised
     return Quantize(quantization, output.shape, output.dtype, by_reciprocal)
 
 
@@ -125,11 +119,11 @@ class Dequantize(Conversion):
         return np.asarray((input.astype(np.float32) - zero_points.astype(np.float32)) * scales)
 
 
-@operator("DEQUANTIZE", Operand("input", _STORED | FLOAT8 | {DType.FLOAT16, DType.BFLOAT16}))
+@operator("DEQUANTIZE", Operand("input", _STORED | {DType.FLOAT16, DType.BFLOAT16}))
 def dequantize(setup: Setup, input: Tensor) -> Step:
     require_type("the output", setup.output, {DType.FLOAT32, DType.FLOAT16})
     if input.dtype not in _STORED:
-        return Cast(input.dtype, setup.output.dtype)
+        return Cast(setup.output.dtype)
     return Dequantize(_quantization(input), input.shape)
 
 

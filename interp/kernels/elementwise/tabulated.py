@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from interp.arithmetic import sigmoid_table, transcendental
+from interp.arithmetic import transcendental
 from interp.arithmetic.affine import Affine, Rescale, power_of_two, single
 from interp.arithmetic.fixed_point import (
     multiply_rounding_twice,
@@ -13,6 +13,7 @@ from interp.arithmetic.fixed_point import (
     shift_right_rounding,
 )
 from interp.arithmetic.profiles import Profile
+from interp.arithmetic.sigmoid_table import scale_input, table_logistic, table_tanh
 from interp.arithmetic.tables import (
     RealFunction,
     correctly_rounded,
@@ -20,7 +21,7 @@ from interp.arithmetic.tables import (
     tabulate,
     tabulate_to_even,
 )
-from interp.arithmetic.transcendental import WORD16
+from interp.arithmetic.transcendental import WORD16, Word
 from interp.errors import BrokenModelError
 from interp.graph import Array, DType
 from interp.kernels.elementwise.functions import GELU_CUBIC, GELU_SLOPE
@@ -38,7 +39,7 @@ _tanh = correctly_rounded(np.tanh)
 
 
 def _rescaled(steps: Array, input: Affine, output: Affine) -> Array:
-    return Rescale.by(single(input.scale / output.scale))(steps)
+    return Rescale.by(input.scale / output.scale)(steps)
 
 
 def clamped(bounds: Bounds, setup: Setup, input: Affine, output: Affine) -> Lookup:
@@ -70,7 +71,7 @@ def leaky_relu(setup: Setup, input: Affine, output: Affine) -> Lookup:
     slope = setup.option("alpha", 0.0)
     if coarse := coarsely_rescaled(setup, input, output, slope):
         return coarse
-    leak = Rescale.by(single(single(input.scale * abs(slope)) / output.scale))(input.centred)
+    leak = Rescale.by(input.scale * abs(slope) / output.scale)(input.centred)
     above = _rescaled(input.centred, input, output)
     return Lookup(output.store(np.where(input.centred >= 0, above, -leak if slope < 0 else leak)))
 
@@ -87,8 +88,7 @@ def inverse_square_root(setup: Setup, input: Affine, output: Affine) -> Lookup:
         return Lookup(table, least=input.zero_point)
     multiplier, shift = transcendental.inverse_sqrt(input.centred)
     roots = multiply_rounding_twice(1, multiplier, shift + 20)
-    factor = np.divide(1, single(single(math.sqrt(input.scale)) * output.scale))
-    multiplier, shift = quantize_multiplier(factor)
+    multiplier, shift = quantize_multiplier(1 / (math.sqrt(input.scale) * output.scale))
     steps = multiply_rounding_twice(roots, multiplier, shift - 20)
     return Lookup(output.store(np.where(input.centred, steps, 2**16)), least=input.zero_point)
 
@@ -123,13 +123,13 @@ def gelu(setup: Setup, input: Affine, output: Affine) -> Lookup:
 
 def logistic(setup: Setup, input: Affine, output: Affine) -> Lookup:
     if input.dtype is DType.INT16:
-        return _sigmoid16(sigmoid_table.table_logistic, input, output, exponents=(-12,))
+        return _sigmoid16(setup, table_logistic, transcendental.logistic, (-12,), input, output)
     return _sigmoid8(setup, lambda x: 1 / (1 + exp(-x)), transcendental.logistic, 8, input, output)
 
 
 def tanh(setup: Setup, input: Affine, output: Affine) -> Lookup:
     if input.dtype is DType.INT16:
-        return _sigmoid16(sigmoid_table.table_tanh, input, output, exponents=(-12, -11))
+        return _sigmoid16(setup, table_tanh, transcendental.tanh, (-12, -11), input, output)
     return _sigmoid8(setup, _tanh, transcendental.tanh, 7, input, output)
 
 
@@ -153,8 +153,14 @@ def _sigmoid8(
 
 
 def _sigmoid16(
-    function: RealFunction, input: Affine, output: Affine, exponents: tuple[int, ...]
+    setup: Setup,
+    interpolated: RealFunction,
+    fixed: Callable[[Array, int, Word], Array],
+    exponents: tuple[int, ...],
+    input: Affine,
+    output: Affine,
 ) -> Lookup:
+    """An input scale near 2 to one of the `exponents` is taken to be exactly that."""
     if power_of_two(output.scale) != -15 or input.zero_point or output.zero_point:
         raise BrokenModelError(
             "with int16 its output scale must be 1/32768 and its zero points 0, but they are "
@@ -162,12 +168,15 @@ def _sigmoid16(
         )
     exponent, factor, shift = power_of_two(input.scale), input.scale * 3 * 4096, 0
     if exponent is not None and exponent in exponents:
+        if setup.profile is Profile.XNNPACK:
+            in_q12 = WORD16.lift(input.stored, exponent + 12)
+            return Lookup(fixed(in_q12, 3, WORD16).astype(np.int16))
         factor = 3 << (exponent + 12)
     else:
         while factor <= 32767 / 2 and shift <= 30:
             factor, shift = 2 * factor, shift + 1
-    scaled = sigmoid_table.scale_input(input.stored, int(min(factor, 65535)), shift)
-    return Lookup(function(scaled).astype(np.int16))
+    scaled = scale_input(input.stored, int(min(factor, 65535)), shift)
+    return Lookup(interpolated(scaled).astype(np.int16))
 
 
 def hard_swish(setup: Setup, input: Affine, output: Affine) -> Lookup:
