@@ -88,8 +88,7 @@ class _Builder:
         bounds: tuple[int, int],
     ) -> Dense:
         factors = [
-            # Both runtimes multiply these two in float32.
-            self.factor(1, slot.scale * source.scale, scale)
+            self.factor(slot.scale, source.scale, scale)
             for slot, scale in zip(weights, scales, strict=True)
         ]
         dtype = source.tensor.dtype

@@ -116,9 +116,9 @@ def _real(setup: Setup, slots: Slots) -> tuple[Dense, RealFilter]:
 def _integer(setup: Setup, slots: Slots) -> tuple[Dense, IntegerFilter]:
     input, weights, memory = slots["input"], slots["feature_weights"], slots["state"]
     output = Slot("output", 0, setup.output)
-    factor = float(input.scale * weights.scale / memory.scale)
+    factor = float(input.scale) * float(weights.scale) / float(memory.scale)
     bounds = memory.tensor.dtype.range
     respond = integer_dense([weights], (), [factor], DType.INT8, input.zero_point, bounds)
-    scale = np.asarray(memory.scale * slots["time_weights"].scale / output.scale, np.float64)
+    scale = np.asarray(float(memory.scale) * float(slots["time_weights"].scale) / float(output.scale))
     requantizer = Requantizer(Rounding.TWICE, scale, output.zero_point, *DType.INT8.range)
     return respond, IntegerFilter(memory.zero_point, requantizer)
