@@ -184,7 +184,11 @@ class Net:
             zero_point = 0 if is_wide else rng.integers(-20, 20)
             return quantization(scale * rng.uniform(0.8, 1.2) / 256**is_wide, zero_point)
 
-        return {"input": around(0.015), "output": around(0.03 if self.op == "SVDF" else 0.007), "hidden": around(0.007)}
+        return {
+            "input": around(0.015),
+            "output": around(0.03 if self.op == "SVDF" else 0.007),
+            "hidden": around(0.007),
+        }
 
     def _spec(self, name, values):
         dtype = self.input_type
@@ -238,7 +242,9 @@ class Net:
         if not self.is_integer or self.op == "SVDF":
             return []
         if self.form == "int8_narrow":
-            scales = [quantization(0.0007 * 31 ** min(k % 3, 1) + k * 1e-5, k - 5) for k in range(12)]
+            scales = [
+                quantization(0.0007 * 31 ** min(k % 3, 1) + k * 1e-5, k - 5) for k in range(12)
+            ]
         else:
             scales = [quantization(0.0002 + 0.00003 * k) for k in range(4)]
             scales.append(self.scales["hidden" if self.projection else "output"])

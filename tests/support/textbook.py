@@ -28,7 +28,9 @@ def rnn(net, w, x, aux, h):
 def lstm(net, w, x, aux, h, c):
     def gate(name, seen):
         recurrent = w[f"recurrent_to_{name}_weights"]
-        total = w[f"input_to_{name}_weights"] @ x + (recurrent * h if net.diagonal else recurrent @ h)
+        total = w[f"input_to_{name}_weights"] @ x + (
+            recurrent * h if net.diagonal else recurrent @ h
+        )
         if net.aux == "crossed":
             total = total + w[f"aux_input_to_{name}_weights"] @ aux
         total = total + w.get(f"cell_to_{name}_weights", 0) * seen
@@ -72,7 +74,10 @@ def signals(net):
                         state[b] = found[t, b][name]
             rows = [[found[t, b] for b in range(net.batch)] for t in range(len(x))]
             directions.append(
-                {name: np.array([[one[name] for one in row] for row in rows]) for name in found[0, 0]}
+                {
+                    name: np.array([[one[name] for one in row] for row in rows])
+                    for name in found[0, 0]
+                }
             )
     return invokes
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from interp.arithmetic.requantize import Rounding
 from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.graph import Array, DType, Shape
 from interp.kernels.checks import require_rank, require_shape, require_type
@@ -127,4 +128,5 @@ def _quantized(setup: Setup, weights: Slot, bias: Slot) -> Dense:
         _ZERO_POINT,
         DType.INT16.range,
         weight_zero_point=weights.zero_point,
+        rounding=Rounding.ONCE,
     )

@@ -7,6 +7,7 @@ from math import log2
 import numpy as np
 
 from interp.arithmetic.profiles import Profile
+from interp.arithmetic.requantize import Rounding
 from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.graph import DType
 from interp.kernels.recurrent.cell import Cell
@@ -61,6 +62,10 @@ class _Builder:
     input: Slot
     rules: _Rules
 
+    @property
+    def rounding(self) -> Rounding:
+        return Rounding.WIDE if self.input.tensor.dtype is DType.INT16 else Rounding.TWICE
+
     def intermediate(self, index: int) -> tuple[np.float32, int]:
         """The scale and zero point of a value inside the cell."""
         if (count := len(self.setup.intermediates)) not in (
@@ -91,9 +96,8 @@ class _Builder:
             self.factor(slot.scale, source.scale, scale)
             for slot, scale in zip(weights, scales, strict=True)
         ]
-        dtype = source.tensor.dtype
-        wide = dtype is DType.INT16
-        return integer_dense(weights, biases, factors, dtype, source.zero_point, bounds, wide=wide)
+        rows = (source.tensor.dtype, source.zero_point)
+        return integer_dense(weights, biases, factors, *rows, bounds, rounding=self.rounding)
 
     def projection(self, dtype: DType, scale: np.float32, zero_point: int) -> Dense | None:
         lstm, state = self.lstm, self.lstm.hidden
@@ -107,7 +111,7 @@ class _Builder:
             zero_point,
             self.clip("proj_clip", positive_scale("output", self.setup.output), state.tensor.dtype),
             zero_point=state.zero_point,
-            wide=state.tensor.dtype is DType.INT16,
+            rounding=self.rounding,
         )
 
     def clip(self, option: str, scale: np.float32, dtype: DType) -> tuple[int, int]:

@@ -102,19 +102,16 @@ def integer_dense(
     *,
     zero_point: int = 0,
     weight_zero_point: int = 0,
-    wide: bool = False,
+    rounding: Rounding = Rounding.TWICE,
 ) -> Dense:
-    """Gives int32 within `bounds`. Each of the weights has its own rescaling factor.
-
-    `wide` sums in 64 bits.
-    """
+    """Gives int32 within `bounds`. Each of the weights has its own rescaling factor."""
     scales = np.repeat(np.array(factors, np.float64), weights[0].tensor.shape[0])
     arithmetic = IntegerArithmetic(
         input_type,
         input_zero_point,
         weight_zero_point,
-        DType.INT64 if wide else DType.INT32,
-        Requantizer(Rounding.WIDE if wide else Rounding.TWICE, scales, zero_point, *bounds),
+        DType.INT64 if rounding is Rounding.WIDE else DType.INT32,
+        Requantizer(rounding, scales, zero_point, *bounds),
         DType.INT32,
     )
     return Dense(tuple(weights), tuple(biases), arithmetic)

@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from interp.errors import BrokenModelError
 from interp.graph import DType
 from interp.kernels.recurrent.cell import Cell, CellArithmetic, Gate
 from interp.kernels.recurrent.linear import Dense, Diagonal
@@ -114,9 +113,8 @@ class LstmOperands:
 
         units, _ = slots[_INPUT.format("output")].matrix_shape()
         projection = group("{}_weights", ["projection"])
-        projection_bias = group("{}_bias", ["projection"])
-        if projection_bias and not projection:
-            raise BrokenModelError(f"it has {projection_bias[0].name} but lacks projection_weights")
+        if projection_bias := group("{}_bias", ["projection"]):
+            slots.all_or_none(["projection_bias", "projection_weights"])
         outputs = projection[0].matrix_shape()[0] if projection else units
         may_be_diagonal = outputs == units and input_type in REALS
         recurrent = group(_RECURRENT)

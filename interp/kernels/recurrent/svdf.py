@@ -119,6 +119,8 @@ def _integer(setup: Setup, slots: Slots) -> tuple[Dense, IntegerFilter]:
     factor = float(input.scale) * float(weights.scale) / float(memory.scale)
     bounds = memory.tensor.dtype.range
     respond = integer_dense([weights], (), [factor], DType.INT8, input.zero_point, bounds)
-    scale = np.asarray(float(memory.scale) * float(slots["time_weights"].scale) / float(output.scale))
+    scale = np.asarray(
+        float(memory.scale) * float(slots["time_weights"].scale) / float(output.scale)
+    )
     requantizer = Requantizer(Rounding.TWICE, scale, output.zero_point, *DType.INT8.range)
     return respond, IntegerFilter(memory.zero_point, requantizer)

@@ -49,7 +49,7 @@ def _real_nets():
     yield Net(ONE_WAY_LSTM, "hybrid", peephole=True, projection=3, norm=True)
     yield Net(ONE_WAY_LSTM, diagonal=True)
     for op in (TWO_WAY_LSTM, TWO_WAY_RNN):
-        yield Net(op, merged=True, backward_units=3)
+        yield Net(op, merged=True, backward_units=3 * (op == TWO_WAY_RNN))
         yield Net(op, aux="crossed")
         yield Net(op, aux="parallel")
     for activation in ACTIVATIONS[1:]:
@@ -76,7 +76,8 @@ def _integer_cases():
     yield narrow.but(units=20, batch=3, cell_clip=0.5, proj_clip=0.2).case()
     svdf = Net("SVDF", "int8", units=64, batch=64, rank=2, activation="RELU", invokes=5)
     yield svdf.case().but(profiles=LITERT)
-    yield from _on_micro(svdf, svdf.but(byte_memory=True, bias=False))
+    yield svdf.but(bias=False, batch=1).case()
+    yield from _on_micro(svdf, svdf.but(byte_memory=True))
 
 
 def _on_micro(*nets):

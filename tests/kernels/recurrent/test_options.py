@@ -27,7 +27,8 @@ def within_official_reach(net):
     if net.op in LSTMS and net.activation == "NONE":
         net = net.but(activation="TANH")
     if net.op == TWO_WAY_LSTM:
-        net = net.but(norm=False, merged=net.merged and (net.time_major or net.batch == 1))
+        merged = net.merged and (net.time_major or net.batch == 1)
+        net = net.but(norm=False, backward_units=0, merged=merged)
     if net.op == TWO_WAY_RNN:
         net = net.but(time_major=net.time_major and not is_hybrid)
         net = net.but(aux="" if net.aux == "parallel" and not net.time_major else net.aux)
@@ -59,7 +60,7 @@ def test_float_forms_match_the_textbook(net):
     "net",
     [
         Net(TWO_WAY_LSTM, time_major=False, merged=True, batch=3),
-        Net(TWO_WAY_LSTM, aux="parallel", aux_features=2, norm=True),
+        Net(TWO_WAY_LSTM, aux="parallel", aux_features=2, norm=True, backward_units=4),
         Net(TWO_WAY_RNN, time_major=False, aux="parallel"),
         Net(ONE_WAY_LSTM, activation="NONE"),
     ],
@@ -93,7 +94,9 @@ def test_an_empty_tensor_is_an_absent_operand(backend, op, role):
     check_case(None, with_textbook_outputs(Net(op, cifg=True), absent=empty), backend)
 
 
-@pytest.mark.parametrize(("op", "count"), [(ONE_WAY_LSTM, 20), (TWO_WAY_LSTM, 39), (TWO_WAY_RNN, 9)])
+@pytest.mark.parametrize(
+    ("op", "count"), [(ONE_WAY_LSTM, 20), (TWO_WAY_LSTM, 39), (TWO_WAY_RNN, 9)]
+)
 def test_the_operand_list_may_stop_early(backend, op, count):
     case = with_textbook_outputs(Net(op))
     graph = case.model.subgraphs[0]
