@@ -179,7 +179,9 @@ def count_right(model: Path, images: Array, labels: Array) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train the demo model.")
-    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parents[1] / "models")
+    parser.add_argument(
+        "folder", nargs="?", type=Path, default=Path(__file__).parents[1] / "models"
+    )
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
     training, (images, labels) = load_split()
