@@ -1,5 +1,6 @@
 """What the generated code may assume about a processor."""
 
+import importlib
 import os
 from dataclasses import dataclass, replace
 from functools import cache
@@ -63,26 +64,28 @@ TARGETS = {
 }
 
 
-def _host_features() -> dict[str, bool]:
-    try:
+def _host_features(architecture: str) -> dict[str, bool]:
+    if architecture == "x86_64":
         return dict(llvm.get_host_cpu_features())
-    except RuntimeError:  # LLVM cannot list them on every system.
-        return {"dotprod": llvm.get_host_cpu_name().startswith("apple-")}
+    # On Arm, LLVM does not report this feature on every system, and NumPy does.
+    detected = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return {"dotprod": bool(detected.get("ASIMDDP"))}
 
 
 @cache
 def runnable_targets() -> dict[str, Target]:
-    """The targets that this machine can run. The best is first, and tuned to its processor."""
+    """The targets that this machine can run. The best is first; on x86 it is tuned to the chip."""
     architecture = llvm.get_process_triple().partition("-")[0].replace("arm64", "aarch64")
-    features = _host_features()
+    features = _host_features(architecture)
     targets = {
         name: target
         for name, target in TARGETS.items()
         if target.architecture == architecture and all(map(features.get, target.features))
     }
-    for name in list(targets)[:1]:
+    best = next(iter(targets.values()), None)
+    if best is not None and best.is_x86:
         flags = ",".join("-+"[present] + feature for feature, present in sorted(features.items()))
-        targets[name] = replace(targets[name], cpu=llvm.get_host_cpu_name(), host_features=flags)
+        targets[best.name] = replace(best, cpu=llvm.get_host_cpu_name(), host_features=flags)
     return targets
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from interp.jit.emit import U8, Code, Kernel
 from interp.jit.native.buffers import Address
@@ -60,21 +60,24 @@ class Schedule:
     def call(
         self,
         kernel: Kernel,
+        further: Mapping[str, Argument] | None = None,
+        /,
         *,
         items: int = 1,
         work: int,
         parallel: bool = True,
         scratch: int = 0,
         on_signal: Label | Handler | None = None,
-        **arguments: Any,
+        **arguments: Argument,
     ) -> None:
-        """Run `kernel` on items 0 to `items`.
+        """Run `kernel` on items 0 to `items`, with the named `arguments` and any `further` ones.
 
         `work` estimates the whole call in multiply-adds (count about 16 for a simple operation
         on one element). It decides when the items are divided: among threads if `parallel`, and
         in any case into successive ranges, so that Ctrl-C is noticed. Each thread has `scratch`
         bytes that last for one range. After a signal a handler runs, and then the next call.
         """
+        arguments |= further or {}
         if items > 0:
             self.calls.append(
                 Call(

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from interp.graph import Array
-from interp.jit.emit import F32, I16, Type
+from interp.jit.emit import Target, Type
 from interp.jit.emit.dot import Dot
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
@@ -55,6 +55,11 @@ class Factor:
             packed.limits,
         )
 
+    def reading(self, element: Type, target: Target) -> Factor:
+        """For activations of this type: a padded copy has already flipped their signs."""
+        flips = self.tile.flips and element != self.tile.dot.activation(target)
+        return replace(self, tile=replace(self.tile, flips=flips))
+
 
 def multiply(
     scope: Scope, factor: Factor, rows: int, batch: Array | None = None, **places: Argument
@@ -82,6 +87,7 @@ def multiply(
         }
     scope.call(
         MatrixProduct(tile, factor.epilogue),
+        {**factor.arguments, **places},
         items=matrices * blocks * panels,
         work=matrices * (rows + 2) * panels * tile.width * (depth + 4),
         weights=factor.weights,
@@ -92,7 +98,6 @@ def multiply(
         steps=factor.steps,
         rows=rows,
         block_rows=block_rows,
-        **{**factor.arguments, **places},
     )
 
 
@@ -124,14 +129,9 @@ def quantized(
     return Activations(target, element, ranges)
 
 
-def read_as(dot: Dot, element: Type) -> Type:
-    """The type in which the product reads activations that are stored as `element`."""
-    return {Dot.FLOATS: F32, Dot.WORDS: I16, Dot.BYTES: element}[dot]
-
-
 def widened(scope: Scope, dot: Dot, input: Activations, size: int) -> Activations:
-    element = read_as(dot, input.element)
-    if element == input.element:
+    element = dot.activation(scope.target)
+    if element.bits == input.element.bits:
         return input
     target = Address.temporary(size * element.size)
     scope.call(

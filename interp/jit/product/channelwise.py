@@ -132,6 +132,7 @@ def convolve_channelwise(
     span = (at.output[1] - pixels) * kernel.stride + kernel.columns[-1] + 1
     scope.call(
         kernel,
+        prepared.limits | extra,
         items=images * at.output[0],
         work=images * prod(at.output) * max(units, kernel.lanes) * (prod(window.size) + 8),
         scratch=8 * len(strips) * span,
@@ -150,7 +151,6 @@ def convolve_channelwise(
         output_height=at.output[0],
         output_width=at.output[1],
         channels=units,
-        **(prepared.limits | extra),
     )
 
 

@@ -121,7 +121,7 @@ def _convolve(scope: Scope, node: PreparedNode, step: WindowedProduct, at: Place
         batch = np.arange(groups)[:, None] * (depth * values.element.size, 1, factor.channels)
         multiply(
             scope,
-            factor,
+            factor.reading(values.element, scope.target),
             rows,
             batch if groups > 1 else None,
             input=values.address,

@@ -122,6 +122,7 @@ def run_time_factor(
         extra["input_zero_point"] = packing.seen_zero_point(arithmetic, tile.flips)
     scope.call(
         PackWeights(tile, source, epilogue.slots(target), not channels_first),
+        extra,
         items=matrices * vectors,
         work=32 * scope.size(weights),
         source=scope.read(weights),
@@ -135,7 +136,6 @@ def run_time_factor(
         matrix_size=channels * total_depth,
         channel_stride=total_depth if channels_first else 1,
         depth_stride=1 if channels_first else channels,
-        **extra,
     )
     return Factor(
         tile, epilogue, packed, columns, channels, steps // runs, runs, panel_bytes, strides, limits

@@ -12,7 +12,7 @@ from interp.jit.emit.dot import Dot
 from interp.jit.lowering import NotCompiled
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
-from interp.jit.product.calls import Activations, quantized, read_as, widened
+from interp.jit.product.calls import Activations, quantized, widened
 from interp.jit.product.staging import Border
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import Arithmetic, DynamicRangeArithmetic, IntegerArithmetic
@@ -83,7 +83,7 @@ def with_border(
         slice(start, start + size) for start, size in zip(before[:-1], space[:-1], strict=True)
     )
     rows[(slice(None), *inside)] = np.arange(prod(shape[:-2])).reshape(shape[:-2])
-    element = read_as(dot, values.element)
+    element = dot.activation(scope.target)
     size = rows.size * padded[-1] * channels * element.size
     target = Address.temporary(size)
     zero_point = arithmetic.input_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0

@@ -40,6 +40,7 @@ class Widen(Kernel):
 class Border(Kernel):
     """Each item is a row of the padded image: `length` elements inside `before` and `after`.
 
+    Bytes that change signedness move by 128, and so does the border.
     `rows` gives the source row of each, or -1. `fill` points to the border's value, as an int32.
     """
 
@@ -49,7 +50,7 @@ class Border(Kernel):
     def emit(self, code: Code) -> None:
         before, length, after = (code.integer(name) for name in ("before", "length", "after"))
         lanes = code.target.vector_bytes // self.target.size
-        fill = code.pointer("fill", I32)[0].to(self.target).splat(lanes)
+        fill = _converted(code.pointer("fill", I32)[0].to(self.source), self.target).splat(lanes)
         for item in code.items():
             target = code.pointer("target", self.target) + item * (before + length + after)
             row = code.pointer("rows", I32)[item].to(I64)
@@ -65,11 +66,16 @@ class Border(Kernel):
                 )
 
 
+def _converted(values: Value, element: Type) -> Value:
+    flips = element.bits == 8 and element.kind != values.type.kind
+    return values.to(element) ^ 0x80 if flips else values.to(element)
+
+
 def _convert(target: Pointer, source: Pointer, count: Value) -> None:
     code = target.code
     lanes = code.target.vector_bytes // target.element.size
     for done in code.range(0, count, lanes):
-        (target + done).store((source + done).load(lanes).to(target.element), count - done)
+        (target + done).store(_converted((source + done).load(lanes), target.element), count - done)
 
 
 def _round_half_away(value: Value) -> Value:

@@ -90,7 +90,7 @@ def transposed_convolution(scope: Scope, node: PreparedNode, step: Scattering) -
             )
             multiply(
                 scope,
-                factor,
+                factor.reading(values.element, scope.target),
                 len(outputs),
                 None,
                 input=values.address + corner @ dense_strides(bordered)[1:-1] * values.element.size,

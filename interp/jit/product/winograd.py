@@ -47,7 +47,7 @@ def _along_both_axes(transform: _Transform, points: Sequence[Value]) -> list[Val
 
 @dataclass(frozen=True)
 class Winograd(Kernel):
-    """Each item is `block` patches, which pass through scratch memory as [patch, point, channel]."""
+    """Each item is `block` patches, held in scratch memory as [patch, point, channel]."""
 
     tile: Tile
     epilogue: Epilogue
@@ -166,6 +166,7 @@ def convolve_winograd(
     output, extra = tail.take(scope)
     scope.call(
         Winograd(tile, tail.extend(FloatEpilogue(slopes=tail.slopes is not None))),
+        packing.limits_of(step.arithmetic) | extra,
         items=-(-patches // block),
         work=patches * _POINTS * (depth + 8) * panels * tile.width,
         scratch=4 * block * (input_pitch + sums_pitch),
@@ -188,5 +189,4 @@ def convolve_winograd(
         padded_depth=padded_depth,
         input_pitch=input_pitch,
         sums_pitch=sums_pitch,
-        **(packing.limits_of(step.arithmetic) | extra),
     )
