@@ -50,51 +50,36 @@ def as_held(value: Any) -> Array:
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
-class LiteRT:
-    def __init__(self, runtime: str, content: bytes, keep_all: bool) -> None:
-        self.interpreter = open_litert(
-            runtime, content, num_threads=1, experimental_preserve_all_tensors=keep_all
-        )
-
-    def invoke(self, inputs: Sequence[Array], state: Mapping[int, Array]) -> list[Array]:
-        for index, value in (*fit_inputs(self.interpreter, inputs), *state.items()):
-            self.interpreter.set_tensor(index, value)
-        self.interpreter.invoke()
-        return [self.read(detail["index"]) for detail in self.interpreter.get_output_details()]
-
-    def read(self, index: int) -> Array:
-        return as_held(self.interpreter.get_tensor(index))
-
-
-class Micro:
-    def __init__(self, runtime: str, content: bytes, keep_all: bool) -> None:
-        import tflite
-        from tflite_micro.python.tflite_micro.runtime import Interpreter, InterpreterConfig
-
-        self.output_count = tflite.Model.GetRootAs(content).Subgraphs(0).OutputsLength()
-        config = InterpreterConfig["kPreserveAllTensors" if keep_all else "kAllocationRecording"]
-        self.interpreter = Interpreter.from_bytes(content, None, _MICRO_ARENA_BYTES, config)
-
-    def invoke(self, inputs: Sequence[Array], state: Mapping[int, Array]) -> list[Array]:
-        for position, value in enumerate(inputs):
-            self.interpreter.set_input(value, position)
-        self.interpreter.invoke()
-        return [as_held(self.interpreter.get_output(k)) for k in range(self.output_count)]
-
-    def read(self, index: int) -> Array:
-        return as_held(self.interpreter.GetTensor(index, 0)["tensor_data"])
-
-
-def open_runtime(runtime: str, content: bytes, keep_all: bool = False) -> LiteRT | Micro:
-    return (Micro if runtime == "micro" else LiteRT)(runtime, content, keep_all)
-
-
 def run_model(
     runtime: str, content: bytes, steps: Sequence[Sequence[Array]], state: Mapping[int, Array]
 ) -> list[list[Array]]:
     """The outputs of successive invokes, one for each list of inputs."""
-    opened = open_runtime(runtime, content)
-    return [opened.invoke(inputs, {} if step else state) for step, inputs in enumerate(steps)]
+    if runtime == "micro":
+        return _run_micro(content, steps)
+    interpreter = open_litert(runtime, content, num_threads=1)
+    results: list[list[Array]] = []
+    for inputs in steps:
+        for index, value in (*fit_inputs(interpreter, inputs), *(() if results else state.items())):
+            interpreter.set_tensor(index, value)
+        interpreter.invoke()
+        outputs = interpreter.get_output_details()
+        results.append([as_held(interpreter.get_tensor(detail["index"])) for detail in outputs])
+    return results
+
+
+def _run_micro(content: bytes, steps: Sequence[Sequence[Array]]) -> list[list[Array]]:
+    import tflite
+    from tflite_micro.python.tflite_micro import runtime
+
+    output_count = tflite.Model.GetRootAs(content).Subgraphs(0).OutputsLength()
+    interpreter = runtime.Interpreter.from_bytes(content, arena_size=_MICRO_ARENA_BYTES)
+    results = []
+    for inputs in steps:
+        for position, value in enumerate(inputs):
+            interpreter.set_input(value, position)
+        interpreter.invoke()
+        results.append([as_held(interpreter.get_output(k)) for k in range(output_count)])
+    return results
 
 
 def serve() -> None:

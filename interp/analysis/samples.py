@@ -25,7 +25,7 @@ _PASS_VALUES_ON = set(
 
 def sample_inputs(
     model: Model,
-    seed: int = 0,
+    seed: int | tuple[int, int] = 0,
     subgraph: int = 0,
     shapes: Mapping[int, Shape] | None = None,
     limits: Limits | None = None,

@@ -1,0 +1,200 @@
+"""Reads tensors that a device or `trace` saved: a folder or `.npz` of raw or `.npy` files."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from math import prod
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from interp.analysis.running import Frame, Steps, as_stored, holds_values
+from interp.errors import InputError, InterpError
+from interp.graph import Array, DType, Shape, Subgraph, Tensor, storage
+from interp.runtime.limits import Limits
+
+MANIFEST = "trace.json"
+FORMAT = "interp-trace"
+VERSION = 1
+INNER_FOLDER = "inner"
+
+_SUFFIXES = (".npy", ".bin", ".raw", ".dat")
+_STEP_FOLDER = re.compile(r"step[ _-]?(\d{1,9})/(.+)", re.IGNORECASE)
+_INDEXED = re.compile(r"(?:tensor|t)?[ _-]?(\d{1,9})(?:[ _.-](.*))?", re.IGNORECASE)
+_NAMING = "name each after its tensor's index or name, such as 12.bin or 12.npy"
+_DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+
+
+def _letters(name: str) -> str:
+    """What is left of a name however it was made safe for a file system."""
+    return re.sub("[^a-z0-9]", "", name.lower())
+
+
+class Dump:
+    def __init__(self, path: Path, graph: Subgraph, limits: Limits) -> None:
+        self.path, self.graph, self.limits = path, graph, limits
+        self.ignored: list[str] = []
+        self._by_name: dict[str, list[int]] = defaultdict(list)
+        for index, tensor in enumerate(graph.tensors):
+            self._by_name[_letters(tensor.name)].append(index)
+        self._files = self._load()
+        self.model_digest, self._shapes = self._read_manifest()
+        by_step: dict[int, dict[int, str]] = defaultdict(dict)
+        for file in self._files:
+            in_step = _STEP_FOLDER.fullmatch(file)
+            step, name = (int(in_step[1]), in_step[2]) if in_step else (-1, file)
+            found = self._tensor_named(name)
+            if found is None:
+                self.ignored += [file] * (not name.startswith(f"{INNER_FOLDER}/"))
+            elif (other := by_step[step].setdefault(found, file)) != file:
+                raise self._refusal(f"{other!r} and {file!r} are both tensor {found}; remove one")
+        numbers = sorted(by_step)
+        if not numbers:
+            raise self._refusal(f"no file matches a tensor of the model; {_NAMING}")
+        if len(numbers) > 1 and numbers[0] < 0:
+            raise self._refusal("tensors lie both in step folders and beside them; move them in")
+        if numbers[0] > 1 or numbers[-1] - numbers[0] >= len(numbers):
+            raise self._refusal(f"it has steps {numbers}, but state needs each from the first on")
+        self.steps = [by_step[number] for number in numbers]
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"dump {str(self.path)!r}: {reason}")
+
+    def _load(self) -> dict[str, bytes | Path]:
+        files: dict[str, bytes | Path]
+        if self.path.is_dir():
+            found = (path for path in sorted(self.path.rglob("*")) if path.is_file())
+            files = {path.relative_to(self.path).as_posix(): path for path in found}
+        else:
+            try:
+                with zipfile.ZipFile(self.path) as archive:
+                    members = [member for member in archive.infolist() if not member.is_dir()]
+                    size = sum(member.file_size for member in members)
+                    self.limits.check("memory", size, "the size of the dump")
+                    files = {member.filename: archive.read(member) for member in members}
+            except InterpError:
+                raise
+            except _DAMAGED_ZIP as error:
+                raise self._refusal(f"it is not a folder or a readable .npz ({error})") from None
+        return {name: file for name, file in files.items() if PurePosixPath(name).name[:1] != "."}
+
+    def _content(self, file: str) -> bytes:
+        found = self._files[file]
+        if isinstance(found, bytes):
+            return found
+        self.limits.check("memory", found.stat().st_size, f"the size of {file!r}")
+        return found.read_bytes()
+
+    def _read_manifest(self) -> tuple[str | None, dict[str, Shape]]:
+        if MANIFEST not in self._files:
+            return None, {}
+        try:
+            manifest = json.loads(self._content(MANIFEST))
+            version = manifest["version"]
+            if version <= VERSION:
+                del self._files[MANIFEST]
+                shapes = {t["file"]: tuple(map(int, t["shape"])) for t in manifest["tensors"]}
+                return manifest["model_sha256"], shapes
+        except (ValueError, KeyError, TypeError) as error:
+            raise self._refusal(f"{MANIFEST} is damaged ({error!r}); delete it") from None
+        raise self._refusal(f"it is a version {version} trace; upgrade interp to read it")
+
+    def _tensor_named(self, file: str) -> int | None:
+        name = file[:-4] if file.lower().endswith(_SUFFIXES) else file
+        tensors = self.graph.tensors
+        named = self._by_name.get(_letters(name), []) if _letters(name) else []
+        matches = {index for index in named if tensors[index].name == name} or set(named)
+        if (indexed := _INDEXED.fullmatch(name)) and int(indexed[1]) < len(tensors):
+            index, rest = int(indexed[1]), indexed[2]
+            if _letters(tensors[index].name).startswith(_letters(rest or "")):
+                matches = matches | {index} if rest is None else {index}
+        if len(matches) > 1:
+            raise self._refusal(
+                f"{file!r} could be any of tensors {sorted(matches)}; "
+                "name it INDEX_NAME, or INDEX_ for short"
+            )
+        return next((index for index in matches if holds_values(tensors[index])), None)
+
+    def inputs(self, given: Steps | None) -> Steps:
+        """The inputs that the dump's maker had: those in the dump, and else those given."""
+        steps = []
+        for step, files in enumerate(self.steps):
+            values = []
+            for position, index in enumerate(self.graph.inputs):
+                tensor = self.graph.tensors[index]
+                fallback = given[step][position] if given else None
+                if index in files:
+                    shape = None if fallback is None else fallback.shape
+                    values.append(self._read(files[index], tensor, shape))
+                elif fallback is not None:
+                    values.append(fallback)
+                else:
+                    raise self._refusal(
+                        f"it lacks input tensor {index} {tensor}; add it, or give the inputs too"
+                    )
+            steps.append(values)
+        return steps
+
+    def frames(self, steps: Steps, ours: Sequence[Frame]) -> list[Frame]:
+        return [
+            {
+                index: self._read(file, self.graph.tensors[index], mine[index].shape)
+                for index, file in files.items()
+                if index in mine
+            }
+            for files, mine in zip(self.steps, ours, strict=True)
+        ]
+
+    def _read(self, file: str, tensor: Tensor, shape: Shape | None) -> Array:
+        """With no `shape`, the file is an input and may choose its own."""
+        content = self._content(file)
+        try:
+            if content.startswith(np.lib.format.MAGIC_PREFIX) or file.lower().endswith(".npy"):
+                value = as_stored(_parse_npy(content), tensor, "it")
+                if shape is None and value.ndim == len(tensor.shape):
+                    return value
+                return _reshaped(value, tensor.shape if shape is None else shape)
+            declared = self._shapes.get(file) or _shape_for_size(tensor, len(content))
+            return _parse_raw(content, tensor, declared if shape is None else shape)
+        except InterpError as error:
+            raise self._refusal(f"{file!r}: {error}") from None
+
+
+def _parse_npy(content: bytes) -> Array:
+    try:
+        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+    except (ValueError, MemoryError) as error:
+        raise InputError(f"it is not a plain .npy file ({error})") from None
+
+
+def _reshaped(value: Array, shape: Shape) -> Array:
+    """Flat values and axes of size 1 are unambiguous; any other shape may be another layout."""
+    sizes = [size for size in shape if size != 1]
+    if list(value.squeeze().shape) not in (sizes, [prod(shape)]):
+        raise InputError(f"it has shape {list(value.shape)}, but the tensor has {list(shape)}")
+    return value.reshape(shape)
+
+
+def _shape_for_size(tensor: Tensor, size: int) -> Shape:
+    """The declared shape, with its one open dimension (if it has one) fitted to `size` bytes."""
+    signature = tensor.shape_signature or ()
+    unit = storage.stored_size(tensor.dtype, -prod(signature))
+    if signature.count(-1) != 1 or unit <= 0:
+        return tensor.shape
+    return tuple(size // unit if length < 0 else length for length in signature)
+
+
+def _parse_raw(content: bytes, tensor: Tensor, shape: Shape) -> Array:
+    needed = storage.stored_size(tensor.dtype, prod(shape))
+    if min(shape, default=0) < 0 or (tensor.dtype is not DType.STRING and len(content) != needed):
+        raise InputError(
+            f"it has {len(content)} bytes, but {tensor.name!r} is {tensor.dtype}{list(shape)} "
+            f"and takes {needed}; raw files hold just the little-endian elements"
+        )
+    return storage.decode(np.frombuffer(content, np.uint8), tensor.dtype, shape)

@@ -1,0 +1,97 @@
+"""A comparison as rows and columns, for both the terminal and the report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from interp.analysis.differences import Difference
+from interp.analysis.findings import Comparison, NodeComparison
+from interp.analysis.quantization_noise import Layer, QuantizationReport
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    order: float | None = None  # What to sort by, if not the text.
+
+
+@dataclass(frozen=True)
+class Row:
+    position: int
+    op: str
+    name: str
+    cells: list[Cell]
+    stands_out: bool
+    total: float | None  # The two series that are plotted along the graph.
+    own: float | None
+    distribution: Difference | None
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    subtitle: str
+    findings: list[str]
+    titles: list[str]
+    rows: list[Row]
+
+
+def tabulate(result: Comparison | QuantizationReport) -> Table:
+    runs = f"{result.samples} sample(s) of {result.steps} step(s)"
+    if isinstance(result, Comparison):
+        return Table(
+            f"{result.model}: interp against {result.against}",
+            f"{result.arithmetic} arithmetic, {runs}",
+            [*result.summary, *result.notes],
+            [">Node", "Operator", ">Total", ">Own", ">Own share", "Reproduced by"],
+            [_node_row(node) for node in result.nodes],
+        )
+    return Table(
+        f"{result.model} against {result.original}",
+        f"signal-to-noise ratios in decibels, {runs}",
+        list(result.summary),
+        [">Node", "Operator", ">Total SNR", ">Own SNR", ">Saturated", "Original node"],
+        [_layer_row(layer, result.min_snr) for layer in result.layers],
+    )
+
+
+def _node_row(node: NodeComparison) -> Row:
+    total, own = (found.relative if found else None for found in (node.total, node.own))
+    share = node.own.differing / node.own.elements if node.own and node.own.elements else None
+    cells = [
+        Cell(str(node.position), node.position),
+        Cell(node.op),
+        Cell(str(node.total or "not seen"), total),
+        Cell(str(node.own or "not seen"), own),
+        _share(share),
+        Cell(", ".join(node.explained_by) or "NONE" * node.is_blamed),
+    ]
+    return Row(node.position, node.op, node.name, cells, node.is_blamed, total, own, node.own)
+
+
+def _layer_row(layer: Layer, min_snr: float) -> Row:
+    match = "" if layer.matched_by is None else f"{layer.original_position}, by {layer.matched_by}"
+    cells = [
+        Cell(str(layer.position), layer.position),
+        Cell(layer.op),
+        *(Cell("" if snr is None else f"{snr:.1f}", snr) for snr in (layer.snr, layer.own_snr)),
+        _share(layer.saturated),
+        Cell(match, layer.original_position),
+    ]
+    noisy = layer.own_snr is not None and layer.own_snr < min_snr
+    return Row(
+        layer.position,
+        layer.op,
+        layer.name,
+        cells,
+        noisy,
+        layer.snr,
+        layer.own_snr,
+        layer.difference,
+    )
+
+
+def _share(share: float | None) -> Cell:
+    if not share:
+        return Cell("", share)
+    return Cell(f"{share:.2%}" if share >= 1e-4 else "<0.01%", share)

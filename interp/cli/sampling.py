@@ -1,0 +1,38 @@
+"""The arguments with which `compare`, `trace`, `extract` and `bench` choose a model's inputs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from interp.arithmetic.profiles import Profile
+from interp.cli.inputs import input_arrays
+from interp.cli.options import Command
+from interp.formats.loading import load_model
+from interp.graph import Array
+
+seed_option = click.option(
+    "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed for random inputs."
+)
+steps_option = click.option(
+    "--steps",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Successive invokes.  [default: 3 for random inputs to a model with state, or else 1]",
+)
+arithmetic_option = click.option(
+    "--arithmetic",
+    type=click.Choice([profile.value for profile in Profile]),
+    default=Profile.REFERENCE.value,
+    show_default=True,
+    help="The runtime whose integer results to reproduce.",
+)
+
+
+def model_and_inputs(command: Command) -> Command:
+    with_inputs = click.argument("files", nargs=-1, metavar="[FILE | NAME=FILE]...")(command)
+    return click.argument("model", type=click.Path(path_type=Path))(with_inputs)
+
+
+def given_inputs(model: Path, files: Sequence[str]) -> list[Array] | None:
+    return input_arrays(load_model(model), files) if files else None

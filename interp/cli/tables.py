@@ -1,0 +1,38 @@
+"""Tables for the terminal."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+from rich.cells import cell_len
+
+from interp.cli.output import printable
+
+_LONGEST_NAME = 48
+
+
+def shorten(name: str) -> str:
+    """Converters put what tells tensors apart at the end of their names."""
+    return name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A title that starts with > aligns its column to the right. No cell is cut or wrapped."""
+    lines = [[title.lstrip(">") for title in titles], *([*map(printable, row)] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = (
+            gap + cell if title.startswith(">") else cell + gap
+            for title, cell, gap in zip(titles, line, gaps, strict=True)
+        )
+        click.echo("  ".join(cells).rstrip())
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(printable(line))
+
+
+def format_bytes(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 3)
+    return f"{size / 1024**power:.1f} {'KMG'[power - 1]}iB" if power else f"{size} B"
