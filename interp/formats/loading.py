@@ -1,7 +1,8 @@
 """Finds out what a model file is, and reads it with the files that belong to it."""
 
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,12 +13,18 @@ from interp.formats.reader import read_tflite
 from interp.formats.recent import ExternalBuffer
 from interp.graph import Array, Model
 
+_XML = re.compile(rb"(\xef\xbb\xbf)?\s*<|\xff\xfe<\0|\xfe\xff\0<")
+_HTML = rb"\W*(\?xml[^<]*<)?(!doctype html|html|head|body)"
 _LOOKALIKES = {
-    b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the model",
-    b"<!doctype": "an HTML page; download the raw file instead",
-    b"<html": "an HTML page; download the raw file instead",
-    b"pk\x03\x04": "a zip archive (or a .keras or .task file); unpack or convert it first",
-    b"\x89hdf": "a Keras HDF5 file; convert it to TFLite first",
+    rb"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the model",
+    _HTML: "an HTML page; download the raw file instead",
+    rb"PK\x03\x04": "a zip archive (or a .keras, .pt or .task file); unpack or convert it first",
+    rb"\x1f\x8b|.{257}ustar": "a gzip or tar archive; unpack it first",
+    rb"\x89HDF": "a Keras HDF5 file; convert it to TFLite first",
+    rb"\x08\x01\x12": "a TensorFlow SavedModel; convert it to TFLite first",
+    rb"\x08[\x02-\x20][\x12\x1a\x22\x28\x32\x3a]": "an ONNX model; convert it to TFLite first",
+    rb"\x93NUMPY": "a NumPy array; the model comes before its inputs",
+    rb"\s*\{\s*\"": "JSON, perhaps a server's error message; download the raw file instead",
 }
 
 
@@ -27,16 +34,28 @@ class Source:
 
     content: bytes
     path: Path | None = None
+    weights: bytes = b""  # The .bin file of an OpenVINO network.
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> "Source":
-        try:
-            return cls(Path(path).read_bytes(), Path(path).absolute())
-        except OSError as error:
-            raise InputError(f"Could not open {str(path)!r}: {error.strerror}") from None
+        source = cls(_read_file(path), Path(path).absolute())
+        weights = Path(path).with_suffix(".bin")
+        if source.is_openvino and weights.is_file():
+            return replace(source, weights=_read_file(weights))
+        return source
+
+    @property
+    def is_openvino(self) -> bool:
+        opening = bytes(self.content[:512])
+        is_xml = opening[4:8] != b"TFL3" and _XML.match(opening) is not None
+        return is_xml and not re.match(_HTML, opening, re.IGNORECASE)
 
     def parse(self) -> Model:
         try:
+            if self.is_openvino:
+                from interp.formats.openvino import read_openvino  # Most users never need XML.
+
+                return read_openvino(bytes(self.content), self.weights)
             if self.content[4:8] != b"TFL3":
                 raise BrokenModelError(f"not a TFLite model: {_identify(self.content)}")
             return read_tflite(self.content, partial(_read_external, self.path))
@@ -50,10 +69,16 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     return Source.from_path(path).parse()
 
 
+def _read_file(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Could not open {str(path)!r}: {error.strerror}") from None
+
+
 def _identify(content: bytes) -> str:
-    opening = content[:256].lstrip().lower()
-    for prefix, description in _LOOKALIKES.items():
-        if opening.startswith(prefix):
+    for pattern, description in _LOOKALIKES.items():
+        if re.match(pattern, content[:512], re.IGNORECASE | re.DOTALL):
             return f"it seems to be {description}"
     return "it lacks the identifier TFL3" if content else "it is empty"
 

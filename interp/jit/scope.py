@@ -110,7 +110,10 @@ class Scope:
 
     def alias(self, index: int, address: Address) -> None:
         """The output is bytes that are already somewhere, and that will not change."""
-        self.addresses[index] = address
+        if self.plan.program.tensors[index].is_variable:  # It will be updated in place.
+            self.schedule.copy(self.write(index), address, self.nbytes(index))
+        else:
+            self.addresses[index] = address
 
     def table(self, values: Array) -> Address:
         """Read-only numbers for this plan alone."""

@@ -140,7 +140,7 @@ class _Planner:
 
     def fold(self, node: PreparedNode) -> bool:
         """Compute now what depends only on constants and shapes."""
-        if node.has_effects or not all(
+        if not node.can_be_folded or not all(
             index is None or index in self.known or operand.shape_only
             for index, operand in zip(node.inputs, node.declarations, strict=True)
         ):

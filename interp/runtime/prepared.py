@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
+import numpy as np
+
 from interp.errors import InputError, InterpError
 from interp.graph import Array, Node, Shape, Tensor
 from interp.graph.validation import MAX_RANK
@@ -69,6 +71,15 @@ class PreparedNode:
     def has_effects(self) -> bool:
         return isinstance(self.step, EffectStep)
 
+    @cached_property
+    def sets_variable(self) -> bool:
+        """Whether a later node may update one of its outputs in place."""
+        return any(tensor.is_variable for tensor in self.setup.outputs)
+
+    @property
+    def can_be_folded(self) -> bool:
+        return not (self.has_effects or self.sets_variable)
+
     @property
     def keeps_state(self) -> bool:
         if any(operand.state for operand in self.declarations):
@@ -122,6 +133,8 @@ class PreparedNode:
         except InterpError as error:
             self.explain(error, operands)
             raise
+        if self.sets_variable:
+            results = [np.array(r) for r in (results if isinstance(results, list) else [results])]
         if not isinstance(results, list):
             return [self.setup.outputs[0].dtype.cast(results)]
         return [t.dtype.cast(value) for t, value in zip(self.setup.outputs, results, strict=True)]

@@ -13,7 +13,6 @@ from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
 from interp.graph import DType, Model, Node, Subgraph, Tensor
 from interp.graph.model import ABSENT
 from interp.kernels.registry import OPERATORS, Operator, Setup
-from interp.kernels.step import EffectStep
 from interp.kernels.support import why_unsupported
 from interp.runtime.limits import Limits
 from interp.runtime.prepared import PreparedNode, describe_node
@@ -156,6 +155,8 @@ class _Preparer:
         return self.tensors[index].size == 0 and index not in self.computed
 
     def claim_state(self, index: int, name: str) -> None:
+        if index in self.computed and self.tensors[index].is_variable:
+            return  # A node sets it afresh in each invoke, so nothing is remembered.
         if index in self.computed or (self.tensors[index].is_constant and not self.is_empty(index)):
             raise BrokenModelError(f"{name} is updated in place, so it must be a variable tensor")
         if index not in self.subgraph.inputs:
@@ -166,7 +167,7 @@ class _Preparer:
         """Run a node whose operands are all constants, and make constants of its outputs."""
         tensors = node.setup.inputs.values()
         if (
-            isinstance(node.step, EffectStep)
+            not node.can_be_folded
             or not all(tensor is None or tensor.is_constant for tensor in tensors)
             or any(tensor.dtype in (DType.RESOURCE, DType.VARIANT) for tensor in node.setup.outputs)
         ):
