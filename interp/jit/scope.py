@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from interp.graph import Array, DType, Shape
 from interp.jit.emit import Target
 from interp.jit.lowering import NotCompiled, lowerings_for
-from interp.jit.native.buffers import Address
+from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.schedule import Handler, Schedule
 from interp.runtime.executor import Executor, Values
 from interp.runtime.memory import aligned_copy
@@ -50,6 +50,8 @@ class Scope:
         self.results, self.uncompiled = set(results), uncompiled
         self.addresses: dict[int, Address] = {}
         self.objects: Values = {}  # Strings and handles, which only Python can hold.
+        self.carried: set[Buffer] = set()  # A loop's values, which its body may overwrite.
+        self._movable: set[Buffer] = set()
         self._pending = {planned.node: planned for planned in nodes}
         self._consumers: dict[int | None, list[PreparedNode]] = defaultdict(list)
         for node in self._pending:
@@ -105,8 +107,34 @@ class Scope:
 
     def write(self, index: int) -> Address:
         """Fresh memory for an output."""
-        self.addresses[index] = Address.temporary(self.nbytes(index))
-        return self.addresses[index]
+        address = self.addresses[index] = Address.temporary(self.nbytes(index))
+        self._movable.add(address.buffer)
+        return address
+
+    def relocate(self, index: int | None, home: Address) -> bool:
+        """Have the tensor's producer write it at `home` in the first place, if it can."""
+        address = self.read(index)
+        return address.resolved().buffer in self._movable and address.move_to(
+            home, self.nbytes(index)
+        )
+
+    def is_spare(self, index: int | None, node: PreparedNode) -> bool:
+        """Whether the tensor has a buffer to itself that nothing needs once `node` has read it."""
+        buffer = self.read(index).resolved().buffer
+        if buffer.size != self.nbytes(index) or buffer not in self._movable | self.carried:
+            return False
+        sharing = {i for i, at in self.addresses.items() if at.resolved().buffer is buffer}
+        readers = (reader for i in sharing for reader in self._consumers[i])
+        uses = sum(i in sharing for i in node.inputs)
+        return uses == 1 and not (sharing & self.results or any(map(self.is_pending, readers)))
+
+    def overwrite(self, node: PreparedNode, index: int | None) -> Address:
+        """Memory for the node's output that starts out as an operand: its own, if that is spare."""
+        if self.is_spare(index, node):
+            self.alias(node.outputs[0], self.read(index))
+        else:
+            self.schedule.copy(self.write(node.outputs[0]), self.read(index), self.nbytes(index))
+        return self.read(node.outputs[0])
 
     def alias(self, index: int, address: Address) -> None:
         """The output is bytes that are already somewhere, and that will not change."""

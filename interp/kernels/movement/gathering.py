@@ -28,13 +28,13 @@ class Gather(Step):
     axis: int
     batch_dims: int
 
-    def axes(self, params: Array, indices: Array) -> tuple[int, int]:
+    def axes(self, params_rank: int, indices_rank: int) -> tuple[int, int]:
         """The axis, and the number of batch axes, counted from the front."""
-        batch_dims = self.batch_dims + (indices.ndim if self.batch_dims < 0 else 0)
-        return normalize_axis(self.axis, params.ndim), batch_dims
+        batch_dims = self.batch_dims + (indices_rank if self.batch_dims < 0 else 0)
+        return normalize_axis(self.axis, params_rank), batch_dims
 
     def shape(self, params: Array, indices: Array) -> Shape:
-        axis, batch_dims = self.axes(params, indices)
+        axis, batch_dims = self.axes(params.ndim, indices.ndim)
         if not 0 <= batch_dims <= min(axis, indices.ndim):
             raise InputError(
                 f"batch_dims {self.batch_dims} does not suit axis {axis} "
@@ -45,7 +45,7 @@ class Gather(Step):
         return (*params.shape[:axis], *indices.shape[batch_dims:], *params.shape[axis + 1 :])
 
     def run(self, params: Array, indices: Array) -> Array:
-        axis, batch_dims = self.axes(params, indices)
+        axis, batch_dims = self.axes(params.ndim, indices.ndim)
         require_within("indices", indices, params.shape[axis])
         if batch_dims == 0 and params.size:
             return along(params, axis, indices)

@@ -1,6 +1,7 @@
 """Loops, branches, calls and resource variables."""
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tests.support.cases import Case, random_values
 from tests.support.graphs import BOOL, F32, I32, Graph, floats, ints
@@ -105,8 +106,9 @@ def branches(rng):
     g = Graph()
     y = value = g.input(x.shape)
     callee = g.callee(double, [value])
+    described = {"name": "test.double", "composite_attributes": bytes(flexbuffers.Dumps({}))}
     for _ in range(2):
-        y = g.op("STABLEHLO_COMPOSITE", y, name="test.double", decomposition_subgraph_index=callee)
+        y = g.op("STABLEHLO_COMPOSITE", y, decomposition_subgraph_index=callee, **described)
     yield Case("STABLEHLO_COMPOSITE-twice", g.finish(y), [[x]])
 
 

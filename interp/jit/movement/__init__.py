@@ -1,0 +1,1 @@
+"""Data movement: free where an address will do, and otherwise strided copies."""
