@@ -135,8 +135,8 @@ def _gather(scope: Scope, node: PreparedNode, axis: int, batch_dims: int, *opera
             scope.alias(node.outputs[0], scope.read(params) + first * row_bytes)
             return
     table, rows = scope.read(params), scope.write(node.outputs[0])
-    grouping = {"groups": groups, "sharing": prod(shape[batch_dims:axis])}
-    move_rows(scope, node, table, rows, indices, [shape[axis]], row_bytes, **grouping)
+    limits, sharing = [shape[axis]], prod(shape[batch_dims:axis])
+    move_rows(scope, node, table, rows, indices, limits, row_bytes, groups=groups, sharing=sharing)
 
 
 @lowering(Gather, types=MOVABLE)

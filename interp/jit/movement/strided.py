@@ -59,7 +59,7 @@ def dense_strides(shape: Shape, itemsize: int) -> Shape:
 
 
 def _merged(axes: Sequence[Axis], itemsize: int) -> tuple[list[Axis], int]:
-    """The fewest axes that say the same, in the target's order, and the run of bytes inside them."""
+    """The fewest axes that say the same, in the target's order, and the bytes inside them."""
     merged = [Axis(itemsize, 1, 1)]
     for axis in sorted((a for a in axes if a.length > 1), key=lambda a: abs(a.target_step)):
         inner = merged[-1]
