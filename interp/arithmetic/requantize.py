@@ -1,5 +1,6 @@
 """From an integer accumulator to a quantised output."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -10,7 +11,9 @@ from interp.arithmetic.fixed_point import quantize_multiplier, wrap32
 from interp.graph import Array
 
 # Adding this and truncating sends ties away from zero; adding 0.5 would round 0.49999... up too.
-_NEARLY_HALF = np.nextafter(0.5, 0)
+_NEARLY_HALF = np.array(np.nextafter(0.5, 0))
+
+_Rescale = Callable[["Requantizer", Array, Array], None]
 
 
 class Rounding(Enum):
@@ -47,29 +50,50 @@ class Requantizer:
 
     def __call__(self, accumulators: Array) -> Array:
         """Takes whole numbers of any type, and gives whole numbers that fit the output's."""
-        if self.rounding is Rounding.FLOAT32:
-            steps = np.asarray(np.multiply(accumulators, self.scale, dtype=np.float32))
-            np.rint(steps, out=steps)
-        elif self.rounding is Rounding.FLOAT64:
-            steps = np.asarray(np.multiply(accumulators, self.scale, dtype=np.float64))
-            steps += np.copysign(_NEARLY_HALF, steps) if self._keeps_negatives else _NEARLY_HALF
-            np.trunc(steps, out=steps)
-        else:
-            steps = self._multiply_and_shift(accumulators)
-        zero_point, low, high = self._output_range
+        rescale, scale, zero_point, low, high = self._prepared
+        steps = np.array(accumulators, scale.dtype)
+        rescale(self, steps, scale)
         steps += zero_point
-        return np.asarray(steps.clip(low, high, out=steps))
+        steps.clip(low, high, steps)
+        return steps
+
+    @cached_property
+    def _prepared(self) -> tuple[_Rescale, Array, Array, Array, Array]:
+        """Operands as arrays of the working type: small layers are bound by NumPy's overheads."""
+        rescale: _Rescale = Requantizer._fixed_point_product
+        scale = np.asarray(self.fixed_point[0])
+        if self.rounding is Rounding.FLOAT32:
+            rescale, scale = Requantizer._float32_product, np.array(self.scale, np.float32)
+        elif self.rounding is Rounding.FLOAT64:
+            rescale, scale = Requantizer._float64_product, np.array(self.scale, np.float64)
+        zero_point, low, high = (
+            np.array(n, scale.dtype) for n in (self.zero_point, self.low, self.high)
+        )
+        return rescale, scale, zero_point, low, high
+
+    def _float32_product(self, steps: Array, scale: Array) -> None:
+        steps *= scale
+        np.rint(steps, steps)
+
+    def _float64_product(self, steps: Array, scale: Array) -> None:
+        steps *= scale
+        steps += np.copysign(_NEARLY_HALF, steps) if self._keeps_negatives else _NEARLY_HALF
+        np.trunc(steps, steps)
+
+    def _fixed_point_product(self, steps: Array, multiplier: Array) -> None:
+        lift, offset, below_zero, drop = self._shifts
+        if lift is not None:
+            steps[...] = wrap32(steps << lift)
+        steps *= multiplier
+        if below_zero is not None:
+            steps += (steps >> 63) & below_zero
+        steps += offset
+        steps >>= drop
 
     @cached_property
     def _keeps_negatives(self) -> bool:
         """After a ReLU it does not matter how negative results round."""
         return self.low < self.zero_point
-
-    @cached_property
-    def _output_range(self) -> tuple[Array, ...]:
-        """As arrays of the working type, which NumPy takes faster than Python's numbers."""
-        working = {Rounding.FLOAT32: "f4", Rounding.FLOAT64: "f8"}.get(self.rounding, "i8")
-        return tuple(np.array(end, working) for end in (self.zero_point, self.low, self.high))
 
     @cached_property
     def _shifts(self) -> tuple[Array | None, Array, Array | None, Array]:
@@ -85,15 +109,3 @@ class Requantizer:
         offset = 2**30 + second * (1 << (drop - 1))
         below_zero = np.asarray(second * np.int64(-(2**31))) if self._keeps_negatives else None
         return lift if lift.any() else None, np.asarray(offset), below_zero, np.asarray(drop)
-
-    def _multiply_and_shift(self, accumulators: Array) -> Array:
-        lift, offset, below_zero, drop = self._shifts
-        steps = accumulators.astype(np.int64)
-        if lift is not None:
-            steps = wrap32(steps << lift)
-        steps = np.asarray(steps * self.fixed_point[0])
-        if below_zero is not None:
-            steps += (steps >> 63) & below_zero
-        steps += offset
-        steps >>= drop
-        return steps

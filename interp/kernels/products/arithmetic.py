@@ -5,6 +5,7 @@ product serves them all, and then turns the sums into the output.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import TypeAlias
 
@@ -87,8 +88,12 @@ class IntegerArithmetic:
     def widen(self, input: Array, weights: Array, row_axes: int) -> tuple[Array, None]:
         values = input.astype(weights.dtype)
         if self.input_zero_point:
-            values -= self.input_zero_point
+            values -= self._input_zero
         return values, None
+
+    @cached_property
+    def _input_zero(self) -> Array:
+        return np.array(self.input_zero_point, np.float32)
 
     def finish(self, sums: Array, bias: Array | None, scales: Array | None) -> Array:
         if sums.size <= _ELEMENTS_IN_CACHE:
@@ -101,7 +106,7 @@ class IntegerArithmetic:
     def _requantize(self, sums: Array, bias: Array | None) -> Array:
         # A float beyond int32 wraps only by way of int64.
         whole = sums.astype(np.int64) if sums.itemsize == 8 else sums
-        accumulators = whole.astype(self.accumulator.numpy, copy=False)
+        accumulators = whole.astype(self.accumulator.numpy)
         if bias is not None:
             accumulators += bias
         return self.requantizer(accumulators) if self.requantizer else accumulators

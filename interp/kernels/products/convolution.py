@@ -71,7 +71,7 @@ class _Gathering(WindowedProduct):
         depth = len(matrix) // geometry.taps
         sums = np.empty((*positions, channels), values.dtype)
         if depth == 1 and input.shape[-1] > 1:
-            _sum_each_channel(patches, matrix, sums)
+            _sum_each_channel(patches, matrix, sums, self.window.stride[-1])
         else:
             for block in blocks(positions, _PATCH_ELEMENTS // (geometry.taps * input.shape[-1])):
                 _sum_groups(patches[block], matrix, sums[block], input.shape[-1] // depth)
@@ -89,15 +89,21 @@ def _sum_groups(patches: Array, matrix: Array, sums: Array, groups: int) -> None
     sums[...] = (left @ right).swapaxes(0, 1).reshape(sums.shape)
 
 
-def _sum_each_channel(patches: Array, matrix: Array, sums: Array) -> None:
+def _sum_each_channel(patches: Array, matrix: Array, sums: Array, last_stride: int) -> None:
     """Groups of one channel, which need no copy of the patches."""
-    window = patches.shape[sums.ndim - 1 :]
-    multiplier = sums.shape[-1] // window[-1]
-    weights = matrix.reshape(*window, multiplier)
-    taps = "ijk"[: len(window) - 1]
+    *window, depth = patches.shape[sums.ndim - 1 :]
+    *leading, width, channels = sums.shape
+    taps, multiplier = "ijk"[: len(window)], channels // depth
+    formula = f"...{taps}c,{taps}c->...c"
+    if multiplier == 1 and last_stride == 1 and 1 < width <= _PATCH_ELEMENTS // matrix.size:
+        # A whole row of the image is contiguous, and NumPy is much faster on long runs.
+        rows = np.moveaxis(patches, len(leading), -2).reshape(*leading, *window, width * depth)
+        repeated = np.tile(matrix, width).reshape(*window, width * depth)
+        np.einsum(formula, rows, repeated, out=sums.reshape(*leading, width * depth))
+        return
+    weights = matrix.reshape(*window, depth, multiplier)
     for copy in range(multiplier):
-        outputs = sums[..., copy::multiplier]
-        np.einsum(f"...{taps}c,{taps}c->...c", patches, weights[..., copy], out=outputs)
+        np.einsum(formula, patches, weights[..., copy], out=sums[..., copy::multiplier])
 
 
 class Convolution(_Gathering):

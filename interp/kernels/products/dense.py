@@ -1,6 +1,7 @@
 """Matrix products."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -33,12 +34,7 @@ class Dense(Product):
         fits = input.shape[-1:] == (depth,)
         if not fits and (self.keep_dimensions or not depth or input.size % depth):
             raise InputError(f"input {list(input.shape)} does not consist of rows of {depth}")
-        return (*self._leading(input, depth), units)
-
-    def _leading(self, input: Array, depth: int) -> Shape:
-        if self.keep_dimensions:
-            return input.shape[:-1]
-        return (input.size // depth if depth else prod(input.shape[:-1]),)
+        return _layout(input.shape, weights.shape, self.keep_dimensions)[1]
 
     def multiply_adds(self, input: Array, weights: Array, bias: Array | None) -> int:
         return input.size * len(weights)
@@ -47,10 +43,19 @@ class Dense(Product):
         return self.arithmetic.widen_weights(weights, (1,)).T
 
     def multiply(self, input: Array, weights: Array, bias: Array | None) -> Array:
-        units, depth = weights.shape
-        leading = self._leading(input, depth)
-        rows, matrix, scales = self.widen(input.reshape(prod(leading), depth), weights)
-        return self.finish(rows.dot(matrix), bias, scales).reshape(*leading, units)
+        rows_shape, output_shape = _layout(input.shape, weights.shape, self.keep_dimensions)
+        rows, matrix, scales = self.widen(input.reshape(rows_shape), weights)
+        return self.finish(rows.dot(matrix), bias, scales).reshape(output_shape)
+
+
+@lru_cache(maxsize=1024)
+def _layout(input: Shape, weights: Shape, keep_dimensions: bool) -> tuple[Shape, Shape]:
+    """The shapes of the input as rows, and of the output."""
+    units, depth = weights
+    count = prod(input) // depth if depth else prod(input[:-1])
+    # One row stays a vector, since NumPy takes longer to broadcast than to compute.
+    rows = (depth,) if count == 1 else (count, depth)
+    return rows, (*input[:-1], units) if keep_dimensions else (count, units)
 
 
 class FullyConnected(Dense):

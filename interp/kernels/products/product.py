@@ -40,7 +40,9 @@ class Product(Step):
         return values, packed, scales
 
     def finish(self, sums: Array, bias: Array | None, scales: Array | None) -> Array:
-        return self.arithmetic.finish(sums, bias if bias is None else bias.ravel(), scales)
+        return self.arithmetic.finish(
+            sums, bias if bias is None or bias.ndim == 1 else bias.ravel(), scales
+        )
 
     def check_channels(self, channels: int, bias: Array | None) -> None:
         if bias is not None and bias.size != channels:
