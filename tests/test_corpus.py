@@ -63,6 +63,9 @@ def load(relative):
 def two_invokes(peer, relative):
     content, model = load(relative)
     steps = [sample_inputs(model, seed) for seed in (1, 2)]
+    if "dynamic_shapes" in relative:
+        # Its last input is a length, which a random float would make 0.
+        steps = [[*inputs[:-1], inputs[-1] * 0 + 3 + 4 * k] for k, inputs in enumerate(steps)]
     graph = model.subgraphs[0]
     if any(is_stepwise(graph, node) for node in graph.nodes):
         model, steps = sever(model, steps)

@@ -24,19 +24,28 @@ def _quantize_symmetric(values: Array) -> QuantizedRows:
     top = np.float32(127)
     largest = np.abs(values).max(axis=-1, keepdims=True, initial=0)
     largest = np.where(largest == 0, top, largest)
-    steps = round_half_away(values * (top / largest))
-    return QuantizedRows(np.clip(steps, -top, top, out=steps), largest / top)
+    steps = _rounded_product(values, top / largest)
+    return QuantizedRows(steps.clip(-top, top, out=steps), largest / top)
 
 
 def _quantize_asymmetric(values: Array) -> QuantizedRows:
     """Each row's range, widened to include zero, is spread over all of int8."""
-    low = values.min(axis=-1, keepdims=True, initial=0).astype(np.float64)
-    high = values.max(axis=-1, keepdims=True, initial=0).astype(np.float64)
-    scales = np.where(low == high, 1, (high - low) / 255)
+    low = values.min(axis=-1, keepdims=True, initial=0)
+    high = values.max(axis=-1, keepdims=True, initial=0)
+    # The width of the range is rounded to float32; what follows from it is in float64.
+    scales = np.where(low == high, 1, (high - low).astype(np.float64) / 255)
     below, above = -low / scales, high / scales
     # The zero point is measured from whichever end of the range is nearer to zero.
     exact_zero = np.where(128 + below < 127 + above, below - 128, 127 - above)
     zero_points = round_half_away(np.clip(exact_zero, -128, 127)).astype(np.float32)
     scales = scales.astype(np.float32)
-    steps = round_half_away(values * (np.float32(1) / scales))
-    return QuantizedRows(np.clip(steps, -128 - zero_points, 127 - zero_points, out=steps), scales)
+    steps = _rounded_product(values, np.float32(1) / scales)
+    np.maximum(steps, -128 - zero_points, out=steps)
+    return QuantizedRows(np.minimum(steps, 127 - zero_points, out=steps), scales)
+
+
+def _rounded_product(values: Array, factors: Array) -> Array:
+    """Ties go away from zero, by adding a half in float32 as the official vector code does."""
+    steps: Array = values * factors
+    steps += np.copysign(np.float32(0.5), steps)
+    return np.asarray(np.trunc(steps, out=steps))

@@ -91,6 +91,12 @@ def ties(rng):
         rows[3] = 0
         options = {"asymmetric_quantize_inputs": asymmetric}
         yield single(f"activations on ties {asymmetric}", OP, [given(rows), identity], **options)
+        rows = np.float32(rng.uniform(1, 2, (16, 40))) * np.float32([1, -1] * 20)
+        step = (rows[:, :1] - rows[:, 1:2]) / 255 if asymmetric else np.float32(2 / 127)
+        rows[:, 0] = rows[:, 0] if asymmetric else 2
+        rows[:, 2:] = (rng.integers(1, 50, (16, 38)) + 0.5) * step
+        name = f"activations within a bit of ties {asymmetric}"
+        yield single(name, OP, [given(rows), identity], **options)
     # Odd sums beyond 2**24, which float32 cannot hold, brought back into range by the bias.
     input = given(np.full((1, 1101), 127), quantization(1, -128), DType.INT8)
     weights = constant(np.full((2, 1101), 127), quantization(1), DType.INT8)
