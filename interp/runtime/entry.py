@@ -238,9 +238,14 @@ class Entry:
             )
         # Replay up to the producer, which must not free what it makes.
         last = replace(plan.nodes[producer], last_uses=())
-        self.executor.begin()
         prefix = replace(plan, nodes=(*plan.nodes[:producer], last))
-        return self.executor.evaluate(prefix, self._snapshot)[index]
+        executor = self.executor
+        observer, executor.observer = executor.observer, None
+        try:
+            executor.begin()
+            return executor.evaluate(prefix, self._snapshot)[index]
+        finally:
+            executor.observer = observer
 
 
 def _say_half_updated(error: BaseException) -> None:
