@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -27,7 +28,7 @@ def describe_error(error: Exception) -> str:
 
 def note(message: str) -> None:
     """Tell the user something on standard error, away from the results."""
-    click.echo(printable(message), err=True)
+    click.echo(printable(message), file=sys.stderr)
 
 
 def jsonable(value: Any) -> Any:

@@ -1,0 +1,172 @@
+"""Reads values that are tensors already: NumPy files, raw bytes, JSON and lines of text."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from math import prod
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+
+from interp.errors import InputError, InterpError
+from interp.formats.metadata import ZIP_ERRORS
+from interp.graph import Array, DType, Shape, storage
+from interp.pipeline.shapes import Cut, cut_array, require_cut
+from interp.pipeline.slots import Kind, Samples, Slot
+from interp.pipeline.text import read_lines
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+
+def _cut(shape: Shape, slot: Slot) -> Cut:
+    resizable = len(shape) == len(slot.wanted) > 0
+    advice = "if the model can take that too, pass --resize" if resizable else ""
+    return require_cut(cut_array(shape, slot), slot, str(list(shape)), advice)
+
+
+def from_array(array: Array, slot: Slot, typed: bool = True) -> Samples:
+    cut = _cut(array.shape, slot)
+    stack = array.reshape(cut.count, *cut.shape)
+    arrays = (stack[position, ...] for position in range(cut.count))
+    return Samples(Kind.TENSOR, cut.count, arrays, cut.notes(array.shape), typed)
+
+
+def from_values(values: Any, slot: Slot) -> Samples:
+    """Nested lists, or one value to fill the whole input with."""
+    array = np.array(values, object)
+    kinds = {type(value) for value in array.flat}
+    if list in kinds:
+        raise InputError("its lists differ in length, so they do not make an array")
+    if not kinds <= ({str} if slot.tensor.dtype is DType.STRING else {bool, int, float}):
+        names = sorted(kind.__name__ for kind in kinds)
+        raise slot.misfit(f"values of the types {names}")
+    if slot.tensor.dtype is not DType.STRING:
+        array = np.array(values)
+    if array.ndim or slot.tensor.size == 1:
+        return from_array(array, slot, typed=False)
+    slot.check_size(slot.tensor.shape)
+    filled = np.broadcast_to(array, slot.tensor.shape)
+    return Samples(Kind.TENSOR, 1, iter([filled]), [f"filled with {values!r}"])
+
+
+def read_text(path: Path, slot: Slot) -> Samples:
+    """Each line is one string."""
+    return from_array(np.array(read_lines(path.read_bytes()), object), slot)
+
+
+def _load_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not valid JSON: {error}") from None
+
+
+def read_json(path: Path, slot: Slot) -> Samples:
+    values = _load_json(path)
+    if isinstance(values, dict):
+        values = values[_key_for(slot, list(values))]
+    return from_values(values, slot)
+
+
+def names_in(path: Path) -> list[str]:
+    """The names of the arrays in a .npz or a JSON object."""
+    if path.suffix.lower() == ".json":
+        return list(values) if isinstance(values := _load_json(path), dict) else []
+    with _numpy_errors(), zipfile.ZipFile(path) as archive:
+        return [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+
+
+def _key_for(slot: Slot, keys: Sequence[str]) -> str:
+    # `numpy.savez` numbers the arrays that it is given without names.
+    named = [key for key in (slot.name, slot.tensor.name, f"arr_{slot.position}") if key in keys]
+    if not named and len(keys) != 1:
+        raise InputError(f"it has nothing named {slot.name!r}, but only {list(keys)[:20]}")
+    return (named or keys)[0]
+
+
+def read_raw(path: Path, slot: Slot) -> Samples:
+    """Elements as the model stores them, little-endian, for one sample after another."""
+    dtype, shape, size = slot.tensor.dtype, slot.tensor.shape, path.stat().st_size
+    open_axes = [axis for axis, length in enumerate(slot.wanted) if length < 0][slot.batched :]
+    if len(open_axes) == 1:
+        step = tuple(1 if axis in open_axes else length for axis, length in enumerate(shape))
+        steps = size * 8 // max(prod(step) * dtype.bits, 1)
+        shape = tuple(steps if axis in open_axes else length for axis, length in enumerate(shape))
+    each = storage.stored_size(dtype, prod(shape))
+    cut = Cut(size // each, shape) if each and size % each == 0 else None
+    cut = require_cut(cut, slot, f"{size} bytes", f"each sample takes {each}")
+
+    def arrays() -> Iterator[Array]:
+        with path.open("rb") as file:
+            for _ in range(cut.count):
+                yield storage.decode(_take(file, np.dtype(np.uint8), each), dtype, shape)
+
+    note = f"{size} bytes taken as {cut.count} of {dtype}{list(shape)}"
+    return Samples(Kind.TENSOR, cut.count, arrays(), [note], typed=True)
+
+
+def read_npy(path: Path, slot: Slot) -> Samples:
+    return _read_numpy(partial(path.open, "rb"), slot)
+
+
+def read_npz(path: Path, slot: Slot) -> Samples:
+    member = f"{_key_for(slot, names_in(path))}.npy"
+
+    @contextmanager
+    def open_member() -> Iterator[IO[bytes]]:
+        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+            yield file
+
+    return _read_numpy(open_member, slot)
+
+
+def _read_numpy(open_file: Opener, slot: Slot) -> Samples:
+    """Reads a stack a sample at a time, which `numpy.load` cannot do without mapping the file."""
+    with _numpy_errors(), open_file() as file:
+        shape, fortran_order, dtype = _header(file)
+        if dtype.hasobject:
+            raise InputError("it holds pickled Python objects, which are never loaded")
+        if fortran_order:
+            slot.check_size(shape, dtype.itemsize)
+            return from_array(_take(file, dtype, prod(shape)).reshape(shape, order="F"), slot)
+    cut = _cut(shape, slot)
+    slot.check_size(cut.shape, dtype.itemsize)
+
+    def arrays() -> Iterator[Array]:
+        with _numpy_errors(), open_file() as file:
+            _header(file)
+            yield from cut.arrays(partial(_take, file, dtype))
+
+    return Samples(Kind.TENSOR, cut.count, arrays(), cut.notes(shape), typed=True)
+
+
+def _header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
+    first = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+    shape, fortran_order, dtype = read(file)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"its shape is {list(shape)}")
+    return shape, fortran_order, dtype
+
+
+def _take(file: IO[bytes], dtype: np.dtype[Any], count: int) -> Array:
+    content = file.read(count * dtype.itemsize)
+    if len(content) < count * dtype.itemsize:
+        raise InputError("it ends early; it was cut short, so save or copy it again")
+    return np.frombuffer(content, dtype)
+
+
+@contextmanager
+def _numpy_errors() -> Iterator[None]:
+    try:
+        yield
+    except InterpError:
+        raise
+    except (SyntaxError, TokenError, *ZIP_ERRORS) as error:
+        raise InputError(f"it is not a readable NumPy file: {error}") from None

@@ -1,0 +1,127 @@
+"""A model's outputs as real numbers, with names for their classes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from interp.errors import InputError, InterpError
+from interp.graph import Array, Tensor
+
+_SHOWN_BY_DEFAULT = 5
+
+
+@dataclass(frozen=True)
+class Choice:
+    index: int
+    label: str | None
+    score: float
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    values: Array
+    dequantized: bool
+    top: list[list[Choice]]
+    """If the values score classes: for each item of the batch, its best classes in order."""
+
+    labels: list[str | None]
+    """If the values are class numbers: the label of each."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    source: str
+    """The files that it came from."""
+
+    sample: int | None
+    """Its place among their samples, from 0; None if they hold just one."""
+
+    start_seconds: float | None
+    preparation: list[str]
+    warnings: list[str]
+    outputs: dict[str, Output]
+    progress: float
+    """How much of all the work is done, from 0 to 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """A file or a sample that could not be run. The others go on."""
+
+    source: str
+    sample: int | None
+    error: InterpError
+    progress: float
+
+
+@dataclass(frozen=True)
+class Labels:
+    names: Sequence[str]
+    for_values: bool = False
+
+    def name(self, index: float) -> str | None:
+        known = 0 <= index < len(self.names) and index == int(index)
+        return (self.names[int(index)] or None) if known else None
+
+
+def assign_labels(
+    names: Sequence[str], outputs: Mapping[str, Array], numbered: Sequence[str]
+) -> dict[str, Labels]:
+    """Find the outputs that a user's labels are for. `numbered` outputs hold class numbers."""
+    for candidate in (names, [name for name in names if name]):
+        scored = [key for key, values in outputs.items() if len(candidate) in values.shape[1:]]
+        scored = scored or [key for key, v in outputs.items() if v.shape == (len(candidate),)]
+        if scored:
+            return dict.fromkeys(scored, Labels(candidate))
+    if not numbered:
+        shapes = {key: list(values.shape) for key, values in outputs.items()}
+        raise InputError(
+            f"there are {len(names)} labels, but no output has that many classes: {shapes}; "
+            "use the labels that came with the model (some lists begin with a background class)"
+        )
+    return dict.fromkeys(numbered, Labels(names, for_values=True))
+
+
+def describe_output(
+    stored: Array, tensor: Tensor, labels: Labels | None, top: int | None, raw: bool
+) -> Output:
+    fits = tensor.quantization and (tensor.quantization.per_tensor or stored.shape == tensor.shape)
+    real = tensor.dequantize(stored) if fits else stored
+    values = stored if raw else real
+    names: list[str | None] = []
+    choices: list[list[Choice]] = []
+    if labels and labels.for_values:
+        if real.dtype.kind in "iuf":
+            names = [labels.name(index) for index in real.reshape(-1).tolist()]
+    elif (rows := _score_rows(real)) is not None:
+        step = float(tensor.quantization.scales.max()) if tensor.quantization else 0
+        if labels and len(labels.names) != rows.shape[1]:
+            labels = None
+        if labels or top or _are_probabilities(rows, step):
+            count = _SHOWN_BY_DEFAULT if top is None else top
+            choices = [_best(row, labels, count) for row in values.reshape(rows.shape) if count]
+    return Output(values, values is not stored, choices, names)
+
+
+def _score_rows(values: Array) -> Array | None:
+    """The values as [batch, classes], if they have no other axis."""
+    if values.dtype.kind not in "iuf" or not values.ndim or not values.size:
+        return None
+    rows = values.reshape(len(values) if values.ndim > 1 else 1, -1)
+    return rows if 1 < rows.shape[1] == max(values.shape[1:], default=values.size) else None
+
+
+def _are_probabilities(rows: Array, step: float) -> bool:
+    if rows.dtype.kind != "f" or not ((rows >= 0) & (rows <= 1)).all():
+        return False
+    # Quantised probabilities each lose up to half a step.
+    tolerance = min(0.01 + step * rows.shape[1] / 2, 0.5)
+    return bool((np.abs(rows.sum(axis=1, dtype=np.float64) - 1) <= tolerance).all())
+
+
+def _best(scores: Array, labels: Labels | None, count: int) -> list[Choice]:
+    order = np.argsort(-scores.astype(np.float64), kind="stable")[:count].tolist()
+    return [Choice(k, labels.name(k) if labels else None, scores[k].item()) for k in order]

@@ -1,0 +1,109 @@
+"""What a reader is asked for, and what it gives."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from math import prod
+from typing import Any
+
+from interp.errors import InputError
+from interp.formats.metadata import TensorMetadata
+from interp.graph import Array, Shape, Tensor
+from interp.runtime.limits import Limits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparation:
+    """How to turn files into inputs. The defaults follow the model's own metadata."""
+
+    mean: Sequence[float] = ()
+    """Subtracted from each value: one number, or one for each channel or column."""
+
+    std: Sequence[float] = ()
+    """What each value is then divided by."""
+
+    rate: int | None = None
+    """The sample rate that the model wants sound in."""
+
+    columns: Sequence[str] = ()
+    """The columns to take from a table, by heading or by number from 1."""
+
+    decimal: str | None = None
+    """A table's decimal mark, where its numbers do not show it."""
+
+    resize: bool = False
+    """Let every dimension follow the file, not just those that the model leaves open."""
+
+    raw: bool = False
+    """Neither quantise inputs nor dequantise outputs."""
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, (*self.mean, *self.std))) or 0 in self.std:
+            raise InputError("mean and std must be finite numbers, and std must not be 0")
+        if self.rate is not None and self.rate < 1:
+            raise InputError(f"rate is {self.rate}, but must be a positive number of hertz")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"decimal is {self.decimal!r}, but must be '.' or ','")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One input of a model, to be filled."""
+
+    name: str
+    position: int
+    tensor: Tensor
+    metadata: TensorMetadata
+    preparation: Preparation
+    limits: Limits
+    batched: bool  # Whether an open first dimension counts independent samples.
+    stream: bool
+
+    @property
+    def wanted(self) -> Shape:
+        """The input's shape, with -1 where any size will do."""
+        shape, signature = self.tensor.shape, self.tensor.shape_signature or ()
+        if len(signature) != len(shape):
+            return shape
+        return tuple(-1 if open_ < 0 else size for open_, size in zip(signature, shape, strict=True))
+
+    def check_size(self, shape: Shape, itemsize: int = 8) -> None:
+        self.limits.check("memory", prod(filter(None, shape)) * itemsize, "the size of one sample")
+
+    def misfit(self, got: str, advice: str = "") -> InputError:
+        sizes = ", ".join("any" if size < 0 else str(size) for size in self.wanted)
+        wants = f"input {self.name!r} wants {self.tensor.dtype}[{sizes}]"
+        return InputError(f"{wants}, but got {got}" + (f"; {advice}" if advice else ""))
+
+
+class Kind(Enum):
+    TENSOR = auto()  # Ready for the model.
+    TABLE = auto()  # Measurements, which the model's metadata may normalise.
+    PICTURE = auto()  # From 0 to 255.
+    SOUND = auto()  # From -1 to 1.
+
+
+@dataclass
+class Samples:
+    """What one file holds for one input. The arrays have the input's rank, and are read lazily."""
+
+    kind: Kind
+    count: int
+    arrays: Iterator[Array]
+    notes: list[str] = field(default_factory=list)
+    typed: bool = False  # The file states the element type, so integers may be stored values.
+    channel_axis: int = -1
+    seconds: float | None = None  # The length of a window of sound.
+
+
+def media_module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except (ImportError, OSError):
+        raise InputError(
+            f"reading it needs {name.partition('.')[0]}: pip install 'tflite-interp[media]'"
+        ) from None
