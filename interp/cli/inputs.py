@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from interp.cli.output import note
+from interp.cli.predictions import remark_lines
 from interp.errors import InputError
 from interp.graph import Array, Model
 from interp.graph.interface import Interface
@@ -59,7 +60,7 @@ def input_steps(
             steps.append([by_index[index] for index in feeder.subgraph.inputs])
             size += sum(value.nbytes for value in values.values())
             limits.check("memory", size, "the size of the inputs")
-    for remark in dict.fromkeys((*remarks.notes, *(f"warning: {w}" for w in remarks.warnings))):
+    for remark in dict.fromkeys(remark_lines(remarks.notes, remarks.warnings)):
         note(remark)
     return steps
 

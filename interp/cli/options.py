@@ -18,6 +18,25 @@ from interp.runtime.limits import Limits
 Command = Callable[..., Any]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(BACKENDS),
+    default="auto",
+    show_default=True,
+    help="auto compiles the model if llvmlite is installed.",
+)
+
+
+def arithmetic_option(
+    default: str | None, shown: str | bool = True
+) -> Callable[[Command], Command]:
+    return click.option(
+        "--arithmetic",
+        type=click.Choice([profile.value for profile in Profile]),
+        default=default,
+        show_default=shown,
+        help="The runtime whose integer results to reproduce.",
+    )
 
 
 @dataclass(frozen=True)
@@ -66,20 +85,8 @@ def limit_options(command: Command) -> Command:
 def engine_options(command: Command) -> Command:
     """Add --backend, --arithmetic, --threads and the limits, and pass the command `engine`."""
 
-    @click.option(
-        "--backend",
-        type=click.Choice(BACKENDS),
-        default="auto",
-        show_default=True,
-        help="auto compiles the model if llvmlite is installed.",
-    )
-    @click.option(
-        "--arithmetic",
-        type=click.Choice([profile.value for profile in Profile]),
-        default=Profile.REFERENCE.value,
-        show_default=True,
-        help="The runtime whose integer results to reproduce.",
-    )
+    @backend_option
+    @arithmetic_option(Profile.REFERENCE.value)
     @click.option(
         "--threads", type=click.IntRange(1), metavar="N", help="Threads for compiled code."
     )

@@ -18,6 +18,10 @@ def _print(line: str) -> None:
     click.echo(line, file=sys.stdout)
 
 
+def remark_lines(preparation: list[str], warnings: list[str]) -> list[str]:
+    return [f"prepared {text}" for text in preparation] + [f"warning: {text}" for text in warnings]
+
+
 class TextReport:
     def __init__(self) -> None:
         self._several = False
@@ -31,8 +35,7 @@ class TextReport:
             sample = "" if result.sample is None else f" [{result.sample}]"
             start = f" at {result.start_seconds:.2f} s" if result.start_seconds is not None else ""
             _print(printable(f"{result.source}{sample}{start if sample else ''}"))
-        remarks = [f"input {text}" for text in result.preparation]
-        remarks += [f"warning: {text}" for text in result.warnings]
+        remarks = remark_lines(result.preparation, result.warnings)
         for remark in remarks:
             if remark not in self._said:
                 note(remark)
@@ -52,7 +55,7 @@ def _describe(name: str, output: Output) -> list[str]:
     if len(output.top) == 1:
         best, *others = output.top[0]
         lines = [f"top class: {_choice(best)}"]
-        lines += [f"then: {', '.join(map(_choice, others))}"] * bool(others)
+        lines += [f"then: {'; '.join(map(_choice, others))}"] * bool(others)
     elif output.top:
         lines = [f"[{k}] top class: {_choice(row[0])}" for k, row in enumerate(output.top)]
     else:

@@ -131,7 +131,9 @@ def _progress_bar() -> Iterator[Callable[[float], None]]:
     from rich.progress import Progress
 
     # Results may go above the bar only if they were going to the terminal anyway.
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
+    bar = Progress(
+        console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    )
     task = bar.add_task("running", total=1)
 
     def advance(done: float) -> None:

@@ -112,7 +112,7 @@ def read_raw(path: Path, slot: Slot) -> Samples:
 
 
 def read_npy(path: Path, slot: Slot) -> Samples:
-    return _read_numpy(partial(path.open, "rb"), slot)
+    return _read_numpy(lambda: path.open("rb"), slot)
 
 
 def read_npz(path: Path, slot: Slot) -> Samples:

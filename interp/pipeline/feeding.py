@@ -150,10 +150,11 @@ class Feeder:
         if files and len(free) > 1 and bundles and self._holds_several(files[0]):
             return [shared | dict.fromkeys(free, file) for file in files]
         if not free or not files or len(files) % len(free):
-            wanted = [f"{name} {self.slots[name].tensor.shape}" for name in free]
+            wanted = ", ".join(f"{name!r} {list(self.slots[name].tensor.shape)}" for name in free)
             raise InputError(
-                f"got {len(files)} files for the {len(free)} inputs that are not named, {wanted}; "
-                "give one for each in order, or NAME=FILE, or one .npz with all of them by name"
+                f"the inputs to fill are {wanted or 'none'}, but the number of files is "
+                f"{len(files)}; give a file for each in order, NAME=FILE or NAME=NUMBER, "
+                "or a .npz that has them all by name"
             )
         starts = range(0, len(files), len(free))
         return [shared | dict(zip(free, files[k : k + len(free)], strict=True)) for k in starts]

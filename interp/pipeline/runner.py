@@ -63,12 +63,14 @@ class _Run:
         self.interface = self.feeder.interface
         self.entry = self.session.entries[self.interface.subgraph]
         self.session.executor.program(self.interface.subgraph)
-        self.given_labels = _read_labels(labels) if isinstance(labels, str | os.PathLike) else labels
+        self.given_labels = (
+            _read_labels(labels) if isinstance(labels, str | os.PathLike) else labels
+        )
         self.labels = self._packed_labels() if labels is None else None
 
     def _packed_labels(self) -> dict[str, Labels]:
         def check_size(size: int) -> None:
-            self.session.options.limits.check("metadata", size, "the size of the model's labels")
+            self.session.options.limits.check("memory", size, "the size of the model's labels")
 
         labels = {}
         for name, index in self.interface.outputs.items():
@@ -127,7 +129,9 @@ class _Run:
             self.labels = assign_labels(self.given_labels or (), stored, numbered)
         tensors = self.entry.subgraph.tensors
         return {
-            name: describe_output(stored[name], tensors[i], self.labels.get(name), self.top, self.raw)
+            name: describe_output(
+                stored[name], tensors[i], self.labels.get(name), self.top, self.raw
+            )
             for name, i in self.interface.outputs.items()
         }
 

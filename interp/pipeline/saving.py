@@ -65,7 +65,9 @@ class Collection:
             return
         sample = "" if prediction.sample is None else f"[{prediction.sample}]"
         arrays = {(True, name): output.values for name, output in prediction.outputs.items()}
-        for key, values in (arrays | {(False, SOURCES): np.array(prediction.source + sample)}).items():
+        for key, values in (
+            arrays | {(False, SOURCES): np.array(prediction.source + sample)}
+        ).items():
             if values.dtype.hasobject:  # Saving objects would need pickle to load them.
                 values = values.astype(np.bytes_)
             if key not in self.spools:

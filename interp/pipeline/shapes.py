@@ -28,7 +28,7 @@ class Cut:
     def notes(self, given: Shape) -> list[str]:
         if self.count != 1:
             return [f"{list(given)} taken as {self.count} samples of {list(self.shape)}"]
-        return [] if given == self.shape else [f"{list(given)} taken as {list(self.shape)}"]
+        return [] if given in (self.shape, ()) else [f"{list(given)} taken as {list(self.shape)}"]
 
 
 def align(given: Shape, wanted: Shape) -> Shape | None:
@@ -40,9 +40,9 @@ def align(given: Shape, wanted: Shape) -> Shape | None:
         if not have and not want:
             return ()
         size, needed = given[have - 1] if have else None, wanted[want - 1] if want else None
-        if size is not None and needed in (size, -1):
-            if (rest := leading(have - 1, want - 1)) is not None:
-                return (*rest, size)
+        rest = leading(have - 1, want - 1) if have and needed in (size, -1) else None
+        if rest is not None:
+            return (*rest, given[have - 1])
         if needed in (1, -1) and (rest := leading(have, want - 1)) is not None:
             return (*rest, 1)
         return leading(have - 1, want) if size == 1 else None

@@ -10,6 +10,8 @@ from enum import Enum, auto
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from interp.errors import InputError
 from interp.formats.metadata import TensorMetadata
 from interp.graph import Array, Shape, Tensor
@@ -42,6 +44,8 @@ class Preparation:
     """Neither quantise inputs nor dequantise outputs."""
 
     def __post_init__(self) -> None:
+        for name in ("mean", "std"):
+            object.__setattr__(self, name, tuple(map(float, np.ravel(getattr(self, name)))))
         if not all(map(math.isfinite, (*self.mean, *self.std))) or 0 in self.std:
             raise InputError("mean and std must be finite numbers, and std must not be 0")
         if self.rate is not None and self.rate < 1:
@@ -69,7 +73,9 @@ class Slot:
         shape, signature = self.tensor.shape, self.tensor.shape_signature or ()
         if len(signature) != len(shape):
             return shape
-        return tuple(-1 if open_ < 0 else size for open_, size in zip(signature, shape, strict=True))
+        return tuple(
+            -1 if open_ < 0 else size for open_, size in zip(signature, shape, strict=True)
+        )
 
     def check_size(self, shape: Shape, itemsize: int = 8) -> None:
         self.limits.check("memory", prod(filter(None, shape)) * itemsize, "the size of one sample")

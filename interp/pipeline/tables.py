@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -33,7 +33,7 @@ class _Row:
         return [column for column, cell in self.cells.items() if possible_marks(cell)]
 
 
-def _lines(path: Path) -> Iterator[str]:
+def _lines(path: Path) -> Generator[str, None, None]:
     with path.open("rb") as file:
         encoding = encoding_of(file.read(4))
     # Only headings can hold other letters, so a legacy code page does no harm.
@@ -61,7 +61,9 @@ def _separator(opening: Sequence[str]) -> str:
         """How much of the table reads as numbers, then how evenly, then in how many columns."""
         rows = [row for row in _split(opening, separator) if row.numbers()][-10:]
         widths = {len(row.cells) for row in rows}
-        share = fmean([len(row.numbers()) / len(row.cells) for row in rows[len(rows) // 2 :]] or [0])
+        share = fmean(
+            [len(row.numbers()) / len(row.cells) for row in rows[len(rows) // 2 :]] or [0]
+        )
         return share, len(widths) == 1, min(widths, default=0)
 
     # Unlike commas, these never turn up inside a number.
@@ -72,7 +74,7 @@ def _separator(opening: Sequence[str]) -> str:
 class _Table:
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
         self.path, self.chosen = path, bool(wanted)
-        with closing(_lines(path)) as lines:  # type: ignore[type-var]
+        with closing(_lines(path)) as lines:
             opening = list(islice(lines, _OPENING_LINES))
         self.separator = _separator(opening)
         rows = list(_split(opening, self.separator))
@@ -153,9 +155,9 @@ def _first_data_row(rows: Sequence[_Row]) -> int:
     for position, row in enumerate(rows):
         count = len(row.numbers())
         later = rows[position + 1 : position + 3]
-        if count == len(row.cells) or (count and len(row.cells) >= width):
-            if not _are_default_headings(row, later) and not _is_caption(row, later):
-                return position
+        like_data = count == len(row.cells) or (count and len(row.cells) >= width)
+        if like_data and not _are_default_headings(row, later) and not _is_caption(row, later):
+            return position
     return rows.index(numeric[0])
 
 
@@ -171,9 +173,7 @@ def _are_default_headings(row: _Row, later: Sequence[_Row]) -> bool:
 
 def _is_caption(row: _Row, later: Sequence[_Row]) -> bool:
     """Such as "Rate,100": it has words, and the headings are still to come."""
-    return len(row.numbers()) < len(row.cells) and any(
-        not below.numbers() for below in later[:-1] or ()
-    )
+    return len(row.numbers()) < len(row.cells) and any(not below.numbers() for below in later[:-1])
 
 
 def read_table(path: Path, slot: Slot) -> Samples:

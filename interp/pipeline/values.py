@@ -105,7 +105,9 @@ def _quantised(array: Array, slot: Slot, remarks: Remarks) -> Array:
     remarks.notes.append(f"quantised to {tensor.dtype}")
     # A symmetric range, such as -1 to 1, ends one step beyond what the type holds.
     if clipped := np.count_nonzero((steps < lowest - 1) | (steps > highest + 1)):
-        low, high = (((end - zero_points) * scales).flat[0] for end in (1.0 * lowest, 1.0 * highest))
+        low, high = (
+            ((end - zero_points) * scales).flat[0] for end in (1.0 * lowest, 1.0 * highest)
+        )
         remarks.warnings.append(
             f"{clipped} of {array.size} values were clipped to the range of input {slot.name!r}, "
             f"{low:.4g} to {high:.4g}; they run from {array.min():.4g} to {array.max():.4g}"
