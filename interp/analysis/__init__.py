@@ -1,1 +1,10 @@
 """Functions that look into models and runs, and return data."""
+
+from interp.analysis.benchmark import bench
+from interp.analysis.comparison import compare
+from interp.analysis.extraction import extract
+from interp.analysis.inspection import inspect
+from interp.analysis.quantization_noise import compare_quantized
+from interp.analysis.tracing import trace
+
+__all__ = ["bench", "compare", "compare_quantized", "extract", "inspect", "trace"]

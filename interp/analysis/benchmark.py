@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ import numpy as np
 from interp.analysis import stopwatch
 from interp.analysis.differences import Difference, measure
 from interp.analysis.peer import Peer, PeerError, require_runtime
+from interp.analysis.profiling import NodeTime, profile_session
+from interp.analysis.running import Inputs, given_steps
 from interp.analysis.samples import sample_inputs
 from interp.analysis.stopwatch import OURS, Startup
 from interp.errors import InputError
@@ -58,6 +61,7 @@ class Benchmark:
     speedup: float | None  # Their median over ours.
     checked_against: str | None  # The official runtime whose first outputs were closest to ours.
     difference: Difference | None
+    profile: tuple[NodeTime, ...] = ()
 
 
 class Bench:
@@ -159,6 +163,27 @@ class Bench:
                     with Peer(environment=self.environment | {"INTERP_CACHE_DIR": cache}) as peer:
                         found[name].append(self.start(peer, runtime, path, inputs)[0])
         return {name: min(runs, key=lambda run: run.seconds) for name, runs in found.items()}
+
+
+def bench(
+    model: str | os.PathLike[str],
+    inputs: Inputs | None = None,
+    *,
+    against: str | None = None,
+    threads: int = 1,
+    seconds: float = 2.0,
+    backend: str = "auto",
+    arithmetic: str = "reference",
+    limits: Limits | None = None,
+) -> Benchmark:
+    """Time and profile a model, on seeded inputs if none are given."""
+    values = None if inputs is None else given_steps(load_model(model).subgraphs[0], inputs)[0]
+    runtime = "xnnpack" if against == "litert" else against
+    with Bench(runtime, threads, backend, arithmetic, limits) as runner:
+        result = runner.time(Path(model), seconds, inputs=values)
+        if result.ours.error:
+            raise PeerError(result.ours.error)
+        return replace(result, profile=runner.peers[OURS].call(profile_session))
 
 
 def _timing(samples: list[float]) -> Timing | None:

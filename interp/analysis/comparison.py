@@ -53,8 +53,8 @@ def compare(
 
     Without `inputs` there are `samples` seeded runs, each of `steps` invokes from a fresh state.
     """
-    if samples < 1 or seed < 0 or not tolerance >= 0:
-        raise InputError("samples must be at least 1, and seed and tolerance at least 0")
+    if samples < 1 or not tolerance >= 0:
+        raise InputError("samples must be at least 1, and tolerance at least 0")
     source = open_source(model)
     runner = Runner(source.parse(), arithmetic, limits)
     with Peer() as peer:

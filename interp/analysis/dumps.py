@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from interp.analysis.running import Frame, Steps, as_stored, holds_values
+from interp.analysis.running import Frame, Steps, holds_values
 from interp.errors import InputError, InterpError
 from interp.graph import Array, DType, Shape, Subgraph, Tensor, storage
 from interp.runtime.limits import Limits
@@ -156,7 +156,7 @@ class Dump:
         content = self._content(file)
         try:
             if content.startswith(np.lib.format.MAGIC_PREFIX) or file.lower().endswith(".npy"):
-                value = as_stored(_parse_npy(content), tensor, "it")
+                value = _as_stored(_parse_npy(content), tensor)
                 if shape is None and value.ndim == len(tensor.shape):
                     return value
                 return _reshaped(value, tensor.shape if shape is None else shape)
@@ -198,3 +198,20 @@ def _parse_raw(content: bytes, tensor: Tensor, shape: Shape) -> Array:
             f"and takes {needed}; raw files hold just the little-endian elements"
         )
     return storage.decode(np.frombuffer(content, np.uint8), tensor.dtype, shape)
+
+
+def _as_stored(value: Array, tensor: Tensor) -> Array:
+    """`value` in the tensor's type, if that changes nothing but the width of its numbers."""
+    given, wanted = value.dtype.kind, tensor.dtype.numpy.kind
+    if wanted == "O" and given in "OSU":
+        words = [word.encode() if isinstance(word, str) else word for word in value.flat]
+        return np.array(words, object).reshape(value.shape)
+    if given == wanted or (given in "iub" and wanted in "iub"):
+        stored = tensor.dtype.cast(value)
+        if wanted in "fc" or np.array_equal(stored, value):
+            return stored
+        raise InputError(
+            f"it has values from {value.min()} to {value.max()}, which {tensor} cannot hold"
+        )
+    advice = "; give the stored integers, not real values" if given == "f" else ""
+    raise InputError(f"it is {value.dtype}, but the tensor is {tensor}{advice}")

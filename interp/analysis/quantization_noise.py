@@ -88,8 +88,8 @@ def compare_quantized(
     limits: Limits | None = None,
 ) -> QuantizationReport:
     """The two models may come in either order. `inputs` are those of the first."""
-    if samples < 1 or seed < 0:
-        raise InputError("samples must be at least 1, and seed at least 0")
+    if samples < 1:
+        raise InputError("samples must be at least 1")
     sources = [open_source(model), open_source(original)]
     runners = [Runner(source.parse(), arithmetic, limits) for source in sources]
     given = runners[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from interp.analysis.samples import sample_inputs
 from interp.arithmetic.profiles import Profile
 from interp.errors import InputError
 from interp.formats.loading import Source
-from interp.graph import Array, DType, Model, Tensor
+from interp.graph import Array, DType, Model, Subgraph, Tensor
+from interp.interpreter.arguments import checked_value
 from interp.runtime.executor import Executor
 from interp.runtime.limits import Limits
 from interp.runtime.prepared import PreparedNode
@@ -93,38 +94,37 @@ class Runner:
                 del values[index]
         return frame
 
+    def folded(self, inputs: Sequence[Array]) -> Frame:
+        """The outputs of the nodes that never run, since constants and shapes decide them."""
+        known = self.executor.plan(0, [value.shape for value in inputs]).known
+        tensors = self.program.tensors
+        return {
+            index: known[index] if index in known else tensors[index].value
+            for node in self.graph.nodes
+            for index in node.outputs
+            if holds_values(tensors[index]) and (index in known or tensors[index].is_constant)
+        }
+
     def schedule(self, inputs: Inputs | None, steps: int | None, seed: int) -> Steps:
         """The user's inputs for each step, or else seeded ones."""
-        if steps is not None and steps < 1:
-            raise InputError(f"steps is {steps}, but must be at least 1")
+        if seed < 0 or (steps is not None and steps < 1):
+            raise InputError(f"seed is {seed} and steps {steps}, but the least are 0 and 1")
         if inputs is None:
             count = steps or (_STEPS_WITH_STATE if self.executor.keeps_state(0) else 1)
-            limits = self.executor.limits
-            return [sample_inputs(self.model, (seed, k), limits=limits) for k in range(count)]
-        listed = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
-        if listed and isinstance(listed[0], list | tuple):
-            return [self._checked(list(step)) for step in listed]
-        return [self._checked(listed)] * (steps or 1)
+            return seeded_steps(self.model, count, seed, self.executor.limits)
+        return given_steps(self.graph, inputs, steps or 1)
 
-    def _checked(self, values: Sequence[object]) -> list[Array]:
-        tensors = [self.graph.tensors[index] for index in self.graph.inputs]
+
+def seeded_steps(model: Model, count: int, seed: int, limits: Limits | None) -> Steps:
+    return [sample_inputs(model, (seed, step), limits=limits) for step in range(count)]
+
+
+def given_steps(graph: Subgraph, inputs: Inputs, repeats: int = 1) -> Steps:
+    """From one array, a list with an array for each input, or such a list for each step."""
+    listed: list[Any] = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+    steps = listed if listed and isinstance(listed[0], list | tuple) else [listed] * repeats
+    tensors = [graph.tensors[index] for index in graph.inputs]
+    for values in steps:
         if len(values) != len(tensors):
             raise InputError(f"the model takes {len(tensors)} inputs, not {len(values)}")
-        return [as_stored(np.asarray(v), t, "input") for v, t in zip(values, tensors, strict=True)]
-
-
-def as_stored(value: Array, tensor: Tensor, source: str) -> Array:
-    """`value` in the tensor's type, if that changes nothing but the width of its numbers."""
-    given, wanted = value.dtype.kind, tensor.dtype.numpy.kind
-    if wanted == "O" and given in "OSU":
-        words = [word.encode() if isinstance(word, str) else word for word in value.flat]
-        return np.array(words, object).reshape(value.shape)
-    if given == wanted or (given in "iub" and wanted in "iub"):
-        stored = tensor.dtype.cast(value)
-        if wanted in "fc" or np.array_equal(stored, value):
-            return stored
-        raise InputError(
-            f"{source} has values from {value.min()} to {value.max()}, which {tensor} cannot hold"
-        )
-    advice = "; give the stored integers, not real values" if given == "f" else ""
-    raise InputError(f"{source} is {value.dtype}, but the tensor is {tensor}{advice}")
+    return [[checked_value(*pair, True) for pair in zip(tensors, v, strict=True)] for v in steps]

@@ -14,11 +14,11 @@ from interp.analysis.quantization_noise import (
     QuantizationReport,
     compare_quantized,
 )
+from interp.cli import sampling
 from interp.cli.comparison_tables import tabulate
 from interp.cli.options import Engine, engine_options, json_option
-from interp.cli.output import note, print_json
+from interp.cli.output import print_json
 from interp.cli.report import render_report
-from interp.cli.sampling import given_inputs, model_and_inputs, seed_option, steps_option
 from interp.cli.tables import print_lines, print_table, shorten
 from interp.formats.files import atomic_write
 
@@ -26,7 +26,7 @@ _ROWS_SHOWN = 40
 
 
 @click.command("compare")
-@model_and_inputs
+@sampling.model_and_inputs
 @click.option(
     "--against",
     default="reference",
@@ -42,8 +42,8 @@ _ROWS_SHOWN = 40
     metavar="N",
     help="Runs on random inputs.",
 )
-@steps_option
-@seed_option
+@sampling.steps_option
+@sampling.seed_option
 @click.option(
     "--tolerance",
     type=click.FloatRange(0),
@@ -85,7 +85,8 @@ def command(
     Example:
       interp compare models/digits_bilstm.tflite --against xnnpack --html report.html
     """
-    inputs = given_inputs(model, files)
+    sampling.refuse_overwriting([html] if html else [], model, [*files, against])
+    inputs = sampling.given_inputs(model, files)
     result: Comparison | QuantizationReport
     if against.lower().endswith((".tflite", ".lite")):
         result = compare_quantized(
@@ -113,8 +114,8 @@ def command(
             tolerance=tolerance,
             limits=engine.limits,
         )
-    if inputs is None and (against in RUNTIMES or isinstance(result, QuantizationReport)):
-        note(f"No inputs were given, so they are random (seed {seed}).")
+    if against in RUNTIMES or isinstance(result, QuantizationReport):
+        sampling.note_if_random(inputs, seed)
     if html:
         with atomic_write(html) as page:
             page.write(render_report(result).encode(errors="replace"))

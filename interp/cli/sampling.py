@@ -8,6 +8,8 @@ import click
 from interp.arithmetic.profiles import Profile
 from interp.cli.inputs import input_arrays
 from interp.cli.options import Command
+from interp.cli.output import note
+from interp.errors import InputError
 from interp.formats.loading import load_model
 from interp.graph import Array
 
@@ -36,3 +38,15 @@ def model_and_inputs(command: Command) -> Command:
 
 def given_inputs(model: Path, files: Sequence[str]) -> list[Array] | None:
     return input_arrays(load_model(model), files) if files else None
+
+
+def note_if_random(inputs: list[Array] | None, seed: int) -> None:
+    if inputs is None:
+        note(f"No inputs were given, so they are random (seed {seed}).")
+
+
+def refuse_overwriting(outputs: Sequence[Path], model: Path, files: Sequence[str]) -> None:
+    read = [model, *(Path(name) for file in files for name in (file, file.partition("=")[2]))]
+    for output in outputs:
+        if output.is_file() and any(path.is_file() and output.samefile(path) for path in read):
+            raise InputError(f"{str(output)!r} is being read; choose another name for the output")

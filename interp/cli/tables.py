@@ -11,8 +11,9 @@ _LONGEST_NAME = 48
 
 
 def shorten(name: str) -> str:
-    """Converters put what tells tensors apart at the end of their names."""
-    return name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]
+    """What tells tensors apart may be at either end of their names."""
+    half = _LONGEST_NAME // 2 - 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[-half:]}"
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,0 +1,129 @@
+"""Cuts nodes out as a small model with inputs and expected outputs: a bug report's reproducer."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from interp.analysis.cutting import cut, with_callees
+from interp.analysis.running import Frame, Inputs, ModelFile, Runner, holds_values, open_source, seeded_steps
+from interp.analysis.tracing import npy, safe_name, write_archive
+from interp.errors import InputError
+from interp.formats.files import atomic_write
+from interp.formats.writer import write_tflite
+from interp.graph import Array, DType, Model, Subgraph
+from interp.runtime.limits import Limits
+
+
+@dataclass(frozen=True)
+class Extract:
+    content: bytes  # The .tflite file.
+    nodes: tuple[int, ...]  # Their positions in the original, with any that had to come along.
+    inputs: dict[str, Array]  # By tensor name, in order.
+    expected: dict[str, Array]  # The outputs of the first invoke.
+
+    def save(self, path: str | os.PathLike[str]) -> list[Path]:
+        """Write NAME.tflite, NAME.inputs.npz and NAME.expected.npz, and give their paths."""
+        paths = companion_paths(Path(path))
+        with atomic_write(paths[0]) as file:
+            file.write(self.content)
+            for archive, values in zip(paths[1:], (self.inputs, self.expected), strict=True):
+                write_archive(archive, ((f"{k}.npy", npy(v)) for k, v in values.items()))
+        return paths
+
+
+def companion_paths(path: Path) -> list[Path]:
+    named = path / "extract" if path.is_dir() else path
+    stem = named.with_suffix("") if named.suffix.lower() == ".tflite" else named
+    return [Path(f"{stem}.{ending}") for ending in ("tflite", "inputs.npz", "expected.npz")]
+
+
+def extract(
+    model: ModelFile,
+    first: int,
+    last: int | None = None,
+    inputs: Inputs | None = None,
+    *,
+    arithmetic: str = "reference",
+    seed: int = 0,
+    limits: Limits | None = None,
+) -> Extract:
+    """Nodes `first` to `last` inclusive, fed what they get when the model runs on `inputs`."""
+    whole = open_source(model).parse()
+    graph = whole.subgraphs[0]
+    last = first if last is None else last
+    if not 0 <= first <= last < len(graph.nodes):
+        raise InputError(
+            f"cannot extract nodes {first} to {last}: the model has 0 to {len(graph.nodes) - 1}"
+        )
+    # What comes later need not be able to run.
+    prefix = replace(graph, nodes=graph.nodes[: last + 1], outputs=())
+    runner = Runner(replace(whole, subgraphs=(prefix, *whole.subgraphs[1:])), arithmetic, limits)
+    inputs = seeded_steps(whole, 1, seed, limits) if inputs is None else inputs
+    given = runner.schedule(inputs, 1, seed)[0]
+    frame, folded = runner.invoke(given), runner.folded(given)
+    positions = _with_prerequisites(graph, range(first, last + 1), runner)
+    outputs = _outputs(graph, positions, range(first, last + 1))
+    computed = {index for position in positions for index in graph.nodes[position].outputs}
+    tensors = list(graph.tensors)
+    for index, value in (folded | frame).items():
+        if index in folded and index not in computed:
+            tensors[index] = tensors[index].holding(value)
+        elif not tensors[index].is_constant or index in graph.inputs:
+            name = safe_name(index, tensors[index].name)
+            tensors[index] = replace(
+                tensors[index], name=name, shape=value.shape, shape_signature=None, data=None
+            )
+    part, former = cut([graph.nodes[position] for position in positions], tensors, outputs)
+    piece = with_callees(part, whole)
+    fed = {index: frame[former[index]] for index in part.inputs}
+    results = Runner(piece, arithmetic, limits).invoke(list(fed.values()))
+    return Extract(
+        write_tflite(piece),
+        tuple(positions),
+        _named(piece, fed),
+        _named(piece, {index: results[index] for index in part.outputs}),
+    )
+
+
+def _named(model: Model, values: Frame) -> dict[str, Array]:
+    return {model.subgraphs[0].tensors[index].name: value for index, value in values.items()}
+
+
+def _with_prerequisites(graph: Subgraph, chosen: range, runner: Runner) -> list[int]:
+    """Add the nodes that make handles, set variables or unpack weights for the chosen ones."""
+    earlier = graph.nodes[: chosen.stop]
+    producers = {i: p for p, node in enumerate(earlier) for i in node.outputs}
+    found, pending = set(chosen), list(chosen)
+    while pending:
+        needed = set()
+        for index in graph.nodes[pending.pop()].inputs:
+            if index in producers:
+                tensor = runner.program.tensors[index]
+                if tensor.is_constant or not holds_values(tensor):
+                    needed.add(producers[index])
+                if tensor.dtype is DType.RESOURCE:
+                    needed |= {
+                        position
+                        for position, node in enumerate(earlier)
+                        if not node.outputs and (index in node.inputs or not node.inputs)
+                    }
+        pending += needed - found
+        found |= needed
+    return sorted(found)
+
+
+def _outputs(graph: Subgraph, positions: list[int], chosen: range) -> list[int]:
+    inside = {index for position in positions for index in graph.nodes[position].inputs}
+    later = {index for node in graph.nodes[chosen.stop :] for index in node.inputs}
+    outputs = [
+        index
+        for position in chosen
+        for index in graph.nodes[position].outputs
+        if holds_values(graph.tensors[index])
+        and (index in later or index in graph.outputs or index not in inside)
+    ]
+    if not outputs:
+        raise InputError("those nodes give no values to check; take in a node that uses them")
+    return outputs

@@ -1,0 +1,188 @@
+"""Describes a model without running it, and without reading its weights."""
+
+from __future__ import annotations
+
+import mmap
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from interp.analysis.costs import Costs, NodeCost
+from interp.analysis.running import ModelFile, display_name, open_source
+from interp.formats.loading import Source
+from interp.graph import Array, Model, Shape, Subgraph
+
+_LONGEST_TEXT = 200
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    index: int
+    name: str
+    dtype: str
+    shape: Shape
+    shape_signature: Shape  # With -1 where a size is open.
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class SignatureInfo:
+    key: str
+    subgraph: int
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+
+
+@dataclass(frozen=True)
+class SubgraphInfo:
+    name: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    state: tuple[TensorInfo, ...]
+    peak_bytes: int
+    nodes: tuple[NodeCost, ...]
+
+
+@dataclass(frozen=True)
+class OperatorTotal:
+    op: str
+    nodes: int
+    multiply_adds: int  # For one pass through each subgraph.
+    parameters: int
+
+
+@dataclass(frozen=True)
+class MetadataEntry:
+    name: str
+    size: int
+    text: str | None  # If it is short text.
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    op: str
+    reason: str
+    nodes: tuple[tuple[int, int], ...]  # By subgraph and position.
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: str
+    file_bytes: int
+    description: str
+    parameters: int
+    multiply_adds: int
+    signatures: tuple[SignatureInfo, ...]
+    resource_variables: tuple[str, ...]
+    metadata: tuple[MetadataEntry, ...]
+    operators: tuple[OperatorTotal, ...]
+    unsupported: tuple[Unsupported, ...]
+    subgraphs: tuple[SubgraphInfo, ...]
+
+
+def inspect(model: ModelFile) -> Inspection:
+    """Figures are for the input shapes that the file declares."""
+    source = _mapped(model) or open_source(model)
+    parsed = source.parse()
+    subgraphs = tuple(map(_subgraph, parsed.subgraphs))
+    operators = tuple(_totals(subgraphs))
+    return Inspection(
+        display_name(source),
+        len(source.content),
+        parsed.description,
+        sum(t.size for graph in parsed.subgraphs for t in graph.tensors if t.is_constant),
+        sum(total.multiply_adds for total in operators),
+        tuple(_signatures(parsed)),
+        _resource_variables(parsed),
+        tuple(MetadataEntry(k, data.size, _text(data)) for k, data in parsed.metadata.items()),
+        operators,
+        tuple(_unsupported(subgraphs)),
+        subgraphs,
+    )
+
+
+def _mapped(model: ModelFile) -> Source | None:
+    if isinstance(model, bytes) or not Path(model).is_file():
+        return None
+    with open(model, "rb") as file:
+        if file.read(8)[4:] != b"TFL3":
+            return None
+        # The map closes with the last array that views it.
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return Source(cast(bytes, content), Path(model).absolute())
+
+
+def _tensor(graph: Subgraph, index: int) -> TensorInfo:
+    tensor = graph.tensors[index]
+    quantization = tensor.quantization
+    return TensorInfo(
+        index,
+        tensor.name,
+        str(tensor.dtype),
+        tensor.shape,
+        tensor.shape_signature or tensor.shape,
+        tuple(quantization.scales.tolist()) if quantization else (),
+        tuple(quantization.zero_points.tolist()) if quantization else (),
+    )
+
+
+def _subgraph(graph: Subgraph) -> SubgraphInfo:
+    costs = Costs(graph)
+    variables = [index for index, tensor in enumerate(graph.tensors) if tensor.is_variable]
+    inputs, outputs, state = (
+        tuple(_tensor(graph, index) for index in indices)
+        for indices in (graph.inputs, graph.outputs, variables)
+    )
+    return SubgraphInfo(graph.name, inputs, outputs, state, costs.peak_bytes(), costs.nodes)
+
+
+def _signatures(model: Model) -> Iterator[SignatureInfo]:
+    for key, signature in model.signatures.items():
+        graph = model.subgraphs[signature.subgraph]
+        inputs, outputs = (
+            {name: _tensor(graph, index) for name, index in names.items()}
+            for names in (signature.inputs, signature.outputs)
+        )
+        yield SignatureInfo(key, signature.subgraph, inputs, outputs)
+
+
+def _resource_variables(model: Model) -> tuple[str, ...]:
+    handles = (n for graph in model.subgraphs for n in graph.nodes if n.op == "VAR_HANDLE")
+    names = (node.options.get("shared_name") or b"" for node in handles)
+    return tuple(dict.fromkeys(name.decode(errors="replace") for name in names))
+
+
+def _text(data: Array) -> str | None:
+    if data.size > _LONGEST_TEXT:
+        return None
+    text = data.tobytes().rstrip(b"\0").decode(errors="replace")
+    return text if text.isprintable() and "\ufffd" not in text else None
+
+
+def _totals(subgraphs: tuple[SubgraphInfo, ...]) -> list[OperatorTotal]:
+    by_op: dict[str, list[NodeCost]] = defaultdict(list)
+    for graph in subgraphs:
+        for node in graph.nodes:
+            by_op[node.op].append(node)
+    totals = (
+        OperatorTotal(
+            op,
+            len(nodes),
+            sum(node.multiply_adds or 0 for node in nodes),
+            sum(node.parameters for node in nodes),
+        )
+        for op, nodes in by_op.items()
+    )
+    return sorted(totals, key=lambda total: (-total.multiply_adds, -total.nodes, total.op))
+
+
+def _unsupported(subgraphs: tuple[SubgraphInfo, ...]) -> Iterator[Unsupported]:
+    places: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
+    for index, graph in enumerate(subgraphs):
+        for node in graph.nodes:
+            if node.problem:
+                places[node.op, node.problem].append((index, node.position))
+    return (Unsupported(op, reason, tuple(nodes)) for (op, reason), nodes in places.items())

@@ -1,0 +1,56 @@
+"""`interp extract`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from interp.analysis.extraction import companion_paths, extract
+from interp.cli import sampling
+from interp.cli.options import limit_options
+from interp.cli.tables import print_lines
+from interp.runtime.limits import Limits
+
+
+@click.command("extract")
+@sampling.model_and_inputs
+@click.option("--nodes", required=True, metavar="A[:B]", help="Node A, or A to B inclusive.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="NAME.tflite",
+    help="NAME.inputs.npz and NAME.expected.npz are written beside it.",
+)
+@sampling.seed_option
+@sampling.arithmetic_option
+@limit_options
+def command(
+    model: Path,
+    files: Sequence[str],
+    nodes: str,
+    output: Path,
+    seed: int,
+    arithmetic: str,
+    limits: Limits,
+) -> None:
+    """Write some nodes as a model of their own, with inputs and expected outputs.
+
+    \b
+    Example:
+      interp extract models/digits_bilstm.tflite --nodes 0 -o lstm.tflite
+    """
+    chosen = re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", nodes.strip())
+    if chosen is None:
+        raise click.BadParameter(f"{nodes!r} is not like 3 or 3:7", param_hint="--nodes")
+    first, last = int(chosen[1]), int(chosen[2] or chosen[1])
+    sampling.refuse_overwriting(companion_paths(output), model, files)
+    inputs = sampling.given_inputs(model, files)
+    piece = extract(model, first, last, inputs, arithmetic=arithmetic, seed=seed, limits=limits)
+    written = piece.save(output)
+    sampling.note_if_random(inputs, seed)
+    if added := [str(position) for position in piece.nodes if position < first]:
+        print_lines([f"Took along node(s) {', '.join(added)}, which make weights or state."])
+    print_lines(f"Wrote {path}" for path in written)
