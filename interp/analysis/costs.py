@@ -84,7 +84,11 @@ class Costs:
             return None
         for index in part.outputs:
             tensor = part.tensors[index]
-            if index in plan.known and tensor.dtype.bits and plan.known[index].size <= _LARGEST_READ:
+            if (
+                index in plan.known
+                and tensor.dtype.bits
+                and plan.known[index].size <= _LARGEST_READ
+            ):
                 self.tensors[former[index]] = tensor.holding(plan.known[index])
             elif index in plan.shapes:
                 self.tensors[former[index]] = replace(tensor, shape=plan.shapes[index])

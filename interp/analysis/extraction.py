@@ -7,7 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from interp.analysis.cutting import cut, with_callees
-from interp.analysis.running import Frame, Inputs, ModelFile, Runner, holds_values, open_source, seeded_steps
+from interp.analysis.running import (
+    Frame,
+    Inputs,
+    ModelFile,
+    Runner,
+    holds_values,
+    open_source,
+    seeded_steps,
+)
 from interp.analysis.tracing import npy, safe_name, write_archive
 from interp.errors import InputError
 from interp.formats.files import atomic_write

@@ -59,7 +59,9 @@ def command(
     if as_json:
         print_json(result)
         return
-    print_lines([f"{result.model}: set_tensor + invoke + get_tensor, {result.threads} thread(s)", ""])
+    print_lines(
+        [f"{result.model}: set_tensor + invoke + get_tensor, {result.threads} thread(s)", ""]
+    )
     sides = [side for side in (result.ours, result.theirs) if side]
     titles = ["Median", "Middle half", "Load", "Compile", "First invoke", "Peak memory"]
     print_table(["Runtime", *(f">{title}" for title in titles)], map(_side_row, sides))
