@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from interp.jit.emit.pointers import Pointer
@@ -48,16 +48,20 @@ class Code:
         self.begin, self.end = Value(self, I64, "%begin"), Value(self, I64, "%end")
         self.scratch = Pointer(self, U8, "%scratch")  # The running thread's own memory.
         self._names = list(argument_names)
+        self._inlined: Mapping[str, Index | Pointer] | None = None  # They hide the call's own.
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
         self._count = 0
 
     def has(self, name: str) -> bool:
-        return name in self._names
+        return name in (self._names if self._inlined is None else self._inlined)
 
     def integer(self, name: str, type: Type = I64) -> Value:
         """The argument that the call passed by this name."""
+        if self._inlined is not None:
+            given = self._inlined[name]
+            return (given.address if isinstance(given, Pointer) else self.index(given)).to(type)
         slot = Pointer(self, I64, "%arguments") + self._names.index(name)
         return self.instruction(I64, f"load i64, {slot}, !invariant.load !0").to(type)
 
@@ -66,6 +70,15 @@ class Code:
 
     def pointer(self, name: str, element: Type) -> Pointer:
         return Pointer.at(self.integer(name), element)
+
+    def inline(
+        self, kernel: Kernel, begin: Index, end: Index, arguments: Mapping[str, Index | Pointer]
+    ) -> None:
+        """Write another kernel's work on these items here. A real argument is given as its bits."""
+        outer = self.begin, self.end, self._inlined
+        self.begin, self.end, self._inlined = self.index(begin), self.index(end), arguments
+        kernel.emit(self)
+        self.begin, self.end, self._inlined = outer
 
     def constant(self, type: Type, number: float) -> Value:
         return Value(self, type, type.literal(number))

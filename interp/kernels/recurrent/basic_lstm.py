@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from interp.arithmetic.requantize import Rounding
+from interp.arithmetic.transcendental import WORD16
 from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.graph import Array, DType, Shape
 from interp.kernels.checks import require_rank, require_shape, require_type
@@ -58,6 +58,7 @@ class BasicLstm(EffectStep):
     features: int
     units: int
     dense: Dense
+    shift: int  # What is left of an integer rescaling. Its ties go up, as nowhere else.
     arithmetic: CellArithmetic
     states: Mapping[str, Slot]
     parameters: tuple[Slot, ...]
@@ -74,6 +75,8 @@ class BasicLstm(EffectStep):
         hidden, cell = (s.state(operands, len(input), self.units) for s in self.states.values())
         joined = np.concatenate([input, hidden], axis=1)
         sums = self.dense.bind(operands)(joined)
+        if sums.dtype.kind == "i":
+            sums = WORD16.saturate((sums.astype(np.int64) + (1 << self.shift >> 1)) >> self.shift)
         signals = lstm_step(self.arithmetic, _GATES, sums, self.arithmetic.widen(cell), operands)
         for name, slot in self.states.items():
             slot.update(operands, signals[name])
@@ -111,22 +114,26 @@ def basic_lstm(setup: Setup) -> Step:
         "cell": slots["cell_state"].require_state(wide, units),
     }
     require_separate(setup, list(states.values()))
-    dense = real_dense(setup, [weights], [bias]) if is_real else _quantized(setup, weights, bias)
-    arithmetic = RealArithmetic("TANH") if is_real else _QUANTIZED
-    return BasicLstm(columns - units, units, dense, arithmetic, states, slots.parameters())
+    if is_real:
+        parts = (real_dense(setup, [weights], [bias]), 0, RealArithmetic("TANH"))
+        return BasicLstm(columns - units, units, *parts, states, slots.parameters())
+    dense, shift = _quantized(setup, weights, bias)
+    return BasicLstm(columns - units, units, dense, shift, _QUANTIZED, states, slots.parameters())
 
 
-def _quantized(setup: Setup, weights: Slot, bias: Slot) -> Dense:
+def _quantized(setup: Setup, weights: Slot, bias: Slot) -> tuple[Dense, int]:
     scale = positive_scale("output 1", setup.outputs[1])
     if abs(np.log2(scale) + _CELL_BITS) >= 1e-3:
         raise UnsupportedModelError(f"its cell state has scale {scale}, but needs 2**-{_CELL_BITS}")
-    return integer_dense(
+    factor = float(bias.scale) * 2**GATE_BITS
+    shift = max(-Rescale.by(factor).shift, 0)
+    dense = integer_dense(
         [weights],
         [bias],
-        [float(bias.scale) * 2**GATE_BITS],
+        [factor * 2**shift],
         DType.UINT8,
         _ZERO_POINT,
-        DType.INT16.range,
+        DType.INT32.range,
         weight_zero_point=weights.zero_point,
-        rounding=Rounding.ONCE,
     )
+    return dense, shift

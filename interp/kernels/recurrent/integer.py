@@ -84,7 +84,7 @@ class FixedPointArithmetic:
     def peep(self, gate: Gate, sums: Array, cell: Array, operands: Operands) -> Array:
         assert gate.peephole
         weights = self.peephole_weights(gate.peephole.of(operands), len(cell))
-        return WORD16.saturate(wrap32(sums + self.peepholes[gate.name](weights * cell)))
+        return WORD16.saturate(sums + self.peepholes[gate.name](weights * cell))
 
     def normalize(self, gate: Gate, sums: Array, operands: Operands) -> Array:
         assert gate.norm
@@ -113,7 +113,7 @@ class FixedPointArithmetic:
         return np.asarray(np.clip(self.kept(forget * cell) + added, *self.cell_bounds))
 
     def expose(self, output: Array, cell: Array) -> Array:
-        hidden = wrap32(self.exposed(output * self.cell_curve(cell)) + self.hidden_zero_point)
+        hidden = self.exposed(output * self.cell_curve(cell)) + self.hidden_zero_point
         return np.asarray(np.clip(hidden, *self.hidden_type.range))
 
 

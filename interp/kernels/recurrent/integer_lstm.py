@@ -26,7 +26,8 @@ from interp.kernels.recurrent.real import clip_of
 from interp.kernels.recurrent.slots import Slot, positive_scale, valid_zero_point
 from interp.kernels.registry import Setup
 
-_INT16, _INT32 = DType.INT16.range, DType.INT32.range
+_INT16 = DType.INT16.range
+_UNSATURATED = (-(2**17), 2**17)  # As good as unbounded, beside an int16.
 _USUAL_INTERMEDIATES, _NARROW_INTERMEDIATES = 5, 12
 
 
@@ -169,7 +170,7 @@ class _UsualCell(_Builder):
             arithmetic,
             self.products(self.input, lstm.input, lstm.biases, sums, _INT16),
             self.products(
-                lstm.hidden, lstm.recurrent, (), sums, _INT16 if rules.generic else _INT32
+                lstm.hidden, lstm.recurrent, (), sums, _INT16 if rules.generic else _UNSATURATED
             ),
             self.projection(hidden_type, hidden_scale, hidden_zero_point),
         )
@@ -230,4 +231,4 @@ class _NarrowCell(_Builder):
             scale, zero_point = self.intermediate(first + offset)
             scales.append(scale)
             shares.append(Share(zero_point, Rescale.by(scale / self.intermediate(first)[0])))
-        return self.products(source, weights, (), scales, _INT32), shares
+        return self.products(source, weights, (), scales, _UNSATURATED), shares

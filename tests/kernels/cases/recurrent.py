@@ -32,7 +32,8 @@ LSTM_OPTIONS = (
 def cases():
     yield from (net.case() for net in _real_nets())
     yield from _integer_cases()
-    yield from _basic_cases()
+    yield from _basic_cases(batch=1)
+    yield from _basic_cases(batch=16)
 
 
 def _real_nets():
@@ -85,15 +86,15 @@ def _on_micro(*nets):
     return (net.case(show_state=False).but(profiles=("micro",)) for net in nets)
 
 
-def _basic_cases():
+def _basic_cases(batch):
     rng, options = np.random.default_rng(0), {"kernel_type": "BASIC", "invokes": 3}
     options["fused_activation_function"] = "TANH"
-    batch, features, units = 16, 5, 12
+    features, units = 5, 12
     shapes = (batch, features), (4 * units, features + units), (4 * units,)
     input, weights, bias = (random_values(rng, shape) for shape in shapes)
     state = variable((batch, units))
     operands = [given(input), state, constant(weights / 4), constant(bias), state]
-    yield single("basic", STEP_LSTM, operands, [result()] * 4, **options)
+    yield single(f"basic {batch}", STEP_LSTM, operands, [result()] * 4, **options)
 
     byte, cell = (DType.UINT8, quantization(2**-7, 128)), (DType.INT16, quantization(2**-11))
     operands = [
@@ -104,4 +105,4 @@ def _basic_cases():
         variable((batch, units), *cell),
     ]
     outputs = [result(*byte), result(*cell)] * 2
-    yield single("basic uint8", STEP_LSTM, operands, outputs, **options).but(profiles=LITERT)
+    yield single(f"basic uint8 {batch}", STEP_LSTM, operands, outputs, **options).but(profiles=LITERT)
