@@ -26,6 +26,11 @@ class Layout(Enum):
     TIME_MAJOR = ("time", "batch")
     BATCH_MAJOR = ("batch", "time")
 
+    def extent(self, shape: Shape) -> Shape:
+        """(time, batch)."""
+        sizes = dict(zip(self.value, shape[:-1], strict=True))
+        return sizes.get("time", 1), sizes["batch"]
+
     def time_major(self, values: Array) -> Array:
         """A [time, batch, features] view."""
         if self is Layout.SINGLE_STEP:
@@ -102,8 +107,7 @@ class Layer(EffectStep):
             cell = direction.cell
             for slot, dense in ((direction.input, cell.input), (direction.aux_input, cell.aux)):
                 if slot and dense:
-                    features = dense.weights[0].tensor.shape[1]
-                    require_shape(slot.name, slot.of(operands), *steps, features)
+                    require_shape(slot.name, slot.of(operands), *steps, dense.shape[1])
         widths = [direction.cell.outputs for direction in self.directions]
         return [(*steps, width) for width in ([sum(widths)] if self.merged else widths)]
 
@@ -121,8 +125,7 @@ class Layer(EffectStep):
         return [(0, 0), second][: len(self.directions)]
 
     def extent(self, operands: Operands) -> Shape:
-        """(time, batch)."""
-        return self.layout.time_major(self.directions[0].input.of(operands)).shape[:2]
+        return self.layout.extent(self.directions[0].input.of(operands).shape)
 
     def state_shapes(self, *operands: Array | None, **_: Any) -> Mapping[int, Shape]:
         batch = self.extent(operands)[1]

@@ -33,8 +33,14 @@ class Dense:
     _widened: list[Array] = field(default_factory=list, init=False, repr=False)
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """Of the stacked matrix, in which any diagonal among the weights is spelt out."""
+        first = self.weights[0].tensor.shape
+        return len(self.weights) * first[0], first[-1]
+
+    @property
     def size(self) -> int:
-        return sum(slot.tensor.size for slot in self.weights)
+        return self.shape[0] * self.shape[1]
 
     def matrix(self, operands: Operands) -> Array:
         values = (slot.of(operands) for slot in self.weights)

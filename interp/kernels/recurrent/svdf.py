@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_positive, require_rank, require_same_type, require_shape
+from interp.kernels.recurrent.integer import Rescale
 from interp.kernels.recurrent.layer import require_declared_shapes, require_separate
 from interp.kernels.recurrent.linear import Dense, integer_dense, real_dense
 from interp.kernels.recurrent.real import ACTIVATIONS, activation_of
@@ -34,12 +34,14 @@ class IntegerFilter:
     """No runtime applies the activation: the output's range is taken to stand for it."""
 
     memory_zero_point: int
-    requantizer: Requantizer
+    rescale: Rescale
+    zero_point: int
 
     def __call__(self, svdf: "Svdf", memory: Array, operands: Operands) -> Array:
         centred = memory.astype(np.int32) - self.memory_zero_point
         sums = svdf.unit_sums(centred * svdf.time_weights.of(operands))
-        return self.requantizer(sums + svdf.bias.of(operands) if svdf.bias else sums)
+        steps = self.rescale(sums + svdf.bias.of(operands) if svdf.bias else sums)
+        return np.asarray(np.clip(steps + self.zero_point, *DType.INT8.range))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class Svdf(Step):
     units: int
     rank: int  # Filters for each unit.
     depth: int  # Responses that each filter remembers, oldest first.
+    input: Slot
     respond: Dense
     time_weights: Slot
     bias: Slot | None
@@ -58,7 +61,7 @@ class Svdf(Step):
         require_declared_shapes(self.parameters, operands)
         input = operands[0]
         require_rank("input", input, 2)
-        require_shape("input", input, len(input), self.respond.weights[0].tensor.shape[1])
+        require_shape("input", input, len(input), self.respond.shape[1])
         return len(input), self.units
 
     def run(self, *operands: Any, **_: Any) -> Array:
@@ -105,7 +108,7 @@ def svdf(setup: Setup, input: Tensor, *_: Tensor | None) -> Step:
     if bias := slots.get("bias"):
         bias.require(REALS if is_real else {DType.INT32}, filters // rank)
     respond, filter = _real(setup, slots) if is_real else _integer(setup, slots)
-    parts = (respond, time_weights, bias, memory, filter)
+    parts = (slots["input"], respond, time_weights, bias, memory, filter)
     return Svdf(filters // rank, rank, depth, *parts, slots.parameters())
 
 
@@ -119,8 +122,5 @@ def _integer(setup: Setup, slots: Slots) -> tuple[Dense, IntegerFilter]:
     factor = float(input.scale) * float(weights.scale) / float(memory.scale)
     bounds = memory.tensor.dtype.range
     respond = integer_dense([weights], (), [factor], DType.INT8, input.zero_point, bounds)
-    scale = np.asarray(
-        float(memory.scale) * float(slots["time_weights"].scale) / float(output.scale)
-    )
-    requantizer = Requantizer(Rounding.TWICE, scale, output.zero_point, *DType.INT8.range)
-    return respond, IntegerFilter(memory.zero_point, requantizer)
+    scale = float(memory.scale) * float(slots["time_weights"].scale) / float(output.scale)
+    return respond, IntegerFilter(memory.zero_point, Rescale.by(scale), output.zero_point)

@@ -105,4 +105,6 @@ def _basic_cases(batch):
         variable((batch, units), *cell),
     ]
     outputs = [result(*byte), result(*cell)] * 2
-    yield single(f"basic uint8 {batch}", STEP_LSTM, operands, outputs, **options).but(profiles=LITERT)
+    yield single(f"basic uint8 {batch}", STEP_LSTM, operands, outputs, **options).but(
+        profiles=LITERT
+    )

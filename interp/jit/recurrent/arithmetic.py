@@ -1,0 +1,105 @@
+"""A cell's arithmetic on vectors of units: what the kinds share, and the float32 kind."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+from interp.jit.emit import F32, I32, Code, Pointer, Type, Value, Variable
+from interp.jit.emit.transcendental import logistic, tanh
+from interp.kernels.fused_activation import CLAMPS
+from interp.kernels.recurrent.real import NORM_EPSILON
+
+Row: TypeAlias = Callable[[Value], Value]  # From a unit to the vector that starts there.
+
+
+def row_at(pointer: Pointer) -> Row:
+    return lambda unit: (pointer + unit).load(pointer.code.target.lanes)
+
+
+def total(row: Row, units: Value, element: Type) -> Value:
+    code, lanes = units.code, units.code.target.lanes
+    sums = Variable(code.constant(element.vector(lanes), 0))
+    for unit in code.range(0, units, lanes):
+        sums.value += code.first_lanes(units - unit, lanes).select(row(unit), 0)
+    return sums.value.reduce(Value.__add__)
+
+
+class VectorArithmetic(ABC):
+    """The counterpart of the kernels' `CellArithmetic`. Its numbers are arguments of the call."""
+
+    lane: ClassVar[Type]
+
+    @abstractmethod
+    def add(self, driven: Value, fed_back: Value) -> Value: ...
+
+    @abstractmethod
+    def peep(self, gate: str, sums: Value, weights: Value, cell: Value) -> Value: ...
+
+    @abstractmethod
+    def normalize(self, code: Code, gate: str, sums: Row, weights: Row, bias: Row) -> Row: ...
+
+    @abstractmethod
+    def logistic(self, sums: Value) -> Value: ...
+
+    @abstractmethod
+    def activate(self, sums: Value) -> Value: ...
+
+    @abstractmethod
+    def complement(self, gate: Value) -> Value: ...
+
+    @abstractmethod
+    def remember(self, forget: Value, cell: Value, admit: Value, candidate: Value) -> Value: ...
+
+    @abstractmethod
+    def expose(self, output: Value, cell: Value) -> Value: ...
+
+
+def activated(activation: str, values: Value) -> Value:
+    if activation == "TANH":
+        return tanh(values)
+    if activation == "SIGN_BIT":
+        return (values.reinterpret(I32) < 0).select(values.like(1), 0)
+    return values.clamp(*CLAMPS[activation])
+
+
+@dataclass(frozen=True)
+class RealVectors(VectorArithmetic):
+    lane: ClassVar[Type] = F32
+
+    activation: str
+
+    def add(self, driven: Value, fed_back: Value) -> Value:
+        return driven + fed_back
+
+    def peep(self, gate: str, sums: Value, weights: Value, cell: Value) -> Value:
+        return weights.multiply_add(cell, sums)
+
+    def normalize(self, code: Code, gate: str, sums: Row, weights: Row, bias: Row) -> Row:
+        units = code.integer("units")
+        mean = total(sums, units, F32) / units.to(F32)
+
+        def square(unit: Value) -> Value:
+            centred = sums(unit) - mean
+            return centred * centred
+
+        factor = 1 / (total(square, units, F32) / units.to(F32) + NORM_EPSILON).apply("sqrt")
+        return lambda unit: ((sums(unit) - mean) * factor).multiply_add(weights(unit), bias(unit))
+
+    def logistic(self, sums: Value) -> Value:
+        return logistic(sums)
+
+    def activate(self, sums: Value) -> Value:
+        return activated(self.activation, sums)
+
+    def complement(self, gate: Value) -> Value:
+        return 1 - gate
+
+    def remember(self, forget: Value, cell: Value, admit: Value, candidate: Value) -> Value:
+        low, high = (cell.code.real(f"cell_{end}") for end in ("low", "high"))
+        return forget.multiply_add(cell, admit * candidate).clamp(low, high)
+
+    def expose(self, output: Value, cell: Value) -> Value:
+        return output * self.activate(cell)
