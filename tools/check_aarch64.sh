@@ -23,4 +23,5 @@ if [ ! -d "$arm/packages" ]; then
 fi
 
 PYTHONPATH=$arm/packages INTERP_CACHE_DIR=$arm/cache \
-    qemu-aarch64 -cpu neoverse-n1 -L "$arm/root" "$arm/root/usr/bin/python3" -m pytest -q tests/jit "$@"
+    qemu-aarch64 -cpu neoverse-n1 -L "$arm/root" "$arm/root/usr/bin/python3" -m pytest -q tests/jit \
+    --deselect tests/jit/test_native.py::TestObjectCache "$@" # It would start Python unemulated.
