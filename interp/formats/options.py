@@ -32,7 +32,7 @@ _TABLE_USERS = {
 }
 _TABLE_OF = {op: table for table, ops in _TABLE_USERS.items() for op in ops.split()}
 
-_ENUMERATIONS = {
+ENUMERATIONS = {
     "algorithm": tflite.RngAlgorithm,
     "combiner": tflite.CombinerType,
     "compare_type": tflite.StablehloComparisonType,
@@ -126,8 +126,8 @@ def _read_field(source: Any, name: str, accessor: str) -> Any:
     value = getattr(source, accessor)()
     if _TYPE_FIELD.fullmatch(name):
         return tensor_type(value)
-    if name in _ENUMERATIONS:
-        if value not in (names := members(_ENUMERATIONS[name])):
+    if name in ENUMERATIONS:
+        if value not in (names := members(ENUMERATIONS[name])):
             raise UnsupportedModelError(
                 f"option {name} is {value}, which is none of {', '.join(names.values())}"
             )
@@ -138,8 +138,8 @@ def _read_field(source: Any, name: str, accessor: str) -> Any:
 def _encode_field(builder: flatbuffers.Builder, name: str, value: Any) -> Any:
     if isinstance(value, DType):
         return value.value
-    if name in _ENUMERATIONS and isinstance(value, str):
-        return getattr(_ENUMERATIONS[name], value)
+    if name in ENUMERATIONS and isinstance(value, str):
+        return getattr(ENUMERATIONS[name], value)
     if isinstance(value, str | bytes):
         return builder.CreateString(value)
     if isinstance(value, tuple | list | np.ndarray):
