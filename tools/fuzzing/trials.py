@@ -120,7 +120,7 @@ def _verdict(mutant: Mutant) -> str:
     for backend in BACKENDS:
         signal.setitimer(signal.ITIMER_PROF, SECONDS)
         outputs = exercise(mutant, backend)
-        results.append(outputs and [(v.dtype, v.shape) for v in outputs])
+        results.append(None if outputs is None else [(v.dtype, v.shape) for v in outputs])
         del outputs
     if None in results:
         return REFUSED
