@@ -54,7 +54,7 @@ class VectorArithmetic(ABC):
     def remember(self, forget: Value, cell: Value, admit: Value, candidate: Value) -> Value: ...
 
     @abstractmethod
-    def expose(self, output: Value, cell: Value) -> Value: ...
+    def expose(self, output: Value, cell: Value, admit: Value) -> Value: ...
 
 
 def activated(activation: str, values: Value) -> Value:
@@ -101,5 +101,5 @@ class RealVectors(VectorArithmetic):
         low, high = (cell.code.real(f"cell_{end}") for end in ("low", "high"))
         return forget.multiply_add(cell, admit * candidate).clamp(low, high)
 
-    def expose(self, output: Value, cell: Value) -> Value:
+    def expose(self, output: Value, cell: Value, admit: Value) -> Value:
         return output * self.activate(cell)

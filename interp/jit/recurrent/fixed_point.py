@@ -79,6 +79,7 @@ class FixedPointVectors(VectorArithmetic):
 
     kept: Rescale
     admitted: Rescale
+    has_cell_curve: bool
 
     def add(self, driven: Value, fed_back: Value) -> Value:
         return _saturated(driven + fed_back)
@@ -118,12 +119,14 @@ class FixedPointVectors(VectorArithmetic):
 
     def remember(self, forget: Value, cell: Value, admit: Value, candidate: Value) -> Value:
         low, high = (cell.code.integer(f"cell_{end}", I32) for end in ("low", "high"))
-        added = _saturated(_rescaled_product(admit * candidate, self.admitted))
+        added = _rescaled_product(admit * candidate, self.admitted)
+        added = _saturated(added) if self.has_cell_curve else added << 16 >> 16
         return (_rescaled_product(forget * cell, self.kept) + added).clamp(low, high)
 
-    def expose(self, output: Value, cell: Value) -> Value:
+    def expose(self, output: Value, cell: Value, admit: Value) -> Value:
         zero_point, low, high = (
             cell.code.integer(f"hidden_{name}", I32) for name in ("zero_point", "low", "high")
         )
-        steps = rescaled_by_argument(output * _looked_up("cell_table", cell), "exposed")
+        squashed = _looked_up("cell_table", cell) if self.has_cell_curve else admit
+        steps = rescaled_by_argument(output * squashed, "exposed")
         return steps.clamp(low - zero_point, high - zero_point) + zero_point

@@ -173,7 +173,8 @@ def _arithmetic(
     for name, slot in peepholes.items():
         weights = arithmetic.peephole_weights(slot.tensor.value, batch)
         arguments[name] = parameters.scope.table(weights.astype(np.int32))
-    return FixedPointVectors(arithmetic.kept, arithmetic.admitted), arguments
+    has_cell_curve = arithmetic.cell_curve is not None
+    return FixedPointVectors(arithmetic.kept, arithmetic.admitted, has_cell_curve), arguments
 
 
 def _fixed_point_numbers(arithmetic: FixedPointArithmetic) -> Arguments:
@@ -183,7 +184,7 @@ def _fixed_point_numbers(arithmetic: FixedPointArithmetic) -> Arguments:
     return {
         "logistic_table": Address.of(_table(arithmetic.logistic_curve)),
         "gate_table": Address.of(_table(arithmetic.gate_curve)),
-        "cell_table": Address.of(_table(arithmetic.cell_curve)),
+        "cell_table": Address.of(_table(arithmetic.cell_curve or arithmetic.gate_curve)),
         "cell_low": arithmetic.cell_bounds[0],
         "cell_high": arithmetic.cell_bounds[1],
         "hidden_low": arithmetic.hidden_type.range[0],

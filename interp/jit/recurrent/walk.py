@@ -110,6 +110,7 @@ class _Step:
             sums = self.finished("hidden")
             group.give(self.member, self.step, lambda unit: arithmetic.activate(sums(unit)))
             return
+        admitted = group.place("spare", self.member)
         early = {gate: self.finished(gate) for gate in self.gates if gate != "output"}
         for unit in group.vectors(group.units):
             forget = arithmetic.logistic(early["forget"](unit))
@@ -119,10 +120,12 @@ class _Step:
                 admit = arithmetic.complement(forget)
             candidate = arithmetic.activate(early["cell"](unit))
             (self.cell + unit).store(arithmetic.remember(forget, cell(unit), admit, candidate))
+            (admitted + unit).store(admit)
         output = self.finished("output")
 
         def exposed(unit: Value) -> Value:
-            return arithmetic.expose(arithmetic.logistic(output(unit)), cell(unit))
+            gate = arithmetic.logistic(output(unit))
+            return arithmetic.expose(gate, cell(unit), row_at(admitted)(unit))
 
         if not group.kernel.projection:
             group.give(self.member, self.step, exposed)

@@ -44,8 +44,8 @@ class CellArithmetic(Protocol):
     def remember(self, forget: Array, cell: Array, admit: Array, candidate: Array) -> Array:
         """clip(forget * cell + admit * candidate)."""
 
-    def expose(self, output: Array, cell: Array) -> Array:
-        """output * activate(cell)."""
+    def expose(self, output: Array, cell: Array, admit: Array) -> Array:
+        """output * activate(cell). Only `FixedPointArithmetic` has a use for `admit`."""
 
 
 def lstm_step(
@@ -76,7 +76,7 @@ def lstm_step(
         "cell_gate": candidate,
         "output_gate": output,
         "cell": cell,
-        "hidden": arithmetic.expose(output, cell),
+        "hidden": arithmetic.expose(output, cell, admit),
     }
 
 

@@ -51,7 +51,11 @@ class Norm(NamedTuple):
 class FixedPointArithmetic:
     logistic_curve: Curve
     gate_curve: Curve
-    cell_curve: Curve
+    cell_curve: Curve | None
+    """None where the cell state is finer than Q0.15, for which the official kernels have no tanh.
+
+    They then use what their buffer last held, the input gate, and let what it admits wrap around.
+    """
     kept: Rescale  # forget * cell, to the cell state's scale.
     admitted: Rescale  # admit * candidate, likewise.
     exposed: Rescale  # output * tanh(cell), to the hidden state's scale.
@@ -109,11 +113,13 @@ class FixedPointArithmetic:
         return WORD16.greatest - gate
 
     def remember(self, forget: Array, cell: Array, admit: Array, candidate: Array) -> Array:
-        added = WORD16.saturate(self.admitted(admit * candidate))
+        added = self.admitted(admit * candidate)
+        added = WORD16.saturate(added) if self.cell_curve else added.astype(np.int16)
         return np.asarray(np.clip(self.kept(forget * cell) + added, *self.cell_bounds))
 
-    def expose(self, output: Array, cell: Array) -> Array:
-        hidden = self.exposed(output * self.cell_curve(cell)) + self.hidden_zero_point
+    def expose(self, output: Array, cell: Array, admit: Array) -> Array:
+        squashed = self.cell_curve(cell) if self.cell_curve else admit
+        hidden = self.exposed(output * squashed) + self.hidden_zero_point
         return np.asarray(np.clip(hidden, *self.hidden_type.range))
 
 

@@ -43,8 +43,8 @@ class _Rules:
     """
 
 
-_LITERT = _Rules(Method.SERIES, np.float32, range(9, 16), generic=False)
-_MICRO = _Rules(Method.INTERPOLATED, np.float64, range(1, 25), generic=True)
+_LITERT = _Rules(Method.SERIES, np.float32, range(9, 31), generic=False)
+_MICRO = _Rules(Method.INTERPOLATED, np.float64, range(1, 30), generic=True)
 _RULES = {Profile.REFERENCE: _LITERT, Profile.XNNPACK: _LITERT, Profile.MICRO: _MICRO}
 
 
@@ -147,10 +147,13 @@ class _UsualCell(_Builder):
             kept, admitted = Rescale.by(2**-15), Rescale.by(2**-30 / float(cell_scale))
         else:
             kept, admitted = Rescale.shifts(0, 15), Rescale.shifts(0, 30 - bits)
+        has_tanh = rules.generic or bits <= 15
+        if not has_tanh and lstm.gates[0].name != "input":
+            self.cell_bits(range(9, 16))  # The official kernels would read unwritten memory.
         arithmetic = FixedPointArithmetic(
             Curve("logistic", rules.curves),
             Curve("tanh", rules.curves),
-            Curve("tanh", rules.curves, bits),
+            Curve("tanh", rules.curves, bits) if has_tanh else None,
             kept,
             admitted,
             Rescale.by(self.factor(2**-30, np.float32(1), hidden_scale)),

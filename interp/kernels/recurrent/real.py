@@ -75,5 +75,5 @@ class RealArithmetic:
     def remember(self, forget: Array, cell: Array, admit: Array, candidate: Array) -> Array:
         return clamp(forget * cell + admit * candidate, self.cell_bounds)
 
-    def expose(self, output: Array, cell: Array) -> Array:
+    def expose(self, output: Array, cell: Array, admit: Array) -> Array:
         return np.asarray(output * self.activate(cell))

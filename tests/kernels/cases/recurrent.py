@@ -68,7 +68,7 @@ def _integer_cases():
     large = Net(ONE_WAY_LSTM, "int8", time=2, batch=1024, features=8, units=64, invokes=1)
     yield large.case().but(profiles=LITERT)
     yield from _on_micro(large.but(cell_bits=14, cell_clip=2.6, seed=2, invokes=2))
-    for bits in (9, 11, 15):
+    for bits in (9, 11, 15, 16, 18):
         net = Net(ONE_WAY_LSTM, "int8", time=12, units=20, cell_bits=bits, time_major=bits == 9)
         yield net.case()
         yield from _on_micro(net, net.but(form="int16"))
