@@ -40,6 +40,10 @@ class Target:
         return "avx512bw" in self.features
 
     @property
+    def permutes_bytes(self) -> bool:
+        return self.has_masks and "+avx512vbmi" in self.host_features.split(",")
+
+    @property
     def splits_vectors(self) -> bool:
         """Whether a full vector takes as long as two half ones."""
         return self.has_masks and self.cpu == "znver4"

@@ -1,6 +1,10 @@
-"""Float32 exp, logistic and tanh, within a few units in the last place. NaN stays NaN."""
+"""Float32 functions, within a few units in the last place. NaN stays NaN."""
 
-from interp.jit.emit.types import F32, I32
+from collections.abc import Sequence
+from math import inf, nan, pi
+
+from interp.jit.emit.code import Variable
+from interp.jit.emit.types import F32, F64, I32
 from interp.jit.emit.values import Value
 
 _LOG2_E = 1.4426950408889634
@@ -9,6 +13,17 @@ _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4  # Whole multiples of the firs
 _ROUNDER = 1.5 * 2**23 + 127
 # A least-squares fit of (exp(r) - 1 - r) / r**2 for |r| <= ln(2) / 2, highest power first.
 _COEFFICIENTS = (0.00139412156, 0.00836682783, 0.0416663516, 0.166665406, 0.500000005)
+# Likewise for (sin(r) / r - 1) / r**2 in terms of r**2, for |r| <= pi / 2.
+_SINE = (-2.40794016e-08, 2.75364338e-06, -0.000198410863, 0.00833333277, -0.166666667)
+_SQRT_HALF_BITS = 0x3F3504F3
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The highest power's coefficient comes first."""
+    total = x.like(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total.multiply_add(x, coefficient)
+    return total
 
 
 def _split(x: Value) -> tuple[Value, Value]:
@@ -16,9 +31,7 @@ def _split(x: Value) -> tuple[Value, Value]:
     shifted = x.multiply_add(_LOG2_E, _ROUNDER)
     exponent = shifted - _ROUNDER
     rest = exponent.multiply_add(-_LN2_LOW, exponent.multiply_add(-_LN2_HIGH, x))
-    series = x.like(_COEFFICIENTS[0])
-    for coefficient in _COEFFICIENTS[1:]:
-        series = series.multiply_add(rest, coefficient)
+    series = polynomial(rest, _COEFFICIENTS)
     power = (shifted.reinterpret(I32) << 23).reinterpret(F32)
     return power, (rest * rest).multiply_add(series, rest)
 
@@ -44,3 +57,43 @@ def tanh(x: Value) -> Value:
     power, excess = _split((x + x).clamp(-20.0, 20.0))
     exp_minus_one = power.multiply_add(excess, power - 1.0)
     return exp_minus_one / (exp_minus_one + 2.0)
+
+
+def exp_minus_one(x: Value) -> Value:
+    """For x <= 0."""
+    power, excess = _split(x.max(-20.0))
+    return power.multiply_add(excess, power - 1.0)
+
+
+def log(x: Value) -> Value:
+    """x = m * 2**k with m near 1, and log(m) = 2 * atanh((m - 1) / (m + 1))."""
+    subnormal = x < 2.0**-126
+    bits = subnormal.select(x * 2.0**23, x).reinterpret(I32)
+    exponent = (bits - _SQRT_HALF_BITS) >> 23
+    mantissa = (bits - (exponent << 23)).reinterpret(F32)
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    near_one = ratio * polynomial(ratio * ratio, [2 / n for n in (9, 7, 5, 3, 1)])
+    k = subnormal.select(exponent - 23, exponent).to(F32)
+    finite = (x < inf).select(k.multiply_add(1 / _LOG2_E, near_one), x)
+    return (x > 0).select(finite, x.equals(0).select(x.like(-inf), nan))
+
+
+def sin(x: Value) -> Value:
+    return _sinusoid(x, "sin", 0.0)
+
+
+def cos(x: Value) -> Value:
+    return _sinusoid(x, "cos", 0.5)
+
+
+def _sinusoid(x: Value, name: str, phase: float) -> Value:
+    """sin(x + phase * pi). The C library takes angles that float64 cannot reduce well."""
+    wide = x.to(F64)
+    half_turns = wide.multiply_add(1 / pi, phase).apply("roundeven")
+    rest = (half_turns - phase).multiply_add(-pi, wide).to(F32)
+    square = rest * rest
+    sine = (rest * square).multiply_add(polynomial(square, _SINE), rest)
+    result = Variable((sine.reinterpret(I32) ^ (half_turns.to(I32) << 31)).reinterpret(F32))
+    with x.code.when((abs(x) > 1e6).any()):
+        result.value = (abs(x) > 1e6).select(x.apply(name), result.value)
+    return result.value

@@ -189,6 +189,17 @@ class Value:
             value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
         return value.lane(0)
 
+    def bit_mask(self) -> Value:
+        """A vector of conditions as one unsigned number, with lane 0 in the lowest bit."""
+        return self._cast("bitcast", Type("u", self.type.lanes))
+
+    def any(self) -> Value:
+        return self.bit_mask().differs(0)
+
+    def round_half_away(self) -> Value:
+        """Float32 lanes to the nearest int32, ties away from zero. They must fit."""
+        return (self + self.like(0.5 - 2**-25).apply("copysign", self)).to(I32)
+
     def round_to_int32(self) -> Value:
         """Float32 lanes to the nearest int32, ties to even. They must fit."""
         x86_names = {4: "sse2.cvtps2dq", 8: "avx.cvt.ps2dq.256", 16: "avx512.mask.cvtps2dq.512"}

@@ -7,11 +7,10 @@ import numpy as np
 from interp.arithmetic.affine import Affine, Rescale
 from interp.arithmetic.fixed_point import round_half_away
 from interp.arithmetic.profiles import Profile
-from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
 from interp.graph import Array, DType, Quantization, Shape, Tensor
 from interp.kernels.checks import COMPLEX, FLOATS, NUMBERS, QUANTIZED, require_type
-from interp.kernels.elementwise.steps import Elementwise, Lookup, Rescaled, widened
+from interp.kernels.elementwise.steps import Elementwise, Lookup, rescaled_to, widened
 from interp.kernels.elementwise.tabulated import coarsely_rescaled
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
@@ -97,11 +96,8 @@ def quantize(setup: Setup, input: Tensor) -> Step:
 def _requantize(setup: Setup, input: Affine, output: Affine) -> Step:
     if coarse := coarsely_rescaled(setup, input, output, slope=1.0):
         return coarse
-    scale = np.asarray(input.scale / output.scale)
-    requantizer = Requantizer(Rounding.TWICE, scale, output.zero_point, *output.dtype.range)
-    if input.dtype.bits == 8:
-        return Lookup(requantizer(input.centred).astype(output.dtype.numpy))
-    return Rescaled("identity", (Rescale(input.zero_point),), requantizer)
+    step = rescaled_to(output, Rescale.by(input.scale / output.scale, input.zero_point))
+    return Lookup(output.dtype.cast(step.run(input.stored))) if input.dtype.bits == 8 else step
 
 
 def _quantization(tensor: Tensor) -> Quantization:

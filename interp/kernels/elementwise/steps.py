@@ -7,9 +7,9 @@ from itertools import zip_longest
 
 import numpy as np
 
-from interp.arithmetic.affine import Rescale
+from interp.arithmetic.affine import Affine, Rescale
 from interp.arithmetic.fixed_point import wrap32
-from interp.arithmetic.requantize import Requantizer
+from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import InputError
 from interp.graph import Array, Shape, Tensor
 from interp.kernels.checks import QUANTIZED
@@ -124,3 +124,9 @@ class Rescaled(OnStored):
         terms = (term(operand) for term, operand in zip(self.terms, operands, strict=True))
         result = np.asarray(FUNCTIONS[self.name](*terms))
         return self.requantizer(wrap32(result)) if self.requantizer else result
+
+
+def rescaled_to(output: Affine, rescale: Rescale) -> Rescaled:
+    """Rescale one operand, add the output's zero point, and saturate."""
+    saturate = Requantizer(Rounding.ONCE, np.asarray(1.0), output.zero_point, *output.dtype.range)
+    return Rescaled("identity", (rescale,), saturate)

@@ -1,0 +1,1 @@
+"""Elementwise operators, with neighbours fused into one pass."""

@@ -1,0 +1,118 @@
+"""The kernels' FUNCTIONS, on vectors. A bool is a byte that holds 0 or 1."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from math import sqrt
+
+from interp.jit.emit import F32, F64, I64, U8, U32, Type, Value, transcendental
+from interp.kernels.elementwise.functions import (
+    ERFC_POLYNOMIAL,
+    ERFC_RATE,
+    GELU_CUBIC,
+    GELU_SLOPE,
+)
+
+VectorFunction = Callable[..., Value]
+
+
+def _test(compare: VectorFunction) -> VectorFunction:
+    return lambda x, y: compare(x, y).to(U8)
+
+
+def _keeping_nan(choose: VectorFunction) -> VectorFunction:
+    return lambda x, y: y.differs(y).select(y, choose(x, y))
+
+
+def _quotient(x: Value, y: Value, rounding: str) -> Value:
+    """Float64 divides 32-bit integers exactly, a vector at a time, and never traps."""
+    whole = (x.to(F64) / y.to(F64)).apply(rounding)
+    return (whole if x.type.is_float else whole.to(I64)).to(x.type.scalar)
+
+
+def _shift_left(x: Value, bits: Value) -> Value:
+    return (bits.to(Type("u", x.type.bits)) < x.type.bits).select(x << bits, 0)
+
+
+def _gelu(x: Value) -> Value:
+    size = abs(x).min(16.0)
+    t = 1.0 / size.multiply_add(ERFC_RATE * sqrt(0.5), 1.0)
+    series = transcendental.polynomial(t, [-term / 2 for term in ERFC_POLYNOMIAL]) * t
+    bell = transcendental.exp_nonpositive(size * size * -0.5)
+    return (size * series).multiply_add(bell, x.max(0.0))
+
+
+def _gelu_tanh(x: Value) -> Value:
+    slope = (x * x).multiply_add(2 * GELU_SLOPE * GELU_CUBIC, 2 * GELU_SLOPE)
+    return x * transcendental.logistic(x * slope)
+
+
+def _part(pair: Value, position: int) -> Value:
+    return (pair >> 32 * position).to(U32).reinterpret(F32)
+
+
+def _magnitude(pair: Value) -> Value:
+    real, imaginary = (_part(pair, position).to(F64) for position in (0, 1))
+    return (real * real + imaginary * imaginary).apply("sqrt").to(F32)
+
+
+_SHARED: dict[str, VectorFunction] = {
+    "add": operator.add,
+    "add_all": lambda *terms: reduce(operator.add, terms),
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": lambda x, y: _quotient(x, y, "floor"),
+    "maximum": _keeping_nan(Value.max),
+    "minimum": _keeping_nan(Value.min),
+    "squared_difference": lambda x, y: (x - y) * (x - y),
+    "prelu": lambda x, slope: (x < 0).select(x * slope, x),
+    "equal": _test(Value.equals),
+    "not_equal": _test(Value.differs),
+    "less": _test(operator.lt),
+    "less_equal": _test(operator.le),
+    "greater": _test(operator.gt),
+    "greater_equal": _test(operator.ge),
+    "select": lambda condition, x, y: condition.differs(0).select(x, y),
+    "identity": lambda x: x,
+    "abs": abs,
+    "negate": operator.neg,
+    "sign": lambda x: (x > 0).select(1, (x < 0).select(x.like(-1), 0)),
+    "square": lambda x: x * x,
+}
+_INTEGER = _SHARED | {
+    "divide": lambda x, y: _quotient(x, y, "trunc"),
+    "floor_mod": lambda x, y: x - y * _quotient(x, y, "floor"),
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shift_left": _shift_left,
+    "shift_right": lambda x, bits: x >> bits.clamp(0, x.type.bits - 1),
+}
+_FLOAT = _SHARED | {
+    "divide": operator.truediv,
+    "power": lambda x, y: x.apply("pow", y),
+    "sqrt": lambda x: x.apply("sqrt"),
+    "rsqrt": lambda x: 1.0 / x.apply("sqrt"),
+    "exp": transcendental.exp,
+    "log": transcendental.log,
+    "sin": transcendental.sin,
+    "cos": transcendental.cos,
+    "floor": lambda x: x.apply("floor"),
+    "ceil": lambda x: x.apply("ceil"),
+    "round": lambda x: x.apply("roundeven"),
+    "elu": lambda x: (x < 0).select(transcendental.exp_minus_one(x), x),
+    "gelu": _gelu,
+    "gelu_tanh": _gelu_tanh,
+    "hard_swish": lambda x: x * x.multiply_add(1 / 6, 0.5).clamp(0.0, 1.0),
+    "logistic": transcendental.logistic,
+    "tanh": transcendental.tanh,
+}
+
+# By NumPy's letter for the kind of the operands. A complex64 travels as a uint64.
+VECTOR_FUNCTIONS: dict[str, dict[str, VectorFunction]] = {
+    "f": _FLOAT,
+    "i": _INTEGER,
+    "u": _INTEGER,
+    "b": _INTEGER | {"add": operator.or_, "not": lambda x: x ^ 1},
+    "c": {"real": lambda z: _part(z, 0), "imag": lambda z: _part(z, 1), "abs": _magnitude},
+}

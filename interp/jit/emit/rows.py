@@ -1,0 +1,51 @@
+"""Walking along a run of elements, a vector at a time."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from interp.jit.emit.code import Variable
+from interp.jit.emit.pointers import Pointer
+from interp.jit.emit.targets import Target
+from interp.jit.emit.types import Type
+from interp.jit.emit.values import Value
+
+Combine: TypeAlias = Callable[[Value, Value], Value]
+
+
+def lanes_for(count: int, element: Type, target: Target, vectors: int = 1) -> int:
+    """The narrowest vector that covers `count` elements, from 128 bits up to so many registers."""
+    covering = 1 << max(count - 1, 0).bit_length()
+    return min(max(covering, 16 // element.size), vectors * target.vector_bytes // element.size)
+
+
+def store_ahead(place: Pointer, value: Value, room: Value) -> None:
+    """Store as much as fits in `room` elements, all of which this thread is yet to write.
+
+    What spills over the end of a row is then overwritten, so only the last store is partial.
+    """
+    code = place.code
+    if code.target.has_masks:
+        with code.when(room < value.type.lanes):
+            place.store(value, room)
+        with code.when(room >= value.type.lanes):
+            place.store(value)
+    else:
+        place.store(value, room)
+
+
+def fold(count: Value, identity: Value, combine: Combine, terms: Callable[[Value], Value]) -> Value:
+    """Combine `count` elements into a scalar. `terms` gives the vector at an offset."""
+    code, lanes = count.code, identity.type.lanes
+    total, whole = Variable(identity), count & -lanes
+    for offset in code.range(0, whole, lanes):
+        total.value = combine(total.value, terms(offset))
+    with code.when(whole < count):
+        rest = code.first_lanes(count - whole, lanes).select(terms(whole), identity)
+        total.value = combine(total.value, rest)
+    return total.value.reduce(combine)
+
+
+def fold_row(values: Pointer, count: Value, identity: Value, combine: Combine) -> Value:
+    """Fold elements in memory, converted to the identity's type."""
+    lanes, type = identity.type.lanes, identity.type.scalar
+    return fold(count, identity, combine, lambda offset: (values + offset).load(lanes).to(type))

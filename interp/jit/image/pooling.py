@@ -1,0 +1,133 @@
+"""Max, average and L2 pooling. Each item is a row of the output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from math import inf, prod
+
+from interp.jit.elementwise.translation import clamp_arguments
+from interp.jit.emit import F32, F64, I32, Code, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit.rows import lanes_for, store_ahead
+from interp.jit.lowering import NotCompiled, lowering
+from interp.jit.scope import Scope
+from interp.kernels.pooling import AveragePool, L2Pool, MaxPool, Pool
+from interp.runtime.prepared import PreparedNode
+
+_UNROLLED_TAPS = 9
+
+_Span = tuple[Value, Value]
+
+
+@dataclass(frozen=True)
+class Pooling(Kernel):
+    name: str  # max, average or l2
+    element: Type
+    lanes: int
+    unrolled: tuple[int, ...] = ()  # A small window for max, whose taps outside repeat an edge.
+
+    def emit(self, code: Code) -> None:
+        number, lanes = code.integer, self.lanes
+        input, output = code.pointer("input", self.element), code.pointer("output", self.element)
+        channels, rows, columns = map(number, ("channels", "output_height", "output_width"))
+        read = code.real if self.element.is_float else code.integer
+        low, high = (read(name, self.element).splat(lanes) for name in ("low", "high"))
+        pitch = number("width") * channels
+        for item in code.items():
+            image = input + item // rows * number("height") * pitch
+            down = _inside(code, item % rows, "height", pitch)
+            for column in code.range(columns):
+                across = _inside(code, column, "width", channels)
+                start = (item * columns + column) * channels
+                for channel in code.range(0, channels, lanes):
+                    taps = self._taps(image + channel, down, across, pitch, channels)
+                    if self.name == "max":
+                        result = self._greatest(code, taps)
+                    else:
+                        count = (down[1] - down[0]) // pitch * ((across[1] - across[0]) // channels)
+                        result = self._mean(count, taps)
+                    room = code.end * columns * channels - start - channel
+                    store_ahead(output + start + channel, result.clamp(low, high), room)
+
+    def _taps(
+        self, image: Pointer, down: _Span, across: _Span, pitch: Value, channels: Value
+    ) -> Iterator[Value]:
+        code = image.code
+        if self.unrolled:
+            rows, columns = (
+                [(first + tap * step).min(stop - step) if tap else first for tap in range(size)]
+                for (first, stop), step, size in zip(
+                    (down, across), (pitch, channels), self.unrolled, strict=True
+                )
+            )
+            yield from ((image + y + x).load(self.lanes) for y in rows for x in columns)
+            return
+        for y in code.range(*down, pitch):
+            for x in code.range(*across, channels):
+                yield (image + y + x).load(self.lanes)
+
+    def _greatest(self, code: Code, taps: Iterator[Value]) -> Value:
+        if self.unrolled:
+            return reduce(_max_or_nan, taps)
+        type = self.element
+        least = -inf if type.is_float else -(2 ** (type.bits - 1)) * (type.kind == "i")
+        best = Variable(code.constant(type.vector(self.lanes), least))
+        for tap in taps:
+            best.value = _max_or_nan(best.value, tap)
+        return best.value
+
+    def _mean(self, count: Value, taps: Iterator[Value]) -> Value:
+        type = F32 if self.element.is_float else I32
+        total = Variable(count.code.constant(type.vector(self.lanes), 0))
+        for tap in taps:
+            total.value += tap * tap if self.name == "l2" else tap.to(type)
+        if self.element.is_float:
+            mean = total.value * (1.0 / count.to(F32))
+            return mean.apply("sqrt") if self.name == "l2" else mean
+        # The extra half keeps a whole quotient clear of the reciprocal's error.
+        nudged = abs(total.value).to(F64) + ((count >> 1).to(F64) + 0.5)
+        size = (nudged * (1.0 / count.to(F64))).to(I32)
+        return (total.value < 0).select(-size, size).to(self.element)
+
+
+def _max_or_nan(best: Value, tap: Value) -> Value:
+    return tap.differs(tap).select(tap, best.max(tap))
+
+
+def _inside(code: Code, position: Value, axis: str, step: Value) -> _Span:
+    """The offsets at which the part of a window that lies on the image starts and stops."""
+    first = position * code.integer(f"{axis}_stride") - code.integer(f"{axis}_before")
+    stop = (first + code.integer(f"{axis}_window")).min(code.integer(axis))
+    return first.max(0) * step, stop * step
+
+
+@lowering(MaxPool, AveragePool, L2Pool)
+def lower_pool(scope: Scope, node: PreparedNode, step: Pool) -> None:
+    (input,), (output,) = node.inputs, node.outputs
+    (batch, *space, channels), dtype = scope.shape(input), scope.dtype(input)
+    geometry, window, element = step.window.over(tuple(space)), step.window, Type.of(dtype)
+    name = "max" if isinstance(step, MaxPool) else "l2" if isinstance(step, L2Pool) else "average"
+    taps = prod(map(min, window.size, space))
+    if name == "average" and not element.is_float and taps << dtype.bits >= 2**31:
+        raise NotCompiled("its sums may not fit 32 bits")
+    is_small = prod(window.size) <= _UNROLLED_TAPS
+    lanes = lanes_for(channels, element if name == "max" else F32, scope.target, 1 if is_small else 4)
+    arguments = clamp_arguments(step.bounds, dtype)
+    for n, axis in enumerate(("height", "width")):
+        arguments |= {
+            axis: space[n],
+            f"output_{axis}": geometry.output[n],
+            f"{axis}_stride": window.stride[n],
+            f"{axis}_before": geometry.before[n],
+            f"{axis}_window": window.size[n],
+        }
+    scope.call(
+        Pooling(name, element, lanes, window.size if is_small and name == "max" else ()),
+        items=batch * geometry.output[0] if scope.size(output) else 0,
+        work=4 * scope.size(output) * (taps + 2),
+        input=scope.read(input),
+        output=scope.write(output),
+        channels=channels,
+        **arguments,
+    )

@@ -1,0 +1,1 @@
+"""Operators that combine many elements along an axis."""
