@@ -54,6 +54,7 @@ class Scope:
         self._movable: set[Buffer] = set()
         self._pending = {planned.node: planned for planned in nodes}
         self._consumers: dict[int | None, list[PreparedNode]] = defaultdict(list)
+        self._producers = {index: node for node in self._pending for index in node.outputs}
         for node in self._pending:
             for index in dict.fromkeys(node.inputs):
                 self._consumers[index].append(node)
@@ -157,6 +158,9 @@ class Scope:
 
     def consumers(self, index: int) -> Sequence[PreparedNode]:
         return self._consumers[index]
+
+    def producer(self, index: int | None) -> PreparedNode | None:
+        return None if index is None else self._producers.get(index)
 
     def sole_consumer(self, index: int) -> PreparedNode | None:
         """The one node that needs the tensor, if it could take place now given that tensor."""

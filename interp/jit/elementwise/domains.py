@@ -20,7 +20,9 @@ class SignalIfWithin(Kernel):
         low, high = code.integer("low", self.element), code.integer("high", self.element)
         for start in code.range(code.begin, code.end, lanes):
             x = (values + start).load(lanes)
-            code.signal_if((code.first_lanes(code.end - start, lanes) & (x >= low) & (x <= high)).any())
+            code.signal_if(
+                (code.first_lanes(code.end - start, lanes) & (x >= low) & (x <= high)).any()
+            )
 
 
 def forbidden(scope: Scope, node: PreparedNode) -> tuple[int, int] | None:

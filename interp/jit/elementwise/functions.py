@@ -79,7 +79,8 @@ _SHARED: dict[str, VectorFunction] = {
     "sign": lambda x: (x > 0).select(1, (x < 0).select(x.like(-1), 0)),
     "square": lambda x: x * x,
 }
-_INTEGER = _SHARED | {
+_INTEGER: dict[str, VectorFunction] = {
+    **_SHARED,
     "divide": lambda x, y: _quotient(x, y, "trunc"),
     "floor_mod": lambda x, y: x - y * _quotient(x, y, "floor"),
     "and": operator.and_,
@@ -88,7 +89,8 @@ _INTEGER = _SHARED | {
     "shift_left": _shift_left,
     "shift_right": lambda x, bits: x >> bits.clamp(0, x.type.bits - 1),
 }
-_FLOAT = _SHARED | {
+_FLOAT: dict[str, VectorFunction] = {
+    **_SHARED,
     "divide": operator.truediv,
     "power": lambda x, y: x.apply("pow", y),
     "sqrt": lambda x: x.apply("sqrt"),

@@ -44,6 +44,7 @@ def _joined(scope: Scope, group: Group, node: PreparedNode, depth: int) -> Group
         or not isinstance(node.step, Elementwise)
         or not scope.is_pending(node)
         or scope.size(node.outputs[0]) != scope.size(next(iter(group)).outputs[0])
+        or any(tensor and tensor.is_variable for tensor in node.setup.inputs.values())
         or forbidden(scope, node)
         or byte_table(scope, node)
     ):
@@ -76,7 +77,10 @@ def _emit(scope: Scope, group: Group) -> None:
     uses: list[list[tuple[int | None, tuple[bool, ...]]]] = []
     for node in group:
         assert isinstance(node.step, Elementwise)
-        shapes, output = node.step.aligned(*map(scope.shape, node.inputs)), scope.shape(node.outputs[0])
+        shapes, output = (
+            node.step.aligned(*map(scope.shape, node.inputs)),
+            scope.shape(node.outputs[0]),
+        )
         uses.append([(i, _spans(own, output)) for i, own in zip(node.inputs, shapes, strict=True)])
     read = list(dict.fromkeys(use for listed in uses for use in listed if use[0] not in outputs))
     sources = [

@@ -109,7 +109,9 @@ def _varying(scope: Scope, node: PreparedNode) -> set[int | None]:
 
 def _is_on_bytes(scope: Scope, node: PreparedNode) -> bool:
     tensors = (*node.inputs, *node.outputs)
-    return isinstance(node.step, Lookup | Rescaled) and all(scope.dtype(i) in _BYTES for i in tensors)
+    return isinstance(node.step, Lookup | Rescaled) and all(
+        scope.dtype(i) in _BYTES for i in tensors
+    )
 
 
 def byte_table(scope: Scope, node: PreparedNode) -> bool:

@@ -71,9 +71,8 @@ class Convert(Operation):
             return x.differs(0).to(U8)
         if self.target.is_float or not x.type.is_float:
             return x.to(self.target)
-        low = -(2 ** (self.target.bits - 1)) if self.target.kind == "i" else 0
-        beyond = low + 2**self.target.bits
-        return (x < beyond).select((x > low).select(x.to(self.target), low), beyond - 1)
+        low, high = self.target.range
+        return (x < high + 1).select((x > low).select(x.to(self.target), low), high)
 
 
 @dataclass(frozen=True)

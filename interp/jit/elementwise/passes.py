@@ -137,7 +137,7 @@ def run_pass(
         tuple((sink.type, sink.value) for sink in sinks),
     )
     work = 4 * total * (len(instructions) + len(sources) + len(sinks))
-    scope.call(kernel, items=-(-total // BLOCK), work=work, **arguments)
+    scope.call(kernel, arguments, items=-(-total // BLOCK), work=work)
 
 
 def _lengthen_rows(

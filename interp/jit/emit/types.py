@@ -30,6 +30,12 @@ class Type(NamedTuple):
         return self.kind == "f"
 
     @property
+    def range(self) -> tuple[int, int]:
+        """The least and greatest value of an integer type."""
+        least = -(1 << (self.bits - 1)) if self.kind == "i" else 0
+        return least, least + (1 << self.bits) - 1
+
+    @property
     def scalar(self) -> Type:
         return self.vector(0)
 

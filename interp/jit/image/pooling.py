@@ -71,7 +71,7 @@ class Pooling(Kernel):
         if self.unrolled:
             return reduce(_max_or_nan, taps)
         type = self.element
-        least = -inf if type.is_float else -(2 ** (type.bits - 1)) * (type.kind == "i")
+        least = -inf if type.is_float else type.range[0]
         best = Variable(code.constant(type.vector(self.lanes), least))
         for tap in taps:
             best.value = _max_or_nan(best.value, tap)
@@ -112,7 +112,9 @@ def lower_pool(scope: Scope, node: PreparedNode, step: Pool) -> None:
     if name == "average" and not element.is_float and taps << dtype.bits >= 2**31:
         raise NotCompiled("its sums may not fit 32 bits")
     is_small = prod(window.size) <= _UNROLLED_TAPS
-    lanes = lanes_for(channels, element if name == "max" else F32, scope.target, 1 if is_small else 4)
+    lanes = lanes_for(
+        channels, element if name == "max" else F32, scope.target, 1 if is_small else 4
+    )
     arguments = clamp_arguments(step.bounds, dtype)
     for n, axis in enumerate(("height", "width")):
         arguments |= {
@@ -124,10 +126,10 @@ def lower_pool(scope: Scope, node: PreparedNode, step: Pool) -> None:
         }
     scope.call(
         Pooling(name, element, lanes, window.size if is_small and name == "max" else ()),
+        arguments,
         items=batch * geometry.output[0] if scope.size(output) else 0,
         work=4 * scope.size(output) * (taps + 2),
         input=scope.read(input),
         output=scope.write(output),
         channels=channels,
-        **arguments,
     )

@@ -37,14 +37,18 @@ class Nearest(Kernel):
                     neighbour, start = input + source + columns[column], column * pixel
                     for offset in code.range(0, pixel, self.lanes):
                         room = (code.end - item) * line - start - offset
-                        store_ahead(target + start + offset, (neighbour + offset).load(self.lanes), room)
+                        store_ahead(
+                            target + start + offset, (neighbour + offset).load(self.lanes), room
+                        )
             previous.value = source
 
 
 @lowering(ResizeNearest)
 def lower_nearest(scope: Scope, node: PreparedNode, step: ResizeNearest) -> None:
     input, output = node.inputs[0], node.outputs[0]
-    (batch, height, width, channels), (_, new_height, new_width, _) = map(scope.shape, (input, output))
+    (batch, height, width, channels), (_, new_height, new_width, _) = map(
+        scope.shape, (input, output)
+    )
     pixel = channels * scope.dtype(input).numpy.itemsize
     scope.call(
         Nearest(lanes_for(pixel, U8, scope.target)),
@@ -115,7 +119,10 @@ class Bilinear(Kernel):
     def _stretch(self, code: Code, row: Value, line: Pointer, plane: Value) -> None:
         channels, lanes = code.integer("channels"), self.pixel_lanes
         source = code.pointer("input", self.element) + row * code.integer("input_pitch")
-        columns, weights = code.pointer("columns", I64), code.pointer("column_weights", self.working)
+        columns, weights = (
+            code.pointer("columns", I64),
+            code.pointer("column_weights", self.working),
+        )
         for x in code.range(code.integer("width")):
             sides = [source + columns[2 * x + side] for side in (0, 1)]
             weight = weights[x].splat(lanes)
@@ -143,7 +150,9 @@ class Bilinear(Kernel):
         return (total + (1 << (bits - 1))) >> bits
 
 
-def _four_products(top: Pointer, bottom: Pointer, plane: Value, down: Value, across: Value) -> Value:
+def _four_products(
+    top: Pointer, bottom: Pointer, plane: Value, down: Value, across: Value
+) -> Value:
     first, *others = (
         (line + side).load(down.type.lanes) * y_weight * x_weight
         for side, x_weight in ((down.code.index(0), 1.0 - across), (plane, across))
@@ -155,9 +164,13 @@ def _four_products(top: Pointer, bottom: Pointer, plane: Value, down: Value, acr
 @lowering(ResizeBilinear)
 def lower_bilinear(scope: Scope, node: PreparedNode, step: ResizeBilinear) -> None:
     input, output = node.inputs[0], node.outputs[0]
-    (batch, height, width, channels), (_, new_height, new_width, _) = map(scope.shape, (input, output))
+    (batch, height, width, channels), (_, new_height, new_width, _) = map(
+        scope.shape, (input, output)
+    )
     rows, columns = step.taps(height, new_height), step.taps(width, new_width)
-    kernel = Bilinear(step.blend, Type.of(scope.dtype(input)), lanes_for(channels, F32, scope.target))
+    kernel = Bilinear(
+        step.blend, Type.of(scope.dtype(input)), lanes_for(channels, F32, scope.target)
+    )
     working = f"{kernel.working.kind}{kernel.working.size}"
     weights = np.repeat(columns.weight, channels) if kernel.planes == 2 else columns.weight
     plane = -(-new_width * channels // _MARGIN) * _MARGIN + _MARGIN

@@ -33,7 +33,10 @@ class FindInRows(_Finding):
 
     def emit(self, code: Code) -> None:
         count, lanes, worst = code.integer("count"), self.lanes, self.worst(code)
-        input, output = code.pointer("input", worst.type.scalar), code.pointer("output", self.output)
+        input, output = (
+            code.pointer("input", worst.type.scalar),
+            code.pointer("output", self.output),
+        )
         combine = COMBINE[self.name]
         for row in code.items():
             values = input + row * count
@@ -54,7 +57,10 @@ class FindInColumns(_Finding):
 
     def emit(self, code: Code) -> None:
         count, inner, worst = code.integer("count"), code.integer("inner"), self.worst(code)
-        input, output = code.pointer("input", worst.type.scalar), code.pointer("output", self.output)
+        input, output = (
+            code.pointer("input", worst.type.scalar),
+            code.pointer("output", self.output),
+        )
         beats = operator.gt if self.name == "max" else operator.lt
         for item in code.items():
             outer, column = column_block(item, inner, self.lanes)

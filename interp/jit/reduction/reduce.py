@@ -44,7 +44,9 @@ class _Reducing(Kernel):
     lanes: int
 
     def start(self, code: Code) -> Value:
-        return code.constant(Type.of(self.total).vector(self.lanes), identity(self.name, self.total))
+        return code.constant(
+            Type.of(self.total).vector(self.lanes), identity(self.name, self.total)
+        )
 
     def finish(self, total: Value) -> Value:
         return total * total.code.real("scale") if total.type.is_float else total
@@ -158,9 +160,14 @@ def lower_quantized_sum(scope: Scope, node: PreparedNode, step: QuantizedSum) ->
     sums = Address.temporary(4 * size)
     _reduce(scope, node, "sum", DType.INT32, sums)
     if step.scaling is SumScaling.FIXED_POINT:
-        finish = rescaled(scope, rescaled_to(step.output, step.fixed_point(count)), DType.INT32, dtype)
+        finish = rescaled(
+            scope, rescaled_to(step.output, step.fixed_point(count)), DType.INT32, dtype
+        )
     else:
-        (factor, offset), to_even = step.factor_and_offset(count), step.scaling is SumScaling.TO_EVEN
+        (factor, offset), to_even = (
+            step.factor_and_offset(count),
+            step.scaling is SumScaling.TO_EVEN,
+        )
         arguments = stored_arguments(dtype, factor, 0 if to_even else step.output.zero_point)
         operation = ToStored(Type.of(dtype), divides=False, to_even=to_even, offsets=True)
         finish = Translation(operation, arguments | {"offset": offset})

@@ -14,7 +14,21 @@ from interp.arithmetic.transcendental import WORD32
 from interp.graph import DType
 from interp.jit.elementwise.operations import Numbers, Term
 from interp.jit.elementwise.translation import stored_arguments, term
-from interp.jit.emit import F32, I16, I32, I64, U8, U32, U64, Code, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit import (
+    F32,
+    I16,
+    I32,
+    I64,
+    U8,
+    U32,
+    U64,
+    Code,
+    Kernel,
+    Pointer,
+    Type,
+    Value,
+    Variable,
+)
 from interp.jit.emit import transcendental as real
 from interp.jit.emit.rows import fold, fold_row, lanes_for, store_ahead
 from interp.jit.lowering import lowering
@@ -129,7 +143,7 @@ class FixedPointRows(RowKernel):
         bits = SUM_BITS + 31 - self.output.bits - headroom
         # Nothing is negative, so both roundings can be made at once.
         nudge = (1 << (bits + 30)) + 2**30
-        least = -(2 ** (self.output.bits - 1)) if self.output.kind == "i" else 0
+        least = self.output.range[0]
 
         def results(offset: Value) -> Value:
             steps = (powers(offset).to(I64) * inverse + nudge).to(U64) >> (bits + 31).to(U64)
@@ -165,7 +179,9 @@ class Int16Rows(RowKernel):
         to_exponent = self.to_exponent.bind(Numbers(code, self.lanes))
 
         def power(offset: Value) -> Value:
-            return _interpolate(code, "exp_knots", to_exponent(below(offset)).clamp(-65535, 0) + 32767)
+            return _interpolate(
+                code, "exp_knots", to_exponent(below(offset)).clamp(-65535, 0) + 32767
+            )
 
         powers, _ = self.keep_powers(count, I32, power)
         total = self.total(count, I64, lambda at: powers(at).to(I64)).min(WORD32.greatest)
@@ -185,7 +201,11 @@ def _interpolate(code: Code, name: str, position: Value) -> Value:
 
 
 def _call(
-    scope: Scope, node: PreparedNode, kind: Callable[..., Kernel], *fields: object, **numbers: Argument
+    scope: Scope,
+    node: PreparedNode,
+    kind: Callable[..., Kernel],
+    *fields: object,
+    **numbers: Argument,
 ) -> None:
     (input,), (output,) = node.inputs, node.outputs
     count, size = scope.shape(input)[-1], scope.size(input)
@@ -193,13 +213,13 @@ def _call(
     lanes = scope.target.lanes if kind is Int16Rows else lanes_for(count, F32, scope.target)
     scope.call(
         kind(Type.of(scope.dtype(input)), Type.of(scope.dtype(output)), lanes, *fields),
+        numbers,
         items=size // max(count, 1),
         work=48 * size,
         scratch=4 * (count + lanes),
         input=scope.read(input),
         output=scope.write(output),
         count=count,
-        **numbers,
     )
 
 

@@ -1,0 +1,59 @@
+"""Compiled reductions and softmax beside the NumPy kernels, at sizes around the vectors' edges."""
+
+import numpy as np
+import pytest
+
+from interp.graph import DType
+from interp.graph.builder import quantization
+from tests.jit.sweeps import EDGES, Sweep
+from tests.support.quantized import LITERT, QUANTIZED_TYPES
+
+I8, U8, I16 = QUANTIZED_TYPES
+F32, I32 = DType.FLOAT32, DType.INT32
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("MEAN", F32), ("MEAN", I8), ("REDUCE_MAX", I32)])
+def test_reductions(target, op, dtype):
+    sweep = Sweep()
+    for n in (*EDGES, 1100):
+        x = sweep.random((2, 5, n), dtype)
+        for axes in ([2], [1], [0, 2]):
+            sweep.op(op, x, axes)
+    sweep.op(op, sweep.random((2, 360, 3), dtype), [1])
+    sweep.op(op, sweep.random((2, 1, 3), dtype), [1])
+    sweep.check(*LITERT)
+
+
+@pytest.mark.parametrize("dtype", [F32, U8], ids=str)
+def test_arg_max_finds_the_first(target, dtype):
+    sweep = Sweep()
+    for n in EDGES:
+        values = dtype.cast(sweep.rng.integers(0, 9, (4, 6, n)))
+        values[0, 0] = np.nan if dtype is F32 else 0
+        values[1, :, 0] = np.nan if dtype is F32 else 255
+        for axis in (1, 2):
+            sweep.op("ARG_MAX" if dtype is U8 else "ARG_MIN", sweep.feed(values), [axis], dtype=I32)
+    sweep.check()
+
+
+def test_float_rows(target):
+    sweep = Sweep()
+    for n in (0, *EDGES):
+        x = sweep.random((3, n))
+        sweep.op("SOFTMAX", x, beta=30.0)
+        if n > 8:
+            sweep.op("LOG_SOFTMAX", x)
+            sweep.op("L2_NORMALIZATION", x)
+    sweep.op("SOFTMAX", x, beta=-2.0)
+    sweep.check()
+
+
+@pytest.mark.parametrize(("dtype", "output"), [(I8, I8), (U8, I16), (I16, I16)], ids=str)
+def test_quantised_softmax(target, dtype, output):
+    sweep = Sweep()
+    scaled = quantization(2.0**-output.bits, output.range[0])
+    for n in (*(EDGES if dtype is not U8 else EDGES[8:]), 5000):
+        x = sweep.random((40, n), dtype, span=sweep.rng.choice([0.01, 8, 90]))
+        result = quantization(2**-15) if dtype is I16 else scaled
+        sweep.op("SOFTMAX", x, dtype=output, quantization=result, beta=1.0)
+    sweep.check(*LITERT)
