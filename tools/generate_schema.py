@@ -1,0 +1,128 @@
+"""Writes schema/operators.json and the table in docs/operators.md from the registry.
+
+python -m tools.generate_schema
+"""
+
+import importlib
+import json
+import warnings
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from interp import Interpreter
+from interp.formats.files import atomic_write
+from interp.formats.writer import write_tflite
+from interp.graph import DType
+from interp.kernels import checks
+from interp.kernels.registry import OPERATORS, Operand, Operator
+from interp.kernels.support import NEWEST_VERSION
+
+ROOT = Path(__file__).resolve().parents[1]
+SCHEMA, PAGE = ROOT / "schema" / "operators.json", ROOT / "docs" / "operators.md"
+MARKER = "<!-- The rest of this page is written by tools/generate_schema.py. -->"
+
+_FLAGS = ("optional", "variadic", "state", "decides_shape")
+_TYPE_GROUPS = {
+    "any": frozenset(DType),
+    "data": checks.DATA,
+    "numeric": checks.DATA - {DType.STRING},
+    "floats": checks.FLOATS,
+    "integers": checks.INTEGERS,
+    "complex": checks.COMPLEX,
+}
+
+
+def compiled_operators() -> set[str]:
+    """Those that need no NumPy kernel as a model runs, in at least one comparison case."""
+    ran: set[str] = set()
+    compiled: set[str] = set()
+    for case in importlib.import_module("tests.support.cases").all_cases():
+        if case.operators <= compiled:
+            continue
+        interpreter = Interpreter(model_content=write_tflite(case.model), backend="jit")
+        results: list[Any] = []
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)
+            with interpreter.observe(results.append):
+                interpreter.run(*case.steps[0])
+            interpreter.run(*case.steps[0])
+        left = interpreter.uncompiled_nodes()
+        ran |= {result.op_name for result in results}
+        compiled |= {r.op_name for r in results if r.subgraph == 0 and (0, r.position) not in left}
+    # The others are always worked out before the run.
+    return compiled | (set(OPERATORS) - ran)
+
+
+def _sorted_operators() -> list[Operator]:
+    return sorted(OPERATORS.values(), key=lambda operator: (operator.custom, operator.name))
+
+
+def _describe(operator: Operator, compiled: Collection[str]) -> dict[str, Any]:
+    outputs = operator.outputs
+    return {
+        "custom": operator.custom,
+        "newest_version": None if operator.custom else NEWEST_VERSION.get(operator.name, 1),
+        "backends": ["numpy", "jit"] if operator.name in compiled else ["numpy"],
+        "outputs": [outputs] if isinstance(outputs, int) else outputs and list(outputs),
+        "operands": [
+            {"name": operand.name, "types": sorted(map(str, operand.types))}
+            | {flag: getattr(operand, flag) for flag in _FLAGS}
+            for operand in operator.operands
+        ],
+    }
+
+
+def schema_text(compiled: Collection[str]) -> str:
+    """An operator to a line, so that a change shows as one."""
+    lines = (
+        f"  {json.dumps(operator.name)}: {json.dumps(_describe(operator, compiled))}"
+        for operator in _sorted_operators()
+    )
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _operand_names(operands: Collection[Operand]) -> str:
+    names = [
+        f"{operand.name}{'...' * operand.variadic}{'?' * operand.optional}" for operand in operands
+    ]
+    return ", ".join(names if len(names) <= 8 else [*names[:2], f"and {len(names) - 2} more"])
+
+
+def _type_names(types: Collection[DType]) -> Iterator[str]:
+    left = set(types)
+    for name, group in _TYPE_GROUPS.items():
+        if group <= left:
+            left -= group
+            yield name
+    yield from sorted(map(str, left))
+
+
+def page_text(compiled: Collection[str]) -> str:
+    lines = [PAGE.read_text().partition(MARKER)[0] + MARKER, ""]
+    lines += ["| Operator | Operands | Types | Compiled |", "|---|---|---|---|"]
+    for operator in _sorted_operators():
+        operands = operator.operands
+        types = ", ".join(_type_names({dtype for each in operands for dtype in each.types}))
+        name = f"`{operator.name}`" + " (custom)" * operator.custom
+        cells = (name, _operand_names(operands), types, "yes" * (operator.name in compiled))
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"
+
+
+def generated(compiled: Collection[str]) -> dict[Path, str]:
+    return {SCHEMA: schema_text(compiled), PAGE: page_text(compiled)}
+
+
+@click.command(help=__doc__)
+def main() -> None:
+    for path, text in generated(compiled_operators()).items():
+        with atomic_write(path) as file:
+            file.write(text.encode())
+        click.echo(f"Wrote {path.relative_to(ROOT)}")
+
+
+if __name__ == "__main__":
+    main()
