@@ -1,16 +1,20 @@
-"""One planned subgraph as it is being lowered: where its tensors are, and what is still to do."""
+"""A plan, or one block of it, being lowered: where its tensors are, and what is still to do."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from typing import Any, TypeVar
 
+import numpy as np
+
 from interp.graph import Array, DType, Shape
 from interp.jit.emit import Target
+from interp.jit.flow.graph import FlatNode
 from interp.jit.lowering import NotCompiled, lowerings_for
 from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.schedule import Handler, Schedule
@@ -19,6 +23,7 @@ from interp.runtime.memory import aligned_copy
 from interp.runtime.plan import Plan, PlannedNode
 from interp.runtime.prepared import PreparedNode
 
+Uncompiled = dict[tuple[int, int], str]  # Why nodes, by subgraph and position, run on NumPy.
 _Packed = TypeVar("_Packed")
 
 
@@ -36,20 +41,21 @@ class Scope:
     """Every tensor lies dense, in row-major order. Lowerings never change their operands."""
 
     def __init__(
-        self,
-        workshop: Workshop,
-        schedule: Schedule,
-        plan: Plan,
-        nodes: Sequence[PlannedNode],
-        results: Collection[int],
-        uncompiled: dict[tuple[int, int], str],
+        self, workshop: Workshop, plan: Plan, results: Iterable[int], uncompiled: Uncompiled
     ) -> None:
-        """`nodes` all have known shapes; `results` are the tensors that are needed afterwards."""
-        self.workshop, self.schedule, self.plan = workshop, schedule, plan
-        self.target, self.call = workshop.target, schedule.call
-        self.results, self.uncompiled = set(results), uncompiled
+        """The plan's nodes all have shapes; `results` are the tensors needed afterwards."""
+        self.workshop, self.schedule, self.plan = workshop, Schedule(), plan
+        self.target, self.call, self.uncompiled = workshop.target, self.schedule.call, uncompiled
         self.addresses: dict[int, Address] = {}
         self.objects: Values = {}  # Strings and handles, which only Python can hold.
+        self.variables: Mapping[Any, Any] = {}  # The layout of each resource variable.
+        self.work_counter: Address | None = None  # Where loops of unknown length add up theirs.
+        self._begin(plan.nodes, results)
+        for index, value in workshop.executor.state_for(plan).items():
+            self.hold(index, value)
+
+    def _begin(self, nodes: Sequence[PlannedNode], results: Iterable[int]) -> None:
+        self.results = set(results)
         self.carried: set[Buffer] = set()  # A loop's values, which its body may overwrite.
         self._movable: set[Buffer] = set()
         self._pending = {planned.node: planned for planned in nodes}
@@ -58,13 +64,16 @@ class Scope:
         for node in self._pending:
             for index in dict.fromkeys(node.inputs):
                 self._consumers[index].append(node)
-        for index, value in workshop.executor.state_for(plan).items():
-            self.hold(index, value)
 
-    def nested(self, plan: Plan) -> Scope:
-        """A scope for a called subgraph, whose calls go into the same schedule."""
-        outputs = plan.program.outputs
-        return Scope(self.workshop, self.schedule, plan, plan.nodes, outputs, self.uncompiled)
+    def nested(self, nodes: Sequence[PlannedNode], results: Iterable[int]) -> Scope:
+        """A scope for a loop's body or a branch, with the same tensors and schedule."""
+        inner = copy(self)
+        inner._begin(nodes, results)
+        return inner
+
+    def start_counting_work(self) -> None:
+        self.work_counter = Address.temporary(8)
+        self.schedule.copy(self.work_counter, self.table(np.array(self.plan.work, np.int64)), 8)
 
     def shape(self, index: int | None) -> Shape:
         assert index is not None
@@ -98,12 +107,12 @@ class Scope:
         assert index is not None
         if index not in self.addresses:
             value, tensor = self.plan.known[index], self.plan.program.tensors[index]
-            copy = (
+            held = (
                 self.packed(tensor, aligned_copy, value)
                 if tensor.is_constant
                 else aligned_copy(value)
             )
-            self.hold(index, copy)
+            self.hold(index, held)
         return self.addresses[index]
 
     def write(self, index: int) -> Address:
@@ -122,20 +131,22 @@ class Scope:
     def is_spare(self, index: int | None, node: PreparedNode) -> bool:
         """Whether the tensor has a buffer to itself that nothing needs once `node` has read it."""
         buffer = self.read(index).resolved().buffer
-        if buffer.size != self.nbytes(index) or buffer not in self._movable | self.carried:
+        if buffer.size != self.nbytes(index) or not (
+            buffer in self._movable or buffer in self.carried
+        ):
             return False
         sharing = {i for i, at in self.addresses.items() if at.resolved().buffer is buffer}
         readers = (reader for i in sharing for reader in self._consumers[i])
         uses = sum(i in sharing for i in node.inputs)
         return uses == 1 and not (sharing & self.results or any(map(self.is_pending, readers)))
 
-    def overwrite(self, node: PreparedNode, index: int | None) -> Address:
-        """Memory for the node's output that starts out as an operand: its own, if that is spare."""
+    def overwrite(self, node: PreparedNode, index: int | None, output: int) -> Address:
+        """Memory for an output that starts out as an operand: its own, if that is spare."""
         if self.is_spare(index, node):
-            self.alias(node.outputs[0], self.read(index))
+            self.alias(output, self.read(index))
         else:
-            self.schedule.copy(self.write(node.outputs[0]), self.read(index), self.nbytes(index))
-        return self.read(node.outputs[0])
+            self.schedule.copy(self.write(output), self.read(index), self.nbytes(index))
+        return self.read(output)
 
     def alias(self, index: int, address: Address) -> None:
         """The output is bytes that are already somewhere, and that will not change."""
@@ -150,7 +161,7 @@ class Scope:
 
     def packed(self, key: Hashable, make: Callable[..., _Packed], *arguments: Any) -> _Packed:
         """`make(*arguments)`, made once for all input shapes. `key` names it, usually by node."""
-        store = self.workshop.packed
+        store, key = self.workshop.packed, _lasting(key)
         if key not in store:
             store[key] = make(*arguments)
         result: _Packed = store[key]
@@ -204,6 +215,13 @@ class Scope:
     def on_numpy(self, node: PreparedNode) -> Handler:
         """Runs the node's NumPy kernel in place. As `on_signal`, it explains a failed check."""
         return _OnNumpy(self, node).handler()
+
+
+def _lasting(key: Hashable) -> Hashable:
+    """The flat graph's nodes are made afresh for each set of shapes; the model's are not."""
+    if isinstance(key, tuple):
+        return tuple(map(_lasting, key))
+    return key.origin if isinstance(key, FlatNode) else key
 
 
 class _OnNumpy:

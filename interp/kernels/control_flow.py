@@ -103,9 +103,11 @@ class Switch(Calling):
         return [same[0] if len(set(same)) == 1 else None for same in zip(*options, strict=True)]
 
     def run(self, context: Context, selector: Array, *arguments: Array) -> list[Array]:
-        chosen = int(selector.item())
-        branch = self.branches[chosen if 0 <= chosen < len(self.branches) else -1]
-        return context.call_subgraph(branch, arguments)
+        return context.call_subgraph(self.chosen(selector), arguments)
+
+    def chosen(self, selector: Array) -> int:
+        number = int(selector.item())
+        return self.branches[number if 0 <= number < len(self.branches) else -1]
 
 
 def _switch(setup: Setup, branches: Sequence[int], arguments: Sequence[Tensor]) -> Step:

@@ -187,7 +187,7 @@ def dynamic_update_slice(scope: Scope, node: PreparedNode, step: DynamicUpdateSl
     strides = dense_strides(shape, itemsize)
     copy_strided(
         scope,
-        scope.overwrite(node, operand),
+        scope.overwrite(node, operand, node.outputs[0]),
         scope.read(update),
         list(map(Axis, window, strides, dense_strides(window, itemsize))),
         itemsize,

@@ -1,7 +1,6 @@
 """A concatenation whose operands are quantised unlike its output."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from interp.jit.emit import U8, Code, Kernel
 from interp.jit.lowering import lowering
@@ -31,13 +30,7 @@ def concatenate(scope: Scope, node: PreparedNode, step: RescalingConcatenation) 
         target, input = stand_ins.address(part), scope.read(index)
         if table is not None:
             output = target if part.flags.c_contiguous else Address.temporary(source.size)
-            arguments: dict[str, Any] = {"output": output, "input": input}
-            scope.call(
-                Translate(),
-                items=source.size,
-                work=32 * source.size,
-                table=scope.table(table),
-                **arguments,
-            )
+            arguments = {"output": output, "input": input, "table": scope.table(table)}
+            scope.call(Translate(), arguments, items=source.size, work=32 * source.size)
             input = output
         copy_view(scope, part, target, source, input)

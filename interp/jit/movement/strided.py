@@ -121,10 +121,9 @@ def copy_strided(
         arguments |= {f"{name}{level}": value for name, value in axis._asdict().items()}
     scope.call(
         StridedCopy(piece, len(loops), start_type, starts),
+        {**arguments, **more},
         items=loops[0].length,
         work=total + 16 * prod(axis.length for axis in loops),
         target=target,
         source=source,
-        **arguments,
-        **more,
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from interp.graph import Array, DType
@@ -24,7 +26,7 @@ class StandIns:
     def __init__(self, scope: Scope, node: PreparedNode) -> None:
         self._scope = scope
         self._arrays: list[tuple[int, Array]] = []
-        self.operands = [
+        self.operands: list[Any] = [
             scope.known(index) if index is None or declared.decides_shape else self.add(index)
             for index, declared in zip(node.inputs, node.declarations, strict=True)
         ]

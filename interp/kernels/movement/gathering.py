@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from interp.errors import BrokenModelError, InputError
+from interp.errors import BrokenModelError, InputError, UnsupportedModelError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -105,7 +105,7 @@ class EmbeddingLookup(Step):
             raise InputError(f"value has shape {list(value.shape)}, but needs rows and columns")
         if self.scales is not None:
             rows, blocks = self.scales.shape
-            if rows not in (1, len(value)) or value.shape[-1] % blocks:
+            if rows not in (1, len(value)) or value.shape[1] % blocks:
                 raise InputError(f"{self.scales.size} scales do not suit {list(value.shape)}")
         return (len(lookup), *value.shape[1:])
 
@@ -130,13 +130,13 @@ def embedding_lookup(setup: Setup, lookup: Tensor, value: Tensor) -> Step:
     quantization = value.quantization
     if quantization is None or quantization.zero_points.any() or not quantization.scales.size:
         raise BrokenModelError(f"{value} needs scales, and zero points of 0")
-    if quantization.per_tensor:
-        rows = 1
-    elif quantization.block_size or (quantization.axes or (quantization.axis,)) == (0,):
-        rows = value.shape[0]
-    else:
-        raise BrokenModelError(f"{value} must be quantised by row or in blocks")
-    return EmbeddingLookup(quantization.scales.reshape(rows, -1), value.dtype is DType.UINT8)
+    scales = quantization.scales.reshape(1, -1)
+    if not quantization.per_tensor:
+        rows, *inner = quantization.grid(value.shape)
+        if prod(inner[1:]) > 1:
+            raise UnsupportedModelError(f"{value} must be quantised by row or in blocks")
+        scales = np.repeat(scales.reshape(rows, -1), value.shape[0] // rows, axis=0)
+    return EmbeddingLookup(scales, value.dtype is DType.UINT8)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,158 @@
+"""Loops and branches as jumps in the schedule, and rows that are written in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from interp.errors import InterpError
+from interp.graph import DType
+from interp.jit.emit import I32, I64, U8, Code, Kernel, Type
+from interp.jit.flow.graph import bound, work_of
+from interp.jit.flow.steps import Block, Branches, ConditionalLoop, CountedLoop, Loop, SetRow
+from interp.jit.lowering import lowering
+from interp.jit.movement.indexed import move_rows, require_elements
+from interp.jit.movement.views import MOVABLE
+from interp.jit.native.buffers import Address
+from interp.jit.native.schedule import Handler, Label
+from interp.jit.scope import Scope
+from interp.runtime.limits import Limits
+from interp.runtime.prepared import PreparedNode
+
+_ANY = tuple(DType)
+
+
+@dataclass(frozen=True)
+class JumpIfEqual(Kernel):
+    element: Type
+
+    def emit(self, code: Code) -> None:
+        value = code.index(code.pointer("value", self.element)[0])
+        code.signal_if(value.equals(code.integer("number")))
+
+
+@dataclass(frozen=True)
+class NextTurn(Kernel):
+    def emit(self, code: Code) -> None:
+        turn = code.pointer("turn", I32)
+        turn[0] = following = turn[0] + 1
+        code.signal_if(following < code.integer("turns", I32))
+
+
+@dataclass(frozen=True)
+class Spend(Kernel):
+    """Counts a turn and its work, and signals if either is over its limit."""
+
+    def emit(self, code: Code) -> None:
+        turns, spent = code.pointer("turns", I64), code.pointer("spent", I64)
+        turns[0] += 1
+        spent[0] += code.integer("cost")
+        code.signal_if((turns[0] > code.integer("most_turns")) | (spent[0] > code.integer("most")))
+
+
+def _lower_block(scope: Scope, block: Block, carried: Sequence[Address] = ()) -> Scope:
+    inner = scope.nested(block.nodes, block.results)
+    inner.carried = {address.resolved().buffer for address in carried}
+    inner.lower_all()
+    return inner
+
+
+def _start_counter(scope: Scope, counter: Address, size: int) -> Address:
+    scope.schedule.copy(counter, scope.table(np.zeros(size, np.uint8)), size)
+    return counter
+
+
+def _enter(scope: Scope, node: PreparedNode, loop: Loop) -> list[Address]:
+    """Give each carried tensor memory of its own, in which it also ends up."""
+    for initial, current, final in zip(node.inputs, loop.carried, node.outputs, strict=False):
+        scope.alias(current, scope.overwrite(node, initial, final))
+    return list(map(scope.read, loop.carried))
+
+
+def _take_turn(scope: Scope, loop: Loop, slots: Sequence[Address]) -> None:
+    inner = _lower_block(scope, loop.body, slots)
+    copies = []
+    for slot, result in zip(slots, loop.body.results, strict=True):
+        source, size = scope.read(result), scope.nbytes(result)
+        # One variable's old value may be another's new one, so it is saved first.
+        if source.resolved() != slot.resolved() and source.resolved().buffer in inner.carried:
+            source, old = Address.temporary(size), source
+            scope.schedule.copy(source, old, size)
+        copies.append((slot, source, size))
+    for copy in copies:
+        scope.schedule.copy(*copy)
+
+
+@lowering(CountedLoop, types=_ANY)
+def counted_loop(scope: Scope, node: PreparedNode, loop: CountedLoop) -> None:
+    slots, top = _enter(scope, node, loop), Label()
+    turn = _start_counter(scope, scope.write(loop.turn), 4)
+    scope.schedule.place(top)
+    _take_turn(scope, loop, slots)
+    scope.call(NextTurn(), work=0, turn=turn, turns=loop.turns, on_signal=top)
+
+
+@lowering(ConditionalLoop, types=_ANY)
+def conditional_loop(scope: Scope, node: PreparedNode, loop: ConditionalLoop) -> None:
+    slots, top, end = _enter(scope, node, loop), Label(), Label()
+    limits, schedule = scope.workshop.executor.limits, scope.schedule
+    turns, spent = _start_counter(scope, Address.temporary(8), 8), scope.work_counter
+    assert spent is not None
+    schedule.place(top)
+    _lower_block(scope, loop.condition)
+    flag = scope.read(loop.condition.results[0])
+    scope.call(JumpIfEqual(U8), work=0, value=flag, number=0, on_signal=end)
+    scope.call(
+        Spend(),
+        work=0,
+        turns=turns,
+        spent=spent,
+        cost=work_of([*loop.condition.nodes, *loop.body.nodes]) + 1,
+        most_turns=bound(limits.loop_iterations),
+        most=bound(limits.work),
+        on_signal=Handler(partial(_report_limit, limits, node, turns, spent), [turns, spent]),
+    )
+    _take_turn(scope, loop, slots)
+    schedule.jump(top)
+    schedule.place(end)
+
+
+def _report_limit(limits: Limits, node: PreparedNode, *counters: Address) -> None:
+    turns, spent = (int(counter.view((), np.int64)) for counter in counters)
+    try:
+        limits.check("loop_iterations", turns, "the number of loop iterations")
+        limits.check("work", spent, "the work in this invoke")
+    except InterpError as error:
+        node.explain(error)
+        raise
+
+
+@lowering(Branches, types=_ANY)
+def branches(scope: Scope, node: PreparedNode, step: Branches) -> None:
+    schedule, selector = scope.schedule, node.inputs[0]
+    outputs = list(map(scope.write, node.outputs))
+    labels, end = [Label() for _ in step.blocks], Label()
+    test = JumpIfEqual(Type.of(scope.dtype(selector)))
+    for number, label in enumerate(labels[:-1]):
+        scope.call(test, work=0, value=scope.read(selector), number=number, on_signal=label)
+    for label, block in reversed(list(zip(labels, step.blocks, strict=True))):
+        schedule.place(label)
+        inner = _lower_block(scope, block)
+        for output, result in zip(outputs, block.results, strict=True):
+            if not inner.relocate(result, output):
+                schedule.copy(output, scope.read(result), scope.nbytes(result))
+        schedule.jump(end)
+    schedule.place(end)
+
+
+@lowering(SetRow, types=MOVABLE)
+def set_row(scope: Scope, node: PreparedNode, step: SetRow) -> None:
+    require_elements(scope, node)
+    rows, index, row = node.inputs
+    table, limits = scope.overwrite(node, rows, node.outputs[0]), scope.shape(rows)[:1]
+    move_rows(
+        scope, node, table, scope.read(row), index, limits, scope.nbytes(row), into_table=True
+    )
