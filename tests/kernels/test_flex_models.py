@@ -1,11 +1,21 @@
 """Keras models with TensorLists, against the values that Keras gives."""
 
+import json
+
+import numpy as np
 import pytest
 
-from tests.support.golden import check_golden
+from interp import Interpreter
 from tests.support.shared import each_shared
 
 
-@pytest.mark.parametrize("case", each_shared("flex/*/case.json"))
-def test_matches_keras(backend, case):
-    check_golden(case.parent, backend=backend)
+@pytest.mark.parametrize("path", each_shared("flex/*/case.json"))
+def test_matches_keras_as_the_shapes_change(backend, path):
+    case = json.loads(path.read_text())
+    interpreter = Interpreter(str(path.parent / "model.tflite"), backend=backend)
+    with np.load(path.parent / "data.npz") as data:
+        for step in range(case["steps"]):
+            (output,) = interpreter.run(data[f"in_{step}_0"]).values()
+            expected = data[f"out_{step}_0"]
+            np.testing.assert_allclose(output, expected, case["rtol"], case["atol"])
+            assert output.shape == expected.shape

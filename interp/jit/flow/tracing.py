@@ -16,6 +16,7 @@ from interp.jit.flow.steps import Block, Branches, free_tensors
 from interp.jit.flow.variables import Layout
 from interp.jit.lowering import NotCompiled
 from interp.kernels.control_flow import Call, CallOnce, Switch, While
+from interp.kernels.elementwise.conversion import Cast
 from interp.kernels.movement.slicing import Slice, StridedSlice
 from interp.kernels.tensor_lists.operators import ListStep
 from interp.kernels.variables import AssignVariable, ReadVariable, Variable, variable_of
@@ -57,6 +58,8 @@ class Tracer:
                 return self._loop(node, step, given)
             case Switch():
                 return self._switch(node, step, _tensor(given[0]), given[1:])
+            case Cast() if step.source is step.target and not node.sets_variable:
+                return [self._passed(given[0])]
             case ListStep():
                 return [lists.list_operator(graph, node, step, given)]
         if any(isinstance(operand, OpenSlice) for operand in given):
