@@ -91,7 +91,12 @@ def test_integer_layer_norm_of_equal_sums():
 
 
 @pytest.mark.parametrize(
-    "net", [Net(STEP_LSTM, "int8", weights_as_inputs=True), Net(STEP_RNN, "hybrid", weights_as_inputs=True)], ids=str
+    "net",
+    [
+        Net(STEP_LSTM, "int8", weights_as_inputs=True),
+        Net(STEP_RNN, "hybrid", weights_as_inputs=True),
+    ],
+    ids=str,
 )
 def test_quantised_weights_given_as_inputs_are_left_to_numpy(net):
     check_compiled(net.case(), whole=False)
