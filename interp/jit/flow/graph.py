@@ -12,6 +12,7 @@ import numpy as np
 
 from interp.graph import Array, DType, Node, Shape, Tensor
 from interp.jit.lowering import NotCompiled
+from interp.kernels.movement.base import Viewing
 from interp.kernels.movement.gathering import Gather
 from interp.kernels.registry import Operand
 from interp.kernels.reshaping import Reshape
@@ -171,7 +172,9 @@ class FlatGraph:
             inputs={name: self.tensors[i] for name, i in zip(names, inputs, strict=True)},
             outputs=tuple(self.tensors[index] for index in outputs),
         )
-        declarations = tuple(map(Operand, names))
+        declarations = tuple(
+            Operand(name, decides_shape=isinstance(step, Viewing) and name != "0") for name in names
+        )
         node = PreparedNode(origin.subgraph, origin.position, setup, step, declarations, ())
         return FlatNode.copy(node, inputs, outputs)
 

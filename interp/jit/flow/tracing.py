@@ -58,7 +58,7 @@ class Tracer:
                 return self._loop(node, step, given)
             case Switch():
                 return self._switch(node, step, _tensor(given[0]), given[1:])
-            case Cast() if step.source is step.target and not node.sets_variable:
+            case Cast() if self._changes_nothing(node, given[0]):
                 return [self._passed(given[0])]
             case ListStep():
                 return [lists.list_operator(graph, node, step, given)]
@@ -76,6 +76,10 @@ class Tracer:
         else:
             graph.add(node)
         return outputs
+
+    def _changes_nothing(self, cast: PreparedNode, operand: Traced) -> bool:
+        same = self.graph.dtype(_tensor(operand)) is cast.setup.output.dtype
+        return same and not cast.sets_variable
 
     def _call(self, index: int, arguments: Sequence[Traced]) -> list[Traced]:
         graph, program = self.graph, self.graph.executor.program(index)
