@@ -1,9 +1,12 @@
 """Finds out what a model file is, and reads it with the files that belong to it."""
 
+import mmap
 import os
 import re
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +53,7 @@ class Source:
         is_xml = opening[4:8] != b"TFL3" and _XML.match(opening) is not None
         return is_xml and not re.match(_HTML, opening, re.IGNORECASE)
 
-    def parse(self) -> Model:
+    def parse(self, check_nodes: Callable[[int], None] | None = None) -> Model:
         try:
             if self.is_openvino:
                 from interp.formats.openvino import read_openvino  # Most users never need XML.
@@ -58,7 +61,8 @@ class Source:
                 return read_openvino(bytes(self.content), self.weights)
             if self.content[4:8] != b"TFL3":
                 raise BrokenModelError(f"not a TFLite model: {_identify(self.content)}")
-            return read_tflite(self.content, partial(_read_external, self.path))
+            external = _ExternalWeights(self.path, mapped=isinstance(self.content, mmap.mmap))
+            return read_tflite(self.content, external, check_nodes)
         except InterpError as error:
             if self.path:
                 error.add_context(repr(self.path.name))
@@ -83,13 +87,36 @@ def _identify(content: bytes) -> str:
     return "it lacks the identifier TFL3" if content else "it is empty"
 
 
-def _read_external(model_path: Path | None, buffer: ExternalBuffer) -> Array:
-    if model_path is None:
-        raise InputError(f"weights are in the file {buffer.file!r}, so open the model by its path")
-    folder = model_path.parent.resolve()
-    path = (folder / buffer.file).resolve()
-    if not path.is_relative_to(folder) or not path.is_file():
-        raise BrokenModelError(f"weights {buffer.file!r} are not a file in the model's folder")
-    if buffer.offset + buffer.length > path.stat().st_size:
-        raise BrokenModelError(f"{buffer.file!r} ends before byte {buffer.offset + buffer.length}")
-    return np.fromfile(path, np.uint8, buffer.length, offset=buffer.offset)
+class _ExternalWeights:
+    """Reads each range once, from files that lie inside the model's folder; or maps them."""
+
+    def __init__(self, model_path: Path | None, mapped: bool) -> None:
+        self._map = cache(partial(np.memmap, mode="r")) if mapped else None
+        self._folder = model_path.parent.resolve() if model_path else None
+        self._read: dict[ExternalBuffer, Array] = {}
+        self._bytes_read: Counter[int] = Counter()  # By file.
+
+    def __call__(self, buffer: ExternalBuffer) -> Array:
+        if buffer not in self._read:
+            try:
+                self._read[buffer] = self._load(buffer)
+            except OSError as error:
+                raise InputError(f"Could not open {buffer.file!r}: {error.strerror}") from None
+        return self._read[buffer]
+
+    def _load(self, buffer: ExternalBuffer) -> Array:
+        name, end = buffer.file, buffer.offset + buffer.length
+        if self._folder is None:
+            raise InputError(f"weights are in the file {name!r}, so open the model by its path")
+        path = Path(os.path.realpath(self._folder / name.replace("\0", "?")))
+        if not path.is_relative_to(self._folder) or not path.is_file():
+            raise BrokenModelError(f"weights {name!r} are not a file in the model's folder")
+        status = path.stat()
+        self._bytes_read[status.st_ino] += buffer.length
+        if end > status.st_size:
+            raise BrokenModelError(f"{name!r} ends before byte {end}")
+        if self._bytes_read[status.st_ino] > 2 * status.st_size:
+            raise BrokenModelError(f"the buffers in {name!r} overlap")
+        if self._map and buffer.length:
+            return np.asarray(self._map(path)[buffer.offset : end])
+        return np.fromfile(path, np.uint8, buffer.length, offset=buffer.offset)

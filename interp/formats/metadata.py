@@ -1,16 +1,16 @@
 """What a model's TFLITE_METADATA says about preparing its inputs and naming its classes."""
 
 import io
-import struct
 import zipfile
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 from flatbuffers.table import Table
 
 from interp.errors import BrokenModelError, InterpError
-from interp.formats.recent import _field, _scalar, _tables, _vector
+from interp.formats import slots
 from interp.graph import Model
 
 # How `zipfile` reports an archive that is damaged, encrypted or of a kind that it cannot read.
@@ -26,6 +26,8 @@ ZIP_ERRORS = (
 
 _AXIS_LABELS, _VALUE_LABELS = 2, 3  # Members of AssociatedFileType.
 _NORMALIZATION = 1  # Of the ProcessUnitOptions union.
+# Tables can be shared, so without bounds a small file could take very long to read.
+_MOST, _MOST_CHANNELS = 32, 4096
 _AUDIO = 4  # Of the ContentProperties union.
 
 
@@ -49,41 +51,41 @@ def read_metadata(model: Model) -> dict[int, TensorMetadata]:
         root = Table(content, int.from_bytes(content[:4], "little"))
         return {
             index: _tensor(table)
-            for subgraph in _tables(root, 3)[:1]
+            for subgraph in islice(slots.tables(root, 3), 1)
             for slot, indices in ((2, main.inputs), (3, main.outputs))
-            for index, table in zip(indices, _tables(subgraph, slot), strict=False)
+            for index, table in zip(indices, slots.tables(subgraph, slot), strict=False)
         }
-    except (struct.error, TypeError, ValueError):
+    except slots.OUT_OF_BOUNDS:
         raise BrokenModelError("the model's metadata is damaged") from None
-
-
-def _child(table: Table | None, slot: int) -> Table | None:
-    if table is None or not (offset := _field(table, slot)):
-        return None
-    return Table(table.Bytes, table.Indirect(table.Pos + offset))
 
 
 def _member(table: Table | None, kind: int) -> Table | None:
     """The union that opens a table, if it holds that kind."""
-    return _child(table, 1) if table and _scalar(table, 0, "Uint8") == kind else None
+    return slots.child(table, 1) if table and slots.scalar(table, 0, "Uint8") == kind else None
 
 
 def _tensor(table: Table) -> TensorMetadata:
-    audio = _member(_child(table, 3), _AUDIO)
-    units = (_member(unit, _NORMALIZATION) for unit in _tables(table, 4))
+    audio = _member(slots.child(table, 3), _AUDIO)
+    units = (_member(unit, _NORMALIZATION) for unit in islice(slots.tables(table, 4), _MOST))
     normalization = next(filter(None, units), None)
-    files = (f for f in _tables(table, 6) if _scalar(f, 2, "Int8") in (_AXIS_LABELS, _VALUE_LABELS))
+    files = (
+        f
+        for f in islice(slots.tables(table, 6), _MOST)
+        if slots.scalar(f, 2, "Int8") in (_AXIS_LABELS, _VALUE_LABELS)
+    )
     labels = next(files, None)
     mean, std = (
-        tuple(_vector(normalization, slot, "Float32").tolist()) if normalization else ()
+        tuple(slots.vector(normalization, slot, "Float32")[:_MOST_CHANNELS].tolist())
+        if normalization
+        else ()
         for slot in (0, 1)
     )
     return TensorMetadata(
         mean,
         std,
-        _scalar(audio, 0, "Uint32") if audio else 0,
-        _vector(labels, 0, "Uint8").tobytes().decode(errors="replace") if labels else None,
-        labels is not None and _scalar(labels, 2, "Int8") == _VALUE_LABELS,
+        slots.scalar(audio, 0, "Uint32") if audio else 0,
+        slots.vector(labels, 0, "Uint8").tobytes().decode(errors="replace") if labels else None,
+        labels is not None and slots.scalar(labels, 2, "Int8") == _VALUE_LABELS,
     )
 
 

@@ -1,6 +1,5 @@
 """A `.tflite` flatbuffer to a graph. Weights stay views of the bytes that were given."""
 
-import struct
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,12 +8,13 @@ import numpy as np
 import tflite
 
 from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
-from interp.formats import recent
+from interp.formats import recent, slots
+from interp.formats.allowance import Allowance
 from interp.formats.options import members, options_table, tensor_type
 from interp.graph import Array, DType, Model, Node, Quantization, Signature, Subgraph, Tensor
 from interp.graph.sparsity import Level, Sparsity
 from interp.graph.storage import stored_size
-from interp.graph.validation import validate
+from interp.graph.validation import shape_fault, validate
 
 SCHEMA_VERSION = 3
 OPERATOR_NAMES = members(tflite.BuiltinOperator) | recent.OPERATOR_NAMES
@@ -22,14 +22,18 @@ OPERATOR_NAMES = members(tflite.BuiltinOperator) | recent.OPERATOR_NAMES
 ReadExternal = Callable[[recent.ExternalBuffer], Array]
 
 
-def read_tflite(content: Any, read_external: ReadExternal) -> Model:
-    """Parse and validate `content`, which is any object that exposes bytes."""
+def read_tflite(
+    content: Any, read_external: ReadExternal, check_nodes: Callable[[int], None] | None = None
+) -> Model:
+    """Parse and validate `content`, which is any object that exposes bytes.
+
+    `check_nodes` is told the number of nodes before any is read.
+    """
     try:
-        model = _Reader(content, read_external).model()
+        model = _Reader(content, read_external).model(check_nodes)
     except InterpError:
         raise
-    except (struct.error, TypeError, ValueError) as error:
-        # These are how `flatbuffers` and NumPy report an offset that leaves the file.
+    except slots.OUT_OF_BOUNDS as error:
         raise BrokenModelError(
             f"an offset points outside the file's {len(content)} bytes; it is truncated or "
             "damaged, so download or convert it again"
@@ -41,18 +45,6 @@ def read_tflite(content: Any, read_external: ReadExternal) -> Model:
 def _vector(table: Any, field: str) -> Array:
     vector = getattr(table, f"{field}AsNumpy")()
     return vector if isinstance(vector, np.ndarray) else np.empty(0, np.uint8)
-
-
-def _integers(table: Any, field: str) -> tuple[int, ...]:
-    return tuple(_vector(table, field).tolist())
-
-
-def _children(table: Any, field: str) -> Iterator[Any]:
-    return map(getattr(table, field), range(getattr(table, f"{field}Length")()))
-
-
-def _text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="replace")
 
 
 def _item(items: list[Any], index: int, what: str) -> Any:
@@ -70,19 +62,35 @@ class _Reader:
                 f"the file has schema version {self.root.Version()}, not {SCHEMA_VERSION}"
             )
         self.read_external = read_external
-        self.external = recent.external_buffers(self.root)
-        self.buffers = [self.buffer(table) for table in _children(self.root, "Buffers")]
-        self.opcodes = [_opcode(table) for table in _children(self.root, "OperatorCodes")]
+        self.allowance = Allowance(self.bytes.size)
+        self.external = recent.external_buffers(self.root, self.allowance)
+        self.buffers = [self.buffer(table) for table in self.children(self.root, "Buffers")]
+        self.opcodes = [self.opcode(table) for table in self.children(self.root, "OperatorCodes")]
 
-    def model(self) -> Model:
+    def integers(self, table: Any, field: str) -> tuple[int, ...]:
+        return tuple(self.allowance.take(_vector(table, field)).tolist())
+
+    def text(self, raw: bytes | None) -> str:
+        return self.allowance.take(raw or b"").decode(errors="replace")
+
+    def children(self, table: Any, field: str) -> Iterator[Any]:
+        count = getattr(table, f"{field}Length")()
+        self.allowance.take_tables(count)
+        return map(getattr(table, field), range(count))
+
+    def model(self, check_nodes: Callable[[int], None] | None) -> Model:
+        subgraphs = list(self.children(self.root, "Subgraphs"))
+        count = sum(subgraph.OperatorsLength() for subgraph in subgraphs)
+        if check_nodes and 4 * count < self.bytes.size:  # A greater count is damage.
+            check_nodes(count)
         return Model(
-            self.each("subgraph", self.subgraph, _children(self.root, "Subgraphs")),
-            dict(map(_signature, _children(self.root, "SignatureDefs"))),
+            self.each("subgraph", self.subgraph, iter(subgraphs)),
+            dict(map(self.signature, self.children(self.root, "SignatureDefs"))),
             {
-                _text(entry.Name()): _item(self.buffers, entry.Buffer(), "metadata buffer")
-                for entry in _children(self.root, "Metadata")
+                self.text(entry.Name()): _item(self.buffers, entry.Buffer(), "metadata buffer")
+                for entry in self.children(self.root, "Metadata")
             },
-            _text(self.root.Description()),
+            self.text(self.root.Description()),
         )
 
     def each(self, what: str, read: Callable[[Any], Any], tables: Iterator[Any]) -> tuple[Any, ...]:
@@ -108,32 +116,33 @@ class _Reader:
         return self.span(offset, table.Size()) if offset > 1 else _vector(table, "Data")
 
     def subgraph(self, table: Any) -> Subgraph:
-        read = self.each("tensor", self.tensor, _children(table, "Tensors"))
+        read = self.each("tensor", self.tensor, self.children(table, "Tensors"))
         plain = [tensor for tensor, _ in read]
         return Subgraph(
             tuple(
-                _with_scales(tensor, place, plain) if place else tensor for tensor, place in read
+                self.with_scales(tensor, place, plain) if place else tensor
+                for tensor, place in read
             ),
-            self.each("node", self.node, _children(table, "Operators")),
-            _integers(table, "Inputs"),
-            _integers(table, "Outputs"),
-            _text(table.Name()),
+            self.each("node", self.node, self.children(table, "Operators")),
+            self.integers(table, "Inputs"),
+            self.integers(table, "Outputs"),
+            self.text(table.Name()),
         )
 
     def tensor(self, table: Any) -> tuple[Tensor, recent.ScalesInTensors | None]:
-        shape, parameters = _integers(table, "Shape"), table.Quantization()
+        shape, parameters = self.integers(table, "Shape"), table.Quantization()
         data = self.data(table)
         tensor = Tensor(
-            _text(table.Name()),
+            self.text(table.Name()),
             tensor_type(table.Type()),
             shape,
-            _quantization(parameters, shape) if parameters else None,
+            self.quantization(parameters, shape) if parameters else None,
             data if data.size else None,
             table.IsVariable(),
-            _integers(table, "ShapeSignature") or None,
-            _sparsity(sparsity) if (sparsity := table.Sparsity()) else None,
+            self.integers(table, "ShapeSignature") or None,
+            self.sparsity(sparsity) if (sparsity := table.Sparsity()) else None,
         )
-        return tensor, recent.scales_in_tensors(parameters) if parameters else None
+        return tensor, recent.scales_in_tensors(parameters, self.allowance) if parameters else None
 
     def data(self, tensor: Any) -> Array:
         if identifier := recent.external_buffer_id(tensor):
@@ -150,95 +159,99 @@ class _Reader:
             offset = table.LargeCustomOptionsOffset()
             stored = _vector(table, "CustomOptions")
             large = self.span(offset, table.LargeCustomOptionsSize()) if offset > 1 else stored
-            custom_options = large.tobytes()
+            custom_options = self.allowance.take(large).tobytes()
         return Node(
             op,
-            _integers(table, "Inputs"),
-            _integers(table, "Outputs"),
-            {} if is_custom else _options(table, op),
+            self.integers(table, "Inputs"),
+            self.integers(table, "Outputs"),
+            {} if is_custom else self.options(table, op),
             is_custom,
             custom_options,
-            _integers(table, "Intermediates"),
+            self.integers(table, "Intermediates"),
             version,
         )
 
+    def opcode(self, table: Any) -> tuple[str, bool, int]:
+        # Old files fill only the one-byte field and some new ones only the wide field, which the
+        # package's own accessor would then ignore.
+        code = max(table.DeprecatedBuiltinCode(), recent.wide_opcode(table))
+        if code == tflite.BuiltinOperator.CUSTOM:
+            return self.text(table.CustomCode()), True, table.Version()
+        return OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), False, table.Version()
 
-def _opcode(table: Any) -> tuple[str, bool, int]:
-    # Old files fill only the one-byte field and some new ones only the wide field, which the
-    # package's own accessor would then ignore.
-    code = max(table.DeprecatedBuiltinCode(), recent.wide_opcode(table))
-    if code == tflite.BuiltinOperator.CUSTOM:
-        return _text(table.CustomCode()), True, table.Version()
-    return OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), False, table.Version()
+    def options(self, operator: Any, op: str) -> dict[str, Any]:
+        """Like the official runtime, ignore a table that is meant for another operator."""
+        if (expected := options_table(op)) is None:
+            return {}
+        union = "BuiltinOptions2" if expected.second_union else "BuiltinOptions"
+        table = getattr(operator, union)()
+        if table is None or getattr(operator, f"{union}Type")() != expected.code:
+            return {}
+        options = expected.read(table) | recent.extra_options(expected.name, table)
+        for value in options.values():
+            if isinstance(value, tuple | bytes):
+                self.allowance.take(value)
+        return options
 
+    def quantization(self, table: Any, shape: tuple[int, ...]) -> Quantization | None:
+        scales = self.allowance.take(_vector(table, "Scale")).astype(np.float32)
+        if not scales.size:
+            return None
+        zero_points = self.allowance.take(_vector(table, "ZeroPoint")).astype(np.int64)
+        if zero_points.size <= 1:  # One shared zero point may stand for all.
+            zero_points = np.full(scales.size, zero_points.sum())
+        # Old converters gave a bias its filter's quantised dimension.
+        axis = 0 if len(shape) == 1 else table.QuantizedDimension()
+        return Quantization(scales, zero_points, axis)
 
-def _options(operator: Any, op: str) -> dict[str, Any]:
-    """The node's options. Like the official runtime, ignore a table meant for another operator."""
-    if (expected := options_table(op)) is None:
-        return {}
-    union = "BuiltinOptions2" if expected.second_union else "BuiltinOptions"
-    table = getattr(operator, union)()
-    if table is None or getattr(operator, f"{union}Type")() != expected.code:
-        return {}
-    return expected.read(table) | recent.extra_options(expected.name, table)
+    def with_scales(
+        self, tensor: Tensor, place: recent.ScalesInTensors, tensors: list[Tensor]
+    ) -> Tensor:
+        def numbers(index: int, dtype: DType) -> Array:
+            source: Tensor = _item(tensors, index, "quantisation parameter tensor")
+            plain = source.dtype.numpy.kind in "iuf" and not shape_fault(source.shape)
+            stored = source.data.size if source.data is not None and not source.sparsity else -1
+            if not plain or stored < stored_size(source.dtype, source.size):
+                raise BrokenModelError(f"quantisation parameters {source} are not constant numbers")
+            with np.errstate(all="ignore"):
+                return self.allowance.take(source.value.reshape(-1)).astype(dtype.numpy)
 
-
-def _quantization(table: Any, shape: tuple[int, ...]) -> Quantization | None:
-    scales = _vector(table, "Scale").astype(np.float32)
-    if not scales.size:
-        return None
-    zero_points = _vector(table, "ZeroPoint").astype(np.int64)
-    if zero_points.size <= 1:  # One shared zero point may stand for all.
-        zero_points = np.full(scales.size, zero_points.sum())
-    # Old converters gave a bias its filter's quantised dimension.
-    axis = 0 if len(shape) == 1 else table.QuantizedDimension()
-    return Quantization(scales, zero_points, axis)
-
-
-def _with_scales(tensor: Tensor, place: recent.ScalesInTensors, tensors: list[Tensor]) -> Tensor:
-    def numbers(index: int, dtype: DType) -> Array:
-        source: Tensor = _item(tensors, index, "quantisation parameter tensor")
-        plain = source.dtype.numpy.kind in "iuf" and min(source.shape, default=0) >= 0
-        stored = source.data.size if source.data is not None and not source.sparsity else -1
-        if not plain or stored < stored_size(source.dtype, source.size):
-            raise BrokenModelError(f"quantisation parameters {source} are not constant numbers")
-        return source.value.astype(dtype.numpy).reshape(-1)
-
-    scales = numbers(place.scales, DType.FLOAT32)
-    zero_points = np.zeros(scales.size, np.int64)
-    if place.zero_points >= 0:
-        zero_points = numbers(place.zero_points, DType.INT64)
-    quantization = Quantization(
-        scales, zero_points, 0, place.block_size, place.axes, place.block_shape
-    )
-    return replace(tensor, quantization=quantization)
-
-
-def _sparsity(table: Any) -> Sparsity:
-    levels = tuple(
-        Level(level.DenseSize())
-        if level.Format() == tflite.DimensionType.DENSE
-        else Level(
-            0, _sparse_indices(level, "ArraySegments"), _sparse_indices(level, "ArrayIndices")
+        scales = numbers(place.scales, DType.FLOAT32)
+        zero_points = np.zeros(scales.size, np.int64)
+        if place.zero_points >= 0:
+            zero_points = numbers(place.zero_points, DType.INT64)
+        quantization = Quantization(
+            scales, zero_points, 0, place.block_size, place.axes, place.block_shape
         )
-        for level in _children(table, "DimMetadata")
-    )
-    return Sparsity(_integers(table, "TraversalOrder"), _integers(table, "BlockMap"), levels)
+        return replace(tensor, quantization=quantization)
 
+    def sparsity(self, table: Any) -> Sparsity:
+        levels = tuple(
+            Level(level.DenseSize())
+            if level.Format() == tflite.DimensionType.DENSE
+            else Level(
+                0,
+                self.sparse_indices(level, "ArraySegments"),
+                self.sparse_indices(level, "ArrayIndices"),
+            )
+            for level in self.children(table, "DimMetadata")
+        )
+        return Sparsity(
+            self.integers(table, "TraversalOrder"), self.integers(table, "BlockMap"), levels
+        )
 
-def _sparse_indices(level: Any, field: str) -> Array:
-    kind = members(tflite.SparseIndexVector).get(getattr(level, f"{field}Type")(), "NONE")
-    table = getattr(level, field)()
-    if kind == "NONE" or table is None:
-        raise BrokenModelError("a compressed sparse dimension lacks its indices")
-    vector = getattr(tflite, kind)()
-    vector.Init(table.Bytes, table.Pos)
-    return _vector(vector, "Values")
+    def sparse_indices(self, level: Any, field: str) -> Array:
+        kind = members(tflite.SparseIndexVector).get(getattr(level, f"{field}Type")(), "NONE")
+        table = getattr(level, field)()
+        if kind == "NONE" or table is None:
+            raise BrokenModelError("a compressed sparse dimension lacks its indices")
+        vector = getattr(tflite, kind)()
+        vector.Init(table.Bytes, table.Pos)
+        return self.allowance.take(_vector(vector, "Values"))
 
-
-def _signature(table: Any) -> tuple[str, Signature]:
-    inputs, outputs = (
-        {_text(entry.Name()): entry.TensorIndex() for entry in _children(table, side)}
-        for side in ("Inputs", "Outputs")
-    )
-    return _text(table.SignatureKey()), Signature(table.SubgraphIndex(), inputs, outputs)
+    def signature(self, table: Any) -> tuple[str, Signature]:
+        inputs, outputs = (
+            {self.text(entry.Name()): entry.TensorIndex() for entry in self.children(table, side)}
+            for side in ("Inputs", "Outputs")
+        )
+        return self.text(table.SignatureKey()), Signature(table.SubgraphIndex(), inputs, outputs)

@@ -24,18 +24,32 @@ class Sparsity:
     block_map: tuple[int, ...]
     levels: tuple[Level, ...]
 
-    def positions(self, shape: Shape) -> Array:
+    def check(self, shape: Shape, capacity: int) -> int:
+        """The number of stored elements, which must fit the shape and be at most `capacity`."""
+        count = 1
+        for level, (extent, _) in zip(self.levels, self._level_geometry(shape), strict=True):
+            if level.segments is not None and level.indices is not None:
+                _check_compressed(level.segments.astype(np.int64), level.indices, count, extent)
+                count = level.indices.size
+            elif level.size != extent:
+                raise BrokenModelError(f"a dense level has size {level.size}, not {extent}")
+            else:
+                count *= extent
+        if count > capacity:
+            raise BrokenModelError(f"it has {capacity} of its {count} sparse values")
+        return count
+
+    def positions(self, shape: Shape, capacity: int) -> Array:
         """Where each stored element lies in the flattened dense tensor."""
+        if not self.check(shape, capacity):
+            return np.zeros(0, np.int64)
         positions = np.zeros(1, np.int64)
         for level, (extent, stride) in zip(self.levels, self._level_geometry(shape), strict=True):
             if level.segments is None or level.indices is None:
-                if level.size != extent:
-                    raise BrokenModelError(f"a dense level has size {level.size}, not {extent}")
                 positions = (positions[:, None] + np.arange(extent) * stride).reshape(-1)
             else:
-                segments, indices = level.segments.astype(np.int64), level.indices.astype(np.int64)
-                _check_compressed(segments, indices, positions.size, extent)
-                positions = np.repeat(positions, np.diff(segments)) + indices * stride
+                counts: Array = np.diff(level.segments.astype(np.int64))
+                positions = np.repeat(positions, counts) + level.indices.astype(np.int64) * stride
         return positions
 
     def _level_geometry(self, shape: Shape) -> list[tuple[int, int]]:
@@ -65,5 +79,6 @@ def _check_compressed(segments: Array, indices: Array, parents: int, extent: int
             f"among {parents} rows"
         )
     counts = np.diff(segments)
-    if ((counts < 0) | (counts > extent)).any() or ((indices < 0) | (indices >= extent)).any():
+    outside = indices.size and (indices.min() < 0 or int(indices.max()) >= extent)
+    if outside or ((counts < 0) | (counts > extent)).any():
         raise BrokenModelError(f"sparse segments or indices fall outside a dimension of {extent}")

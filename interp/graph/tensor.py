@@ -13,6 +13,8 @@ from interp.graph import storage
 from interp.graph.dtypes import Array, DType, Shape
 from interp.graph.sparsity import Sparsity
 
+_NAME_SHOWN, _SIZES_SHOWN = 200, 20
+
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
@@ -67,7 +69,7 @@ class Tensor:
     sparsity: Sparsity | None = None
 
     def __str__(self) -> str:
-        return f"{self.name!r} {self.dtype}{list(self.shape)}"
+        return f"{self.name[:_NAME_SHOWN]!r} {self.dtype}{list(self.shape[:_SIZES_SHOWN])}"
 
     @property
     def size(self) -> int:
@@ -77,6 +79,15 @@ class Tensor:
     def is_constant(self) -> bool:
         return self.data is not None
 
+    @property
+    def sparse_capacity(self) -> int:
+        """How many elements the stored bytes can hold, if they are numbers."""
+        return (
+            8 * self.data.size // self.dtype.bits
+            if self.data is not None and self.dtype.bits
+            else 0
+        )
+
     @cached_property
     def value(self) -> Array:
         """A constant's elements, dense and read-only."""
@@ -84,9 +95,7 @@ class Tensor:
         if self.sparsity is None:
             value = storage.decode(self.data, self.dtype, self.shape)
         else:
-            positions = self.sparsity.positions(self.shape)
-            if self.data.size < storage.stored_size(self.dtype, positions.size):
-                raise BrokenModelError(f"{self} lacks some of its {positions.size} sparse values")
+            positions = self.sparsity.positions(self.shape, self.sparse_capacity)
             value = np.zeros(self.shape, self.dtype.numpy)
             value.reshape(-1)[positions] = storage.decode(self.data, self.dtype, positions.shape)
         value.flags.writeable = False

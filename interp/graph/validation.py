@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from interp.errors import BrokenModelError
+from interp.graph.dtypes import Shape
 from interp.graph.model import ABSENT, Model, Subgraph
 from interp.graph.storage import stored_size
 from interp.graph.tensor import Quantization, Tensor
@@ -49,7 +50,7 @@ def _validate_subgraph(subgraph: Subgraph, subgraph_count: int) -> None:
             raise BrokenModelError(f"tensor {index} {tensor} {fault}")
     defined = set(subgraph.inputs)
     for index, node in enumerate(subgraph.nodes):
-        where = f"node {index} ({node.op!r})"
+        where = f"node {index} ({node.op[:80]!r})"
         _check_indices((i for i in node.inputs if i != ABSENT), count, f"{where}: tensor")
         _check_indices((*node.outputs, *node.intermediates), count, f"{where}: tensor")
         _check_indices(node.called_subgraphs, subgraph_count, f"{where}: subgraph")
@@ -62,12 +63,24 @@ def _validate_subgraph(subgraph: Subgraph, subgraph_count: int) -> None:
             defined.add(output)
 
 
-def _tensor_fault(tensor: Tensor) -> str | None:
-    if len(tensor.shape) > MAX_RANK:
+def shape_fault(shape: Shape) -> str | None:
+    if len(shape) > MAX_RANK:
         return f"has more than {MAX_RANK} dimensions"
-    if min(tensor.shape, default=0) < 0:
+    if min(shape, default=0) < 0:
         return "has a negative dimension"
-    if tensor.data is not None and tensor.sparsity is None:
+    # NumPy cannot make even an empty array whose other dimensions overflow.
+    return "is impossibly large" if prod(filter(None, shape)) >= 2**48 else None
+
+
+def _tensor_fault(tensor: Tensor) -> str | None:
+    if fault := shape_fault(tensor.shape):
+        return fault
+    if tensor.data is not None and tensor.sparsity:
+        try:
+            tensor.sparsity.check(tensor.shape, tensor.sparse_capacity)
+        except BrokenModelError as error:
+            return f"is sparse, but {error}"
+    elif tensor.data is not None:
         needed = stored_size(tensor.dtype, tensor.size)
         if tensor.data.size < needed:
             return f"needs {needed} bytes but its buffer has {tensor.data.size}"
