@@ -63,12 +63,11 @@ class Residence:
         self._executor, self._initializers = workshop.executor, initializers
         self._resources = workshop.executor.resources
         self._homes = {name: _storage(workshop, name, layout) for name, layout in layouts.items()}
-        self._keys: list[Any] | None = None
-        self._values: list[Any] = []
+        self._settled: list[Any] = [object()]  # What `resources` held after the last check.
 
     def is_unchanged(self) -> bool:
-        resources = self._resources
-        return [*resources] == self._keys and all(map(is_, resources.values(), self._values))
+        held, settled = self._resources, self._settled
+        return len(held) == len(settled) and all(map(is_, held.values(), settled))
 
     def settle(self) -> bool:
         """Initialise and move the variables. False if one is missing or has another shape."""
@@ -80,5 +79,5 @@ class Residence:
                 return False
             home[...] = held
             self._resources[variable] = home
-        self._keys, self._values = list(self._resources), list(self._resources.values())
+        self._settled = list(self._resources.values())
         return True
