@@ -16,13 +16,14 @@ from interp.formats.loading import Source
 from interp.formats.writer import write_tflite
 from interp.graph.builder import GraphBuilder
 from tests.conftest import needs
-from tests.support.severing import is_stepwise, sever
+from tests.support.severing import is_stepwise, rounds_its_own_state, sever
 from tests.support.shared import SHARED, shared
 from tools.check_profiles import is_all_integer, output_difference, profile_difference, run_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore:BATCH_MATMUL has a scale for each channel")
 
 TOLERANCE = 2e-4
+ONE_ACTIVATION_STEP = 1 / 255
 # The manifest's name for each way of running a model, the most trusted first.
 MODES = {"reference": "reference", "no_delegate": "optimized", "default": "xnnpack"}
 
@@ -75,7 +76,10 @@ def two_invokes(peer, relative):
 
 def test_matches_the_official_runtime_over_two_invokes(peer, model_file, backend):
     content, model, steps, theirs = two_invokes(peer, model_file)
-    difference = output_difference(model, run_steps(content, steps, backend), theirs, TOLERANCE)
+    graph = model.subgraphs[0]
+    recurrent = any(rounds_its_own_state(graph, node) for node in graph.nodes)
+    tolerance = ONE_ACTIVATION_STEP if recurrent else TOLERANCE
+    difference = output_difference(model, run_steps(content, steps, backend), theirs, tolerance)
     assert difference.agrees, f"{difference}: {difference.first}"
     assert difference.elements
 
