@@ -38,9 +38,10 @@ def quantized_bounds(bounds: Bounds, output: Tensor) -> tuple[int, int]:
 def clamp(values: Array, bounds: Bounds) -> Array:
     """Clamp a result that the caller owns, in place where NumPy allows."""
     values = np.asarray(values)
-    low, high = bounds
-    if low > -inf:
-        np.maximum(values, values.dtype.type(low), out=values)
-    if high < inf:
-        np.minimum(values, values.dtype.type(high), out=values)
-    return values
+    if bounds == UNBOUNDED:
+        return values
+    if values.dtype.kind in "iu":
+        limits = np.iinfo(values.dtype)
+        bounds = max(bounds[0], limits.min), min(bounds[1], limits.max)
+    low, high = map(values.dtype.type, bounds)
+    return values.clip(low, high, out=values)

@@ -95,7 +95,7 @@ def test_convolution(target, kind):
 @every_kind
 def test_depthwise_convolution(target, kind):
     rng = np.random.default_rng(4)
-    for n, size in enumerate([(3, 3), (5, 5), (1, 2), (4, 1), (2, 8), (3, 3)]):
+    for n, size in enumerate([(3, 3), (5, 5), (1, 2), (4, 1), (2, 8), (1, 1)]):
         channels, multiplier = CHANNELS[n + 1], (1, 1, 2, 3, 4, 1)[n]
         shape = (1 + n % 2, 2 * size[0] + n, 2 * size[1] + rng.integers(12), channels)
         *inputs, output = operands(rng, kind, shape, (1, *size, channels * multiplier), axis=3)

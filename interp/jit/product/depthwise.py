@@ -117,10 +117,9 @@ class Depthwise(Kernel):
     def _interleave(self, rows: list[Value]) -> Value:
         """Each lane gets its channel's element from every row. Zero weights meet the rest."""
         lanes, group = self.lanes, self.dot.group
+        # Missing rows are arbitrary, not repeats: LLVM 22 hangs on a shuffle of repeated bytes.
         picks = [
-            min(row, len(rows) - 1) * lanes + lane // self.multiplier
-            for lane in range(lanes)
-            for row in range(group)
+            row * lanes + lane // self.multiplier for lane in range(lanes) for row in range(group)
         ]
         if self.element == F32:
             return rows[0].shuffle(picks)

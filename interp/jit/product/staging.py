@@ -78,9 +78,8 @@ def _convert(target: Pointer, source: Pointer, count: Value) -> None:
         (target + done).store(_converted((source + done).load(lanes), target.element), count - done)
 
 
-def _round_half_away(value: Value) -> Value:
-    almost_half = np.nextafter(np.array(0.5, f"f{value.type.size}"), 0, dtype=f"f{value.type.size}")
-    return (value + value.like(float(almost_half)).apply("copysign", value)).to(I32)
+def _round_half_away(value: Value, half: float = 0.5) -> Value:
+    return (value + value.like(half).apply("copysign", value)).to(I32)
 
 
 @dataclass(frozen=True)
@@ -120,10 +119,14 @@ class QuantizeRows(Kernel):
             largest = largest.equals(0).select(127, largest)
             return largest / 127, 127 / largest, least.code.constant(I32, 0)
         low, high = least.to(F64), greatest.to(F64)
-        scale = low.equals(high).select(1, (high - low) / 255)
+        scale = low.equals(high).select(1, (greatest - least).to(F64) / 255)
         below, above = -low / scale, high / scale
         exact_zero = (128 + below < 127 + above).select(below - 128, 127 - above)
-        return scale.to(F32), 1 / scale.to(F32), _round_half_away(exact_zero.clamp(-128, 127))
+        return (
+            scale.to(F32),
+            1 / scale.to(F32),
+            _round_half_away(exact_zero.clamp(-128, 127), float(np.nextafter(0.5, 0))),
+        )
 
 
 def _extremes(source: Pointer, depth: Value) -> tuple[Value, Value]:
