@@ -104,6 +104,18 @@ def test_quantised_arithmetic(target, dtype):
     sweep.check(*LITERT)
 
 
+@pytest.mark.parametrize("dtype", [I8, U8], ids=str)
+def test_quantised_sums_at_many_scales(dtype):
+    """The quick form must hand every doubtful pair of values to the exact one."""
+    sweep, values = Sweep(), every_value(dtype)
+    for spans in 2 ** sweep.rng.uniform(-1, 7, (30, 3)):
+        x_scale, y_scale, scale = (sweep.scaled(dtype, span) for span in spans)
+        x, y = sweep.feed(values[:, None], x_scale), sweep.feed(values, y_scale)
+        sweep.op("ADD" if spans[0] < spans[1] else "SUB", x, y, quantization=scale)
+        sweep.op("ADD", x, y, quantization=quantization(2 * y_scale.scales))
+    sweep.check(*LITERT)
+
+
 def test_tables(target):
     sweep = Sweep()
     for n in (*EDGES, 256):
@@ -112,6 +124,8 @@ def test_tables(target):
         sweep.op("SUB", sweep.fixed((), I8), sweep.op("MUL", stored, gate))
         sweep.op("QUANTIZE", stored, dtype=U8, quantization=quantization(0.05, 131))
         sweep.op("QUANTIZE", stored, quantization=quantization(0.05, 3))
+        real = sweep.op("DEQUANTIZE", stored, dtype=F32)
+        sweep.op("QUANTIZE", sweep.op("SIN", real), dtype=I8)
         sweep.op("LEAKY_RELU", sweep.random((n,), I16), alpha=0.3)
     sweep.check(also=[gate])
 

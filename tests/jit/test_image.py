@@ -1,5 +1,8 @@
 """Compiled pooling and resizing beside the NumPy kernels, at sizes around the vectors' edges."""
 
+import struct
+
+import numpy as np
 import pytest
 
 from interp.graph import DType
@@ -43,6 +46,17 @@ def test_resizing(target, dtype):
                 sweep.op("RESIZE_BILINEAR", image, size, **options)
             sweep.op("RESIZE_NEAREST_NEIGHBOR", image, size)
     sweep.check(*LITERT)
+
+
+def test_pooling_with_positions_and_back(target):
+    sweep = Sweep()
+    options = struct.pack("<5i", 1, 3, 2, 3, 2)  # SAME, with strides and a window of 2 by 3.
+    for channels in (3, 17, 32):
+        image = sweep.rng.choice(np.float32([-np.inf, 0, 1, 2, np.nan]), (2, 4, 9, channels))
+        pooled = [sweep.tensor(), sweep.tensor()]
+        sweep.node("MaxPoolingWithArgmax2D", [sweep.feed(image)], pooled, custom_options=options)
+        sweep.op("MaxUnpooling2D", *pooled, custom_options=options)
+    sweep.check(also=pooled)
 
 
 def test_threads_share_rows_without_overlap():

@@ -24,6 +24,19 @@ def test_reductions(target, op, dtype):
     sweep.check(*LITERT)
 
 
+def test_normalising_by_mean_and_variance(target):
+    sweep = Sweep()
+    for n in (3, 16, 33):
+        x = sweep.random((2, 5, 4, n))
+        for axes in ([3], [1, 2], [1, 3]):
+            mean = sweep.op("MEAN", x, axes, keep_dims=True)
+            variance = sweep.op(
+                "MEAN", sweep.op("SQUARED_DIFFERENCE", x, mean), axes, keep_dims=True
+            )
+            sweep.op("MUL", sweep.op("SUB", x, mean), sweep.op("RSQRT", variance))
+    sweep.check()
+
+
 @pytest.mark.parametrize("dtype", [F32, U8], ids=str)
 def test_arg_max_finds_the_first(target, dtype):
     sweep = Sweep()

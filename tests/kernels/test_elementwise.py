@@ -41,7 +41,13 @@ def refusal(error, message, op, *operands, output=None, **options):
         refusal(BrokenModelError, "must be positive", "ADD", stored(-1.0), stored()),
         refusal(BrokenModelError, "type cannot hold", "RELU", stored(zero_point=300)),
         refusal(BrokenModelError, "needs one quantisation scale", "TANH", given(BYTES)),
-        refusal(BrokenModelError, "impossible rescaling", "MUL", stored(1e20), stored(1e20)),
+        refusal(
+            BrokenModelError,
+            "impossible rescaling",
+            "RELU",
+            stored(1e20),
+            output=result(DType.INT8, quantization(1)),
+        ),
         refusal(BrokenModelError, "must have scale 0.0039", "SOFTMAX", stored(), beta=1.0),
         refusal(BrokenModelError, "cannot cover", "FAKE_QUANT", REALS, num_bits=8),
         refusal(

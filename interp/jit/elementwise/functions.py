@@ -3,14 +3,13 @@
 import operator
 from collections.abc import Callable
 from functools import reduce
-from math import sqrt
 
 from interp.jit.emit import F32, F64, I64, U8, U32, Type, Value, transcendental
 from interp.kernels.elementwise.functions import (
-    ERFC_POLYNOMIAL,
-    ERFC_RATE,
     GELU_CUBIC,
+    GELU_REACH,
     GELU_SLOPE,
+    NORMAL_TAIL,
 )
 
 VectorFunction = Callable[..., Value]
@@ -35,11 +34,11 @@ def _shift_left(x: Value, bits: Value) -> Value:
 
 
 def _gelu(x: Value) -> Value:
-    size = abs(x).min(16.0)
-    t = 1.0 / size.multiply_add(ERFC_RATE * sqrt(0.5), 1.0)
-    series = transcendental.polynomial(t, [-term / 2 for term in ERFC_POLYNOMIAL]) * t
-    bell = transcendental.exp_nonpositive(size * size * -0.5)
-    return (size * series).multiply_add(bell, x.max(0.0))
+    size = abs(x).min(GELU_REACH)
+    root = transcendental.polynomial(size, NORMAL_TAIL)
+    for _ in range(4):
+        root *= root
+    return x.max(0.0) - size / root
 
 
 def _gelu_tanh(x: Value) -> Value:
@@ -115,6 +114,11 @@ VECTOR_FUNCTIONS: dict[str, dict[str, VectorFunction]] = {
     "f": _FLOAT,
     "i": _INTEGER,
     "u": _INTEGER,
-    "b": _INTEGER | {"add": operator.or_, "not": lambda x: x ^ 1},
+    "b": {**_INTEGER, "add": operator.or_, "not": lambda x: x ^ 1},
     "c": {"real": lambda z: _part(z, 0), "imag": lambda z: _part(z, 1), "abs": _magnitude},
 }
+
+# These wait on long chains of results, and gain from working on several vectors at once.
+LONG_CHAINS = frozenset(
+    {"exp", "log", "sin", "cos", "elu", "gelu", "gelu_tanh", "logistic", "tanh"}
+)

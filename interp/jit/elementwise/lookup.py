@@ -13,11 +13,13 @@ from interp.jit.emit import I8, U8, Code, Kernel, Pointer, Value
 from interp.jit.emit.rows import store_ahead
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.scope import Scope
-from interp.kernels.elementwise.steps import Elementwise, Lookup, Rescaled, unsigned
+from interp.kernels.elementwise.conversion import Cast, Conversion
+from interp.kernels.elementwise.steps import Elementwise, Function, Lookup, Rescaled, unsigned
 from interp.runtime.prepared import PreparedNode
 
 _BYTES = (DType.INT8, DType.UINT8, DType.BOOL)
 _BLOCK = 64
+_MOST_NODES = 16
 _EVERY_BYTE = np.arange(256, dtype=np.uint8)
 
 _Map = Callable[[Value], Value]
@@ -107,15 +109,11 @@ def _varying(scope: Scope, node: PreparedNode) -> set[int | None]:
     return {i for i in node.inputs if scope.known(i) is None or scope.size(i) != 1}
 
 
-def _is_on_bytes(scope: Scope, node: PreparedNode) -> bool:
-    tensors = (*node.inputs, *node.outputs)
-    return isinstance(node.step, Lookup | Rescaled) and all(
-        scope.dtype(i) in _BYTES for i in tensors
-    )
-
-
 def byte_table(scope: Scope, node: PreparedNode) -> bool:
-    return _is_on_bytes(scope, node) and len(_varying(scope, node)) == 1
+    """Whether the node alone is quicker as a table than as arithmetic."""
+    varying = _varying(scope, node)
+    on_bytes = all(scope.dtype(index) in _BYTES for index in (*varying, *node.outputs))
+    return isinstance(node.step, Lookup | Rescaled) and len(varying) == 1 and on_bytes
 
 
 def _tabulate(scope: Scope, node: PreparedNode, tables: Mapping[int | None, Array]) -> Array:
@@ -123,24 +121,50 @@ def _tabulate(scope: Scope, node: PreparedNode, tables: Mapping[int | None, Arra
     flat = [operand.ravel() for operand in operands if operand is not None]
     if isinstance(node.step, Lookup):
         return np.asarray(node.step.table.take(unsigned(flat[0])))
-    return node.run(None, flat)[0]
+    with np.errstate(all="ignore"):
+        return node.run(None, flat)[0]
+
+
+def _functions_of(scope: Scope, first: PreparedNode, source: int | None) -> list[PreparedNode]:
+    """`first`, and later nodes that depend only on `source`, such that all they leave is bytes."""
+    group, derived = [first], {source, first.outputs[0]}
+    for member in group:
+        for user in scope.consumers(member.outputs[0]):
+            fits = scope.is_pending(user) and user not in group and _never_refuses(scope, user)
+            if fits and _varying(scope, user) <= derived and len(group) < _MOST_NODES:
+                group.append(user)
+                derived.add(user.outputs[0])
+    while any(scope.dtype(index) not in _BYTES for index in needed_outside(scope, group)):
+        group.pop()
+    return group
+
+
+def _never_refuses(scope: Scope, node: PreparedNode) -> bool:
+    step = node.step
+    if isinstance(step, Conversion):
+        return step.quantization.per_tensor
+    if isinstance(step, Function):
+        return type(step) is Function and scope.dtype(node.inputs[-1]) is DType.FLOAT32
+    return isinstance(step, Lookup | Rescaled | Cast) and not forbidden(scope, node)
 
 
 @lowering(Elementwise, fuses=True)
 def lower_byte_functions(scope: Scope, node: PreparedNode, step: Elementwise) -> None:
-    if not byte_table(scope, node):
+    source, *others = _varying(scope, node) or [None]
+    is_alone = byte_table(scope, node)
+    starts = source is not None and not others and scope.dtype(source) in _BYTES
+    group = (
+        _functions_of(scope, node, source)
+        if starts and (is_alone or _never_refuses(scope, node))
+        else []
+    )
+    if len(group) < 2 - is_alone:
         raise NotCompiled("it is not a function of one byte")
-    (source,) = _varying(scope, node)
     tables = {source: _EVERY_BYTE.view(scope.dtype(source).numpy)}
-    tables[node.outputs[0]] = _tabulate(scope, node, tables)
-    group = [node]
     for member in group:
-        for user in scope.consumers(member.outputs[0]):
-            fits = scope.is_pending(user) and _is_on_bytes(scope, user)
-            if fits and _varying(scope, user) <= tables.keys() and not forbidden(scope, user):
-                tables[user.outputs[0]] = _tabulate(scope, user, tables)
-                scope.absorb(user)
-                group.append(user)
+        tables[member.outputs[0]] = _tabulate(scope, member, tables)
+    for member in group[1:]:
+        scope.absorb(member)
     check_domain(scope, node)
     for index in needed_outside(scope, group):
         table, total = unsigned(tables[index]), scope.size(index)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from interp.jit.elementwise.functions import VECTOR_FUNCTIONS, VectorFunction
-from interp.jit.emit import F32, I32, I64, U8, U32, Code, Pointer, Type, Value
+from interp.jit.emit import F32, I32, I64, U8, U32, Code, Pointer, Type, Value, Variable
 from interp.jit.emit.requantize import Rescaler
 
 
@@ -67,6 +67,7 @@ class Convert(Operation):
         return self._convert
 
     def _convert(self, x: Value) -> Value:
+        x = x.to(F32) if x.type.is_float else x  # Float16 has no arithmetic of its own.
         if self.to_bool:
             return x.differs(0).to(U8)
         if self.target.is_float or not x.type.is_float:
@@ -179,6 +180,34 @@ class OnTerms(Operation):
             rescaled = (term(operand) for term, operand in zip(terms, operands, strict=True))
             result = VECTOR_FUNCTIONS["i"][self.name](*rescaled)
             return finish(result) if finish else result
+
+        return apply
+
+
+@dataclass(frozen=True)
+class LinearSum(Operation):
+    """(x * first + y * second + bias) >> shift, clamped: a quantised sum in few instructions.
+
+    Where that only approximates it, results whose fraction has no bit of `clear` set lie too near
+    a boundary to trust, and the vector is worked out again by the `exact` operation.
+    """
+
+    output: Type
+    exact: OnTerms | None
+
+    def bind(self, numbers: Numbers) -> VectorFunction:
+        names = ("first", "second", "bias", "shift", "low", "high", "clear")
+        first, second, bias, shift, low, high, clear = map(numbers.get, names)
+
+        def apply(x: Value, y: Value) -> Value:
+            total = x.to(I32) * first + (y.to(I32) * second + bias)
+            result = Variable((total >> shift).clamp(low, high).to(self.output))
+            if exact := self.exact:
+                numbers.code.rarely(
+                    (total & clear).equals(0).any(),
+                    lambda: result.assign(exact.bind(numbers.within("exact"))(x, y)),
+                )
+            return result.value
 
         return apply
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from math import lcm, prod
@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.graph import Array, Shape
-from interp.jit.elementwise.operations import Numbers, Operation
+from interp.jit.elementwise.functions import LONG_CHAINS
+from interp.jit.elementwise.operations import Apply, Numbers, Operation
 from interp.jit.elementwise.translation import Arguments, Translation, prefixed
-from interp.jit.emit import Code, Index, Kernel, Type, Value, Variable
+from interp.jit.emit import Code, Index, Kernel, Pointer, Type, Value
 from interp.jit.emit.rows import store_ahead
 from interp.jit.native.buffers import Address
 from interp.jit.scope import Scope
@@ -44,27 +45,32 @@ class Sink(NamedTuple):
 
 @dataclass(frozen=True)
 class Pass(Kernel):
-    """The sinks are dense rows of `columns` elements, `total` in all. The last may be short."""
+    """The sinks are dense, `total` elements long. Each item is a BLOCK of them.
 
+    With outer axes, each item is a row of `columns` instead, and the last may be short.
+    """
+
+    lanes: int
     outer_axes: int
+    one_vector: bool  # No row is longer.
     sources: tuple[tuple[Type, bool], ...]  # With whether it varies along a row.
     operations: tuple[tuple[Operation, tuple[int, ...]], ...]
     sinks: tuple[tuple[Type, int], ...]
 
     def emit(self, code: Code) -> None:
-        lanes = code.target.lanes
+        lanes = self.lanes
         functions = [
             (operation.bind(Numbers(code, lanes).within(n)), operands)
             for n, (operation, operands) in enumerate(self.operations)
         ]
         sources = [code.pointer(f"source{n}", type) for n, (type, _) in enumerate(self.sources)]
         sinks = [code.pointer(f"sink{n}", type) for n, (type, _) in enumerate(self.sinks)]
-        start, stop = code.begin * BLOCK, (code.end * BLOCK).min(code.integer("total"))
+        columns = code.integer("columns") if self.outer_axes else BLOCK
+        stop = (code.end * columns).min(code.integer("total"))
 
-        def run(offsets: Sequence[Index], base: Index, first: Value, last: Value) -> None:
-            rows = [source + offset for source, offset in zip(sources, offsets, strict=True)]
+        def run(rows: Sequence[Pointer], base: Index, offsets: Iterable[Value]) -> None:
             repeated = [row.load().splat(lanes) for row in rows]
-            for column in code.range(first, last, lanes):
+            for column in offsets:
                 values = [
                     (row + column).load(lanes) if varies else same
                     for row, same, (_, varies) in zip(rows, repeated, self.sources, strict=True)
@@ -76,28 +82,37 @@ class Pass(Kernel):
                     store_ahead(sink + position, values[value], stop - position)
 
         if not self.outer_axes:
-            return run([0] * len(sources), 0, start, stop)
-        columns = code.integer("columns")
-        row = Variable(start // columns)
-        for base in code.range(row.value * columns, stop, columns):
-            offsets = self._offsets(code, row.value)
-            run(offsets, base, (start - base).max(0), (stop - base).min(columns))
-            row.value += 1
-        return None
+            run(sources, 0, code.range(code.begin * BLOCK, stop, lanes))
+            return
+        for row, starts in self._rows(code, sources):
+            base = row * columns
+            vectors = code.range(0, (stop - base).min(columns), lanes)
+            run(starts, base, [code.index(0)] if self.one_vector else vectors)
 
-    def _offsets(self, code: Code, row: Value) -> list[Value]:
-        """Axis 0 is the innermost of the outer axes."""
-        offsets = [code.index(0)] * len(self.sources)
-        for axis in range(self.outer_axes):
-            position = row
-            if axis < self.outer_axes - 1:
+    def _rows(
+        self, code: Code, sources: Sequence[Pointer]
+    ) -> Iterator[tuple[Value, Sequence[Pointer]]]:
+        """Each row's number, and where it starts in the sources. Axis 0 is the innermost."""
+
+        def moved(starts: Sequence[Pointer], axis: int, position: Value) -> list[Pointer]:
+            return [at + position * strides[n][axis] for n, at in enumerate(starts)]
+
+        axes = range(self.outer_axes)
+        strides = [
+            [code.integer(f"stride{n}_{axis}") for axis in axes] for n in range(len(sources))
+        ]
+        if self.outer_axes == 1:
+            yield from ((row, moved(sources, 0, row)) for row in code.items())
+            return
+        height = code.integer("size0")
+        for plane in code.range(code.begin // height, (code.end - 1) // height + 1):
+            starts, rest, first = sources, plane, plane * height
+            for axis in axes[1:-1]:
                 size = code.integer(f"size{axis}")
-                position, row = row % size, row // size
-            offsets = [
-                offset + position * code.integer(f"stride{n}_{axis}")
-                for n, offset in enumerate(offsets)
-            ]
-        return offsets
+                starts, rest = moved(starts, axis, rest % size), rest // size
+            starts = moved(starts, axes[-1], rest)
+            for row in code.range((code.begin - first).max(0), (code.end - first).min(height)):
+                yield first + row, moved(starts, 0, row)
 
 
 def run_pass(
@@ -130,14 +145,24 @@ def run_pass(
     for n, instruction in enumerate(instructions):
         arguments |= prefixed(n, instruction.translation.arguments)
     arguments |= {f"sink{n}": sink.address for n, sink in enumerate(sinks)}
+    lanes = scope.target.lanes * _vectors_at_once(instructions, columns)
     kernel = Pass(
+        lanes,
         len(outer),
+        bool(outer) and columns <= lanes,
         tuple((source.type, varies) for source, varies in zip(sources, along_row, strict=True)),
         tuple((translation.operation, operands) for translation, operands in instructions),
         tuple((sink.type, sink.value) for sink in sinks),
     )
     work = 4 * total * (len(instructions) + len(sources) + len(sinks))
-    scope.call(kernel, arguments, items=-(-total // BLOCK), work=work)
+    scope.call(kernel, arguments, items=-(-total // (columns if outer else BLOCK)), work=work)
+
+
+def _vectors_at_once(instructions: Sequence[Instruction], columns: int) -> int:
+    operations = [instruction.translation.operation for instruction in instructions]
+    names = [operation.name for operation in operations if isinstance(operation, Apply)]
+    plain = len(names) == len(operations)
+    return 2 if plain and columns >= 2048 and sum(name in LONG_CHAINS for name in names) == 1 else 1
 
 
 def _lengthen_rows(

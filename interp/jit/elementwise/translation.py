@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import frexp, ldexp
+from math import ceil, frexp, ldexp
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from interp.jit.elementwise.operations import (
     Apply,
     Convert,
     Gather,
+    LinearSum,
     OnTerms,
     Operation,
     Requantize,
@@ -38,7 +39,7 @@ from interp.kernels.fused_activation import UNBOUNDED
 from interp.runtime.memory import aligned_copy
 from interp.runtime.prepared import PreparedNode
 
-TYPES = PLAIN_TYPES | {DType.COMPLEX64}
+TYPES = PLAIN_TYPES | {DType.COMPLEX64, DType.FLOAT16}
 
 Arguments = dict[str, Argument]
 
@@ -59,7 +60,8 @@ def prefixed(part: object, arguments: Mapping[str, Argument]) -> Arguments:
 def translate(scope: Scope, node: PreparedNode) -> Translation:
     step, output = node.step, node.setup.output.dtype
     for dtype in (*map(scope.dtype, node.inputs), output):
-        if dtype not in TYPES:
+        converts = isinstance(step, Cast) and scope.target.has_fma
+        if dtype not in TYPES or (dtype is DType.FLOAT16 and not converts):
             raise NotCompiled(f"it works on {dtype}")
     last = scope.dtype(node.inputs[-1])
     if isinstance(step, Function):
@@ -120,7 +122,48 @@ def rescaled(scope: Scope, step: Rescaled, input: DType, output: DType) -> Trans
     if step.requantizer:
         result, numbers = _requantize(scope, step.requantizer, output)
         arguments |= numbers
-    return Translation(OnTerms(step.name, tuple(terms), result), arguments)
+    exact = OnTerms(step.name, tuple(terms), result)
+    if step.name in ("add", "subtract") and input.bits == 8 and (linear := _linear(step, input)):
+        if not linear["clear"]:
+            return Translation(LinearSum(Type.of(output), None), linear)
+        return Translation(LinearSum(Type.of(output), exact), linear | prefixed("exact", arguments))
+    return Translation(exact, arguments)
+
+
+def _linear(step: Rescaled, dtype: DType) -> Arguments | None:
+    """The numbers of a `LinearSum`, unless it would too often be in doubt."""
+    assert step.requantizer
+    result, signs = step.requantizer, (1, -1 if step.name == "subtract" else 1)
+    multiplier, bits = map(int, result.fixed_point)
+    scale, middle = ldexp(multiplier, -bits), dtype.range[0] + 128
+    gains = [
+        sign * scale * t.factor * (1 if t.multiplier is None else ldexp(t.multiplier, -31 - t.drop))
+        for sign, t in zip(signs, step.terms, strict=True)
+    ]
+    reach = 255 * sum(map(abs, gains)) + 260
+    shift = 31 - frexp(reach)[1]
+    if result.rounding is Rounding.ONCE:
+        shift, doubt = bits - 30, 0
+    elif bits > 31:
+        # Our two rounded factors, and the exact operation's roundings before its last.
+        error = 130 + ldexp(2 * scale + ldexp(1, 30 - bits), shift)
+        doubt = 2 << ceil(error).bit_length()
+    else:
+        return None
+    if shift < 1 or doubt > 2**shift >> 9 or ldexp(reach, shift) >= 2**31:
+        return None
+    first, second = (round(ldexp(gain, shift)) for gain in gains)
+    at_middle = sum(g * (middle - t.zero_point) for g, t in zip(gains, step.terms, strict=True))
+    bias = round(ldexp(at_middle + result.zero_point + 0.5, shift)) - middle * (first + second)
+    return {
+        "first": first,
+        "second": second,
+        "bias": bias + doubt // 2,
+        "shift": shift,
+        "low": result.low,
+        "high": result.high,
+        "clear": 2**shift - doubt if doubt else 0,
+    }
 
 
 def term(scope: Scope, rescale: Rescale, dtype: DType) -> tuple[Term, Arguments]:

@@ -38,6 +38,9 @@ class Variable:
 
     @value.setter
     def value(self, new: Value) -> None:
+        self.assign(new)
+
+    def assign(self, new: Value) -> None:
         assert str(new.type) == str(self._type), f"{new.type} assigned to {self._type}"
         self._code.write(f"store {new}, ptr {self._slot}")
 
@@ -141,6 +144,23 @@ class Code:
         self._place(body)
         yield
         self.write(f"br label %{after}")
+        self._place(after)
+
+    def rarely(
+        self,
+        condition: Value,
+        then: Callable[[], None],
+        otherwise: Callable[[], None] | None = None,
+    ) -> None:
+        """A branch whose first arm is laid out of the way."""
+        rare, usual, after = self._label(), self._label(), self._label()
+        weights = '!{!"branch_weights", i32 1, i32 1000}'
+        self.write(f"br {condition}, label %{rare}, label %{usual}, !prof {weights}")
+        for label, arm in ((rare, then), (usual, otherwise)):
+            self._place(label)
+            if arm:
+                arm()
+            self.write(f"br label %{after}")
         self._place(after)
 
     def finish(self, status: Index) -> None:

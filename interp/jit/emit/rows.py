@@ -23,14 +23,8 @@ def store_ahead(place: Pointer, value: Value, room: Value) -> None:
 
     What spills over the end of a row is then overwritten, so only the last store is partial.
     """
-    code = place.code
-    if code.target.has_masks:
-        with code.when(room < value.type.lanes):
-            place.store(value, room)
-        with code.when(room >= value.type.lanes):
-            place.store(value)
-    else:
-        place.store(value, room)
+    is_last = room < value.type.lanes
+    place.code.rarely(is_last, lambda: place.store(value, room), lambda: place.store(value))
 
 
 def fold(count: Value, identity: Value, combine: Combine, terms: Callable[[Value], Value]) -> Value:

@@ -94,6 +94,6 @@ def _sinusoid(x: Value, name: str, phase: float) -> Value:
     square = rest * rest
     sine = (rest * square).multiply_add(polynomial(square, _SINE), rest)
     result = Variable((sine.reinterpret(I32) ^ (half_turns.to(I32) << 31)).reinterpret(F32))
-    with x.code.when((abs(x) > 1e6).any()):
-        result.value = (abs(x) > 1e6).select(x.apply(name), result.value)
+    huge = abs(x) > 1e6
+    x.code.rarely(huge.any(), lambda: result.assign(huge.select(x.apply(name), result.value)))
     return result.value

@@ -6,18 +6,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from math import inf, prod
+from typing import NamedTuple
 
 from interp.jit.elementwise.translation import clamp_arguments
 from interp.jit.emit import F32, F64, I32, Code, Kernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import lanes_for, store_ahead
 from interp.jit.lowering import NotCompiled, lowering
+from interp.jit.native.schedule import Argument
 from interp.jit.scope import Scope
 from interp.kernels.pooling import AveragePool, L2Pool, MaxPool, Pool
+from interp.kernels.windows import Geometry
 from interp.runtime.prepared import PreparedNode
 
-_UNROLLED_TAPS = 9
+UNROLLED_TAPS = 9
 
-_Span = tuple[Value, Value]
+
+class Span(NamedTuple):
+    """The part of a window that lies on the image, along one axis. The first three are offsets."""
+
+    first: Value
+    stop: Value
+    step: Value
+    taps: Value
 
 
 @dataclass(frozen=True)
@@ -40,31 +50,27 @@ class Pooling(Kernel):
             for column in code.range(columns):
                 across = _inside(code, column, "width", channels)
                 start = (item * columns + column) * channels
+                count = down.taps * across.taps
                 for channel in code.range(0, channels, lanes):
-                    taps = self._taps(image + channel, down, across, pitch, channels)
+                    taps = self._taps(image + channel, down, across)
                     if self.name == "max":
                         result = self._greatest(code, taps)
                     else:
-                        count = (down[1] - down[0]) // pitch * ((across[1] - across[0]) // channels)
                         result = self._mean(count, taps)
                     room = code.end * columns * channels - start - channel
                     store_ahead(output + start + channel, result.clamp(low, high), room)
 
-    def _taps(
-        self, image: Pointer, down: _Span, across: _Span, pitch: Value, channels: Value
-    ) -> Iterator[Value]:
+    def _taps(self, image: Pointer, down: Span, across: Span) -> Iterator[Value]:
         code = image.code
         if self.unrolled:
             rows, columns = (
                 [(first + tap * step).min(stop - step) if tap else first for tap in range(size)]
-                for (first, stop), step, size in zip(
-                    (down, across), (pitch, channels), self.unrolled, strict=True
-                )
+                for (first, stop, step, _), size in zip((down, across), self.unrolled, strict=True)
             )
             yield from ((image + y + x).load(self.lanes) for y in rows for x in columns)
             return
-        for y in code.range(*down, pitch):
-            for x in code.range(*across, channels):
+        for y in code.range(*down[:3]):
+            for x in code.range(*across[:3]):
                 yield (image + y + x).load(self.lanes)
 
     def _greatest(self, code: Code, taps: Iterator[Value]) -> Value:
@@ -95,11 +101,25 @@ def _max_or_nan(best: Value, tap: Value) -> Value:
     return tap.differs(tap).select(tap, best.max(tap))
 
 
-def _inside(code: Code, position: Value, axis: str, step: Value) -> _Span:
-    """The offsets at which the part of a window that lies on the image starts and stops."""
+def _inside(code: Code, position: Value, axis: str, step: Value) -> Span:
     first = position * code.integer(f"{axis}_stride") - code.integer(f"{axis}_before")
     stop = (first + code.integer(f"{axis}_window")).min(code.integer(axis))
-    return first.max(0) * step, stop * step
+    return Span(first.max(0) * step, stop * step, step, stop - first.max(0))
+
+
+def window_arguments(geometry: Geometry) -> dict[str, Argument]:
+    parts = {
+        "{}": geometry.input,
+        "output_{}": geometry.output,
+        "{}_stride": geometry.window.stride,
+        "{}_before": geometry.before,
+        "{}_window": geometry.window.size,
+    }
+    return {
+        name.format(axis): sizes[n]
+        for name, sizes in parts.items()
+        for n, axis in enumerate(("height", "width"))
+    }
 
 
 @lowering(MaxPool, AveragePool, L2Pool)
@@ -111,22 +131,16 @@ def lower_pool(scope: Scope, node: PreparedNode, step: Pool) -> None:
     taps = prod(map(min, window.size, space))
     if name == "average" and not element.is_float and taps << dtype.bits >= 2**31:
         raise NotCompiled("its sums may not fit 32 bits")
-    is_small = prod(window.size) <= _UNROLLED_TAPS
+    is_small = prod(window.size) <= UNROLLED_TAPS
     lanes = lanes_for(
-        channels, element if name == "max" else F32, scope.target, 1 if is_small else 4
+        channels,
+        element if name == "max" else F32,
+        scope.target,
+        1 if is_small and name == "max" else 4,
     )
-    arguments = clamp_arguments(step.bounds, dtype)
-    for n, axis in enumerate(("height", "width")):
-        arguments |= {
-            axis: space[n],
-            f"output_{axis}": geometry.output[n],
-            f"{axis}_stride": window.stride[n],
-            f"{axis}_before": geometry.before[n],
-            f"{axis}_window": window.size[n],
-        }
     scope.call(
         Pooling(name, element, lanes, window.size if is_small and name == "max" else ()),
-        arguments,
+        clamp_arguments(step.bounds, dtype) | window_arguments(geometry),
         items=batch * geometry.output[0] if scope.size(output) else 0,
         work=4 * scope.size(output) * (taps + 2),
         input=scope.read(input),

@@ -11,12 +11,13 @@ from interp.graph import DType, Shape
 from interp.jit.elementwise.operations import ToStored
 from interp.jit.elementwise.passes import map_elements
 from interp.jit.elementwise.translation import Translation, rescaled, stored_arguments
-from interp.jit.emit import I32, Code, Kernel, Type, Value, Variable
-from interp.jit.emit.rows import Combine, fold_row, lanes_for
+from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit.rows import Combine, fold, lanes_for
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.scope import Scope
-from interp.kernels.elementwise.steps import rescaled_to
+from interp.kernels.elementwise.steps import Function, rescaled_to
+from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.reductions import QuantizedSum, Reduce, Reduction, SumScaling, extremes
 from interp.runtime.plan import placeholder
 from interp.runtime.prepared import PreparedNode
@@ -42,6 +43,11 @@ class _Reducing(Kernel):
     input: Type
     total: DType
     lanes: int
+    deviations: bool  # The terms are squared distances from `centres`, one for each result.
+
+    def term(self, values: Pointer, centre: Value | None) -> Value:
+        x = values.load(self.lanes).to(Type.of(self.total))
+        return x if centre is None else (x - centre) * (x - centre)
 
     def start(self, code: Code) -> Value:
         return code.constant(
@@ -59,8 +65,13 @@ class ReduceRows(_Reducing):
         count, type = code.integer("count"), Type.of(self.total)
         input, output = code.pointer("input", self.input), code.pointer("output", type)
         for row in code.items():
-            total = fold_row(input + row * count, count, self.start(code), COMBINE[self.name])
-            output[row] = self.finish(total)
+            output[row] = self.finish(self._row(code, input + row * count, row, count))
+
+    def _row(self, code: Code, values: Pointer, row: Value, count: Value) -> Value:
+        centre = code.pointer("centres", F32)[row].splat(self.lanes) if self.deviations else None
+        return fold(
+            count, self.start(code), COMBINE[self.name], lambda at: self.term(values + at, centre)
+        )
 
 
 class ReduceColumns(_Reducing):
@@ -72,9 +83,10 @@ class ReduceColumns(_Reducing):
         for item in code.items():
             outer, column = column_block(item, inner, self.lanes)
             values, total = input + outer * count * inner + column, Variable(self.start(code))
+            centres = code.pointer("centres", F32) + outer * inner + column
+            centre = centres.load(self.lanes) if self.deviations else None
             for offset in code.range(0, count * inner, inner):
-                terms = (values + offset).load(self.lanes).to(type)
-                total.value = COMBINE[self.name](total.value, terms)
+                total.value = COMBINE[self.name](total.value, self.term(values + offset, centre))
             (output + outer * inner + column).store(self.finish(total.value), inner - column)
 
 
@@ -84,7 +96,7 @@ def column_block(item: Value, inner: Value, lanes: int) -> tuple[Value, Value]:
     return item // blocks, item % blocks * lanes
 
 
-def _stages(shape: Shape, axes: Shape, width: int) -> list[tuple[int, int, int]]:
+def _stages(shape: Shape, axes: Shape, width: int = 0) -> list[tuple[int, int, int]]:
     """(outer, count, inner) for each run of neighbouring axes, from the first."""
     longer = [(axis in axes, size) for axis, size in enumerate(shape) if size != 1]
     runs = [(gone, prod(n for _, n in run)) for gone, run in groupby(longer, lambda axis: axis[0])]
@@ -104,11 +116,20 @@ def _stages(shape: Shape, axes: Shape, width: int) -> list[tuple[int, int, int]]
 
 
 def _reduce(
-    scope: Scope, node: PreparedNode, name: str, total: DType, output: Address, scale: float = 1.0
+    scope: Scope,
+    node: PreparedNode,
+    name: str,
+    total: DType,
+    output: Address,
+    scale: float = 1.0,
+    deviations: tuple[Address, Address] | None = None,
 ) -> None:
-    input, target = node.inputs[0], scope.target
-    source, source_type, element = scope.read(input), Type.of(scope.dtype(input)), Type.of(total)
-    stages = _stages(scope.shape(input), _axes(scope, node), lanes_for(2**16, element, target, 4))
+    """`deviations` stand in for the input, as values and their centres."""
+    input, target, element = node.inputs[0], scope.target, Type.of(total)
+    source, centres = deviations or (scope.read(input), 0)
+    source_type = Type.of(scope.dtype(input))
+    width = 0 if deviations else lanes_for(2**16, element, target, 4)
+    stages = _stages(scope.shape(input), _axes(scope, node), width)
     for position, (outer, count, inner) in enumerate(stages, 1):
         is_last = position == len(stages)
         result = output if is_last else Address.temporary(outer * inner * element.size)
@@ -118,10 +139,11 @@ def _reduce(
         else:
             kind, lanes = ReduceColumns, lanes_for(inner, element, target, 4)
         scope.call(
-            kind(name, source_type, total, lanes),
+            kind(name, source_type, total, lanes, deviations is not None),
             items=outer * -(-inner // lanes),
             work=4 * outer * count * inner,
             input=source,
+            centres=centres,
             output=result,
             count=count,
             inner=inner,
@@ -152,6 +174,23 @@ def lower_reduce(scope: Scope, node: PreparedNode, step: Reduce) -> None:
     elif name == "sum" and dtype is DType.BOOL:
         name = "max"
     _reduce(scope, node, name, dtype, scope.write(node.outputs[0]), scale)
+
+
+@lowering(Function, types={DType.FLOAT32}, fuses=True)
+def lower_variance(scope: Scope, node: PreparedNode, step: Function) -> None:
+    """The mean of squared differences, as in layer and instance norms, without storing them."""
+    user = scope.sole_consumer(node.outputs[0]) if step.name == "squared_difference" else None
+    if not (user and isinstance(user.step, Reduce) and user.step.name == "mean"):
+        raise NotCompiled("it is not part of a variance")
+    (values, centres), axes, count = node.inputs, _axes(scope, user), _count(scope, user)
+    shape = scope.shape(node.outputs[0])
+    reduced = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    fits = (scope.shape(values), scope.shape(centres)) == (shape, reduced)
+    if not fits or len(_stages(shape, axes)) > 1 or step.bounds != UNBOUNDED:
+        raise NotCompiled("it is not part of a variance")
+    scope.absorb(user)
+    deviations = (scope.read(values), scope.read(centres))
+    _reduce(scope, user, "sum", DType.FLOAT32, scope.write(user.outputs[0]), 1 / count, deviations)
 
 
 @lowering(QuantizedSum)

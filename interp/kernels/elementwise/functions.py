@@ -10,10 +10,11 @@ import numpy as np
 from interp.errors import InputError
 from interp.graph import Array
 
-# erfc(z) = exp(-z**2) * t * polynomial(t), t = 1 / (1 + RATE * z), within 1.5e-7 for z >= 0
-# (Abramowitz and Stegun, 7.1.26). The highest power is first.
-ERFC_RATE = 0.3275911
-ERFC_POLYNOMIAL = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+# erfc(z) = polynomial(z) ** -16 within 3e-7, for z >= 0 (Abramowitz and Stegun, 7.1.28).
+_ERFC = (1, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
+# The same for the normal distribution's tail, erfc(x / sqrt(2)) / 2. The highest power is first.
+NORMAL_TAIL = tuple(2 ** (1 / 16 - n / 2) * term for n, term in enumerate(_ERFC))[::-1]
+GELU_REACH = 12.0  # Beyond it the tail is nothing.
 GELU_SLOPE, GELU_CUBIC = sqrt(2 / pi), 0.044715
 
 
@@ -28,10 +29,14 @@ def _floor_divide(x: Array, y: Array) -> Any:
 
 
 def _gelu(x: Array) -> Any:
-    z = np.abs(x) * sqrt(0.5)
-    t = 1 / (1 + ERFC_RATE * z)
-    series = reduce(lambda total, term: (total + term) * t, ERFC_POLYNOMIAL, np.zeros_like(t))
-    return np.maximum(x, 0) - np.minimum(z, 16) * sqrt(0.5) * series * np.exp(-z * z)
+    size = np.minimum(np.abs(x), GELU_REACH)
+    root = np.full_like(size, NORMAL_TAIL[0])
+    for term in NORMAL_TAIL[1:]:
+        root *= size
+        root += term
+    for _ in range(4):
+        root *= root
+    return np.maximum(x, 0) - size / root
 
 
 def _logistic(x: Array) -> Any:
