@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+import time
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -92,10 +95,9 @@ def _open_dump(path: Path, runner: Runner) -> Dump:
 
 def _inputs_for(dump: Dump, runner: Runner, inputs: Inputs | None, steps: int | None) -> Steps:
     count = len(dump.steps)
-    given = None if inputs is None else runner.schedule(inputs, steps or count, 0)
-    if (asked := len(given) if given else steps or count) != count:
-        raise InputError(f"the dump has {count} steps, but {asked} were asked for")
-    return given or dump.inputs(None)
+    if steps not in (None, count):
+        raise InputError(f"the dump has {count} step(s), but {steps} were asked for")
+    return dump.inputs() if inputs is None else runner.schedule(inputs, count, 0)
 
 
 class _Tally:
@@ -143,7 +145,10 @@ class _Comparer:
     def samples(self) -> Iterator[tuple[int, Steps, list[Frame], list[Frame]]]:
         for sample, steps in enumerate(self.runs):
             self.runner.restart()
+            began = time.monotonic()
             ours = [self.runner.invoke(inputs) for inputs in steps]
+            if isinstance(self.other, OfficialRun):
+                self.other.allow_for(time.monotonic() - began)
             yield sample, steps, ours, self.other.frames(steps, ours)
 
     def guided(self, runner: Runner, steps: Steps, theirs: list[Frame]) -> list[Frame]:
@@ -223,15 +228,12 @@ class _Comparer:
 
     def other_profiles(self, against: str) -> dict[str, _Tally]:
         """The own differences under each other arithmetic, the other side's namesake first."""
-        settings, runners = self.runner.executor.settings, {}
+        model, settings, runners = self.runner.model, self.runner.executor.settings, {}
         for profile in sorted(Profile, key=lambda profile: profile.value != against):
             if profile is not settings.profile:
-                try:
-                    runners[profile.value] = Runner(
-                        self.runner.model, profile.value, settings.limits
-                    )
-                except UnsupportedModelError:
-                    continue
+                with suppress(UnsupportedModelError), warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # They are about arithmetic not asked for.
+                    runners[profile.value] = Runner(model, profile.value, settings.limits)
         tallies = {name: self.tally() for name in runners}
         for sample, steps, _, theirs in self.samples():
             for name, runner in runners.items():

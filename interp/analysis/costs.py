@@ -34,14 +34,17 @@ class NodeCost:
 
 
 class Costs:
-    def __init__(self, graph: Subgraph) -> None:
+    def __init__(self, graph: Subgraph, is_called: bool) -> None:
         self.graph = graph
         self.tensors = list(graph.tensors)  # With shapes and small values filled in as they follow.
         for index in graph.inputs:
             self.tensors[index] = replace(self.tensors[index], data=None)
         # Constants, and what is computed from them alone.
         self.fixed = {i for i, t in enumerate(self.tensors) if t.is_constant and not t.is_variable}
-        self.guessed: set[int] = set()  # Their shapes are only the file's hints.
+        # Tensors whose shapes are only the file's hints, so that a misfit is no fault.
+        self.guessed = {
+            i for i in graph.inputs if is_called or -1 in (self.tensors[i].shape_signature or ())
+        }
         self.nodes = tuple(self._cost(*numbered) for numbered in enumerate(graph.nodes))
 
     def _cost(self, position: int, node: Node) -> NodeCost:

@@ -6,7 +6,6 @@ import io
 import json
 import re
 import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
@@ -16,6 +15,7 @@ import numpy as np
 
 from interp.analysis.running import Frame, Steps, holds_values
 from interp.errors import InputError, InterpError
+from interp.formats.metadata import ZIP_ERRORS
 from interp.graph import Array, DType, Shape, Subgraph, Tensor, storage
 from interp.runtime.limits import Limits
 
@@ -28,7 +28,6 @@ _SUFFIXES = (".npy", ".bin", ".raw", ".dat")
 _STEP_FOLDER = re.compile(r"step[ _-]?(\d{1,9})/(.+)", re.IGNORECASE)
 _INDEXED = re.compile(r"(?:tensor|t)?[ _-]?(\d{1,9})(?:[ _.-](.*))?", re.IGNORECASE)
 _NAMING = "name each after its tensor's index or name, such as 12.bin or 12.npy"
-_DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
 
 def _letters(name: str) -> str:
@@ -80,7 +79,7 @@ class Dump:
                     files = {member.filename: archive.read(member) for member in members}
             except InterpError:
                 raise
-            except _DAMAGED_ZIP as error:
+            except ZIP_ERRORS as error:
                 raise self._refusal(f"it is not a folder or a readable .npz ({error})") from None
         return {name: file for name, file in files.items() if PurePosixPath(name).name[:1] != "."}
 
@@ -121,25 +120,17 @@ class Dump:
             )
         return next((index for index in matches if holds_values(tensors[index])), None)
 
-    def inputs(self, given: Steps | None) -> Steps:
-        """The inputs that the dump's maker had: those in the dump, and else those given."""
-        steps = []
-        for step, files in enumerate(self.steps):
-            values = []
-            for position, index in enumerate(self.graph.inputs):
-                tensor = self.graph.tensors[index]
-                fallback = given[step][position] if given else None
-                if index in files:
-                    shape = None if fallback is None else fallback.shape
-                    values.append(self._read(files[index], tensor, shape))
-                elif fallback is not None:
-                    values.append(fallback)
-                else:
-                    raise self._refusal(
-                        f"it lacks input tensor {index} {tensor}; add it, or give the inputs too"
-                    )
-            steps.append(values)
-        return steps
+    def inputs(self) -> Steps:
+        tensors = self.graph.tensors
+        for index in self.graph.inputs:
+            if not all(index in files for files in self.steps):
+                raise self._refusal(
+                    f"it lacks input tensor {index} {tensors[index]}; add it, or give the inputs too"
+                )
+        return [
+            [self._read(files[index], tensors[index], None) for index in self.graph.inputs]
+            for files in self.steps
+        ]
 
     def frames(self, steps: Steps, ours: Sequence[Frame]) -> list[Frame]:
         return [

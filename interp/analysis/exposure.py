@@ -23,6 +23,8 @@ from interp.graph import Model
 
 _OUTPUTS_FIELD = 8  # Its place in the vtable of the schema's SubGraph.
 _MOST_TRIALS = 48
+_GRACE_SECONDS = 20
+_SLOWEST_RATIO = 200  # Plain loops against BLAS.
 
 
 def with_outputs(content: bytes, outputs: Sequence[int]) -> bytes:
@@ -35,10 +37,9 @@ def with_outputs(content: bytes, outputs: Sequence[int]) -> bytes:
 
 
 def _self_contained(source: Source, model: Model) -> bytes:
-    content = source.content
-    if content[4:8] == b"TFL3" and not recent.external_buffers(tflite.Model.GetRootAs(content)):
-        return content
-    return write_tflite(model)
+    if source.is_openvino or recent.external_buffers(tflite.Model.GetRootAs(source.content)):
+        return write_tflite(model)
+    return source.content
 
 
 class OfficialRun:
@@ -46,6 +47,10 @@ class OfficialRun:
         self.peer, self.runtime, self.graph = peer, runtime, model.subgraphs[0]
         self.content = _self_contained(source, model)
         self.hidden: set[int] = set()
+
+    def allow_for(self, our_seconds: float) -> None:
+        """Some models make a runtime loop for ever, so it gets time in proportion to ours."""
+        self.peer.seconds = _GRACE_SECONDS + _SLOWEST_RATIO * our_seconds
 
     def frames(self, steps: Steps, ours: Sequence[Frame]) -> list[Frame]:
         """For each step the outputs, and as many of the tensors in `ours` as can be exposed."""

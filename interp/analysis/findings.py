@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from interp.analysis.differences import Difference, Element
 
@@ -43,7 +44,7 @@ class Comparison:
     samples: int
     steps: int
     tolerance: float
-    verdict: str = "agree"  # Or "differ", or "crashed".
+    verdict: Literal["agree", "differ", "crashed"] = "agree"
     summary: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     blamed: tuple[int, ...] = ()  # Positions of the nodes whose own difference is too large.

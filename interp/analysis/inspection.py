@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import mmap
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from typing import cast
 from interp.analysis.costs import Costs, NodeCost
 from interp.analysis.running import ModelFile, display_name, open_source
 from interp.formats.loading import Source
+from interp.formats.metadata import ZIP_ERRORS
 from interp.graph import Array, Model, Shape, Subgraph
 
 _LONGEST_TEXT = 200
@@ -78,6 +81,7 @@ class Inspection:
     signatures: tuple[SignatureInfo, ...]
     resource_variables: tuple[str, ...]
     metadata: tuple[MetadataEntry, ...]
+    packed_files: tuple[MetadataEntry, ...]  # In the zip archive that is appended to the file.
     operators: tuple[OperatorTotal, ...]
     unsupported: tuple[Unsupported, ...]
     subgraphs: tuple[SubgraphInfo, ...]
@@ -87,7 +91,8 @@ def inspect(model: ModelFile) -> Inspection:
     """Figures are for the input shapes that the file declares."""
     source = _mapped(model) or open_source(model)
     parsed = source.parse()
-    subgraphs = tuple(map(_subgraph, parsed.subgraphs))
+    called = {i for g in parsed.subgraphs for node in g.nodes for i in node.called_subgraphs}
+    subgraphs = tuple(_subgraph(graph, i in called) for i, graph in enumerate(parsed.subgraphs))
     operators = tuple(_totals(subgraphs))
     return Inspection(
         display_name(source),
@@ -98,6 +103,7 @@ def inspect(model: ModelFile) -> Inspection:
         tuple(_signatures(parsed)),
         _resource_variables(parsed),
         tuple(MetadataEntry(k, data.size, _text(data)) for k, data in parsed.metadata.items()),
+        _packed_files(source),
         operators,
         tuple(_unsupported(subgraphs)),
         subgraphs,
@@ -129,8 +135,8 @@ def _tensor(graph: Subgraph, index: int) -> TensorInfo:
     )
 
 
-def _subgraph(graph: Subgraph) -> SubgraphInfo:
-    costs = Costs(graph)
+def _subgraph(graph: Subgraph, is_called: bool) -> SubgraphInfo:
+    costs = Costs(graph, is_called)
     variables = [index for index, tensor in enumerate(graph.tensors) if tensor.is_variable]
     inputs, outputs, state = (
         tuple(_tensor(graph, index) for index in indices)
@@ -153,6 +159,14 @@ def _resource_variables(model: Model) -> tuple[str, ...]:
     handles = (n for graph in model.subgraphs for n in graph.nodes if n.op == "VAR_HANDLE")
     names = (node.options.get("shared_name") or b"" for node in handles)
     return tuple(dict.fromkeys(name.decode(errors="replace") for name in names))
+
+
+def _packed_files(source: Source) -> tuple[MetadataEntry, ...]:
+    try:
+        with zipfile.ZipFile(source.path or io.BytesIO(source.content)) as archive:
+            return tuple(MetadataEntry(f.filename, f.file_size, None) for f in archive.infolist())
+    except ZIP_ERRORS:
+        return ()
 
 
 def _text(data: Array) -> str | None:

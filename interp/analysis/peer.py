@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, TypeVar
 
@@ -45,7 +45,7 @@ class Peer:
     """One child process, started on first use and again after a crash."""
 
     def __init__(self, seconds: float = 300, environment: Mapping[str, str] | None = None) -> None:
-        self._seconds, self._environment = seconds, environment or {}
+        self.seconds, self._environment = seconds, environment or {}
         self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
 
     def __enter__(self) -> Peer:
@@ -80,21 +80,17 @@ class Peer:
         process, log = self._child = self._child or self._start()
         assert process.stdin and process.stdout
         logged_before = log.seek(0, os.SEEK_END)
-        watchdog = threading.Timer(self._seconds, process.kill)
-        watchdog.start()
+        began = time.monotonic()
         try:
-            pickle.dump((function, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
+            pickle.dump((function, arguments, self.seconds), process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
             succeeded, answer = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            status = process.wait()
-            watchdog.join(0.05)
-            fate = _fate(status) if watchdog.is_alive() else f"gave no answer in {self._seconds} s"
-            last_words = _last_words(log, logged_before)
+            fate = _fate(process.wait()) + _last_words(log, logged_before)
+            if time.monotonic() - began >= self.seconds:
+                fate = f"gave no answer in {self.seconds:.0f} s"
             self.close()
-            raise PeerCrashError(f"the child process {fate}{last_words}") from None
-        finally:
-            watchdog.cancel()
+            raise PeerCrashError(f"the child process {fate}") from None
         if not succeeded:
             raise PeerError(answer + _last_words(log, logged_before))
         result: _Result = answer

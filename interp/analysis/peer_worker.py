@@ -1,8 +1,9 @@
 """The child process in which an official runtime runs, since it can crash.
 
-It reads pickled `(function, arguments)` pairs from standard input and answers each in turn.
+It reads pickled `(function, arguments, seconds)` from standard input and answers each in turn.
 """
 
+import faulthandler
 import os
 import pickle
 import sys
@@ -89,12 +90,15 @@ def serve() -> None:
     warnings.simplefilter("ignore")
     while True:
         try:
-            function, arguments = pickle.load(sys.stdin.buffer)
+            function, arguments, seconds = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
+        # This watchdog works while native code holds the GIL, and after the parent has gone.
+        faulthandler.dump_traceback_later(seconds, exit=True)
         try:
             answer = (True, function(*arguments))
         except (InterpError, ValueError, RuntimeError) as refusal:
             answer = (False, str(refusal))
+        faulthandler.cancel_dump_traceback_later()
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()

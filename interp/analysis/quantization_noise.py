@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from math import inf, log10
+from typing import Literal
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class QuantizationReport:
     samples: int
     steps: int
     min_snr: float
-    verdict: str  # "agree" if every output reaches `min_snr`, or else "differ".
+    verdict: Literal["agree", "differ"]  # Whether every output reaches `min_snr`.
     summary: tuple[str, ...]
     outputs: tuple[OutputNoise, ...]
     layers: tuple[Layer, ...]

@@ -43,7 +43,7 @@ def results_of(node: PreparedNode) -> list[int]:
     """The tensors whose values a node decides: its outputs, and the state that it updates."""
     outputs = zip(node.outputs, node.setup.outputs, strict=True)
     operands = zip(node.inputs, node.declarations, strict=True)
-    return [index for index, tensor in outputs if holds_values(tensor)] + [
+    return [index for index, t in outputs if holds_values(t) and not t.is_variable] + [
         index for index, operand in operands if operand.state and index is not None
     ]
 
@@ -59,10 +59,12 @@ class Runner:
         self.executor = Executor(model, Settings(Profile(arithmetic), limits or Limits(), {}))
         self.program = self.executor.program(0)
         self.nodes: dict[int, PreparedNode] = {}  # Those that have run, by position.
+        self._kept = 0
 
     def restart(self) -> None:
         self.executor.state.clear()
         self.executor.resources.clear()
+        self._kept = 0
 
     def invoke(self, inputs: Sequence[Array], guide: Mapping[int, Array] | None = None) -> Frame:
         """The inputs, and what each node gave. Later nodes get the `guide`'s values instead."""
@@ -74,7 +76,6 @@ class Runner:
         for index in self.graph.outputs:
             if index in plan.known:
                 frame[index] = plan.known[index]
-        kept = 0
         executor.begin()
         executor.spend(plan.work)
         for planned in plan.nodes:
@@ -82,16 +83,19 @@ class Runner:
                 executor.run_node(planned, values)
             node = self.nodes[planned.node.position] = planned.node
             for index in results_of(node):
-                kept += values[index].nbytes
-                executor.check_memory(kept, "the size of all the tensors of one invoke")
-                frame.setdefault(index, values[index].copy())
-                if index in guide and guide[index].shape == values[index].shape:
-                    if index in node.outputs:
-                        values[index] = guide[index]
-                    else:
-                        values[index][...] = guide[index]
+                if index not in self.graph.inputs:
+                    self._kept += values[index].nbytes
+                    executor.check_memory(
+                        self._kept, "the size of all the tensors of all the steps"
+                    )
+                    frame[index] = values[index].copy()
+                if index in node.outputs and _fits(guide.get(index), values[index]):
+                    values[index] = guide[index]
             for index in planned.last_uses:
                 del values[index]
+        for index, state in executor.state_for(plan).items():
+            if _fits(guide.get(index), state):
+                state[...] = guide[index]
         return frame
 
     def folded(self, inputs: Sequence[Array]) -> Frame:
@@ -112,17 +116,24 @@ class Runner:
         if inputs is None:
             count = steps or (_STEPS_WITH_STATE if self.executor.keeps_state(0) else 1)
             return seeded_steps(self.model, count, seed, self.executor.limits)
-        return given_steps(self.graph, inputs, steps or 1)
+        return given_steps(self.graph, inputs, steps)
+
+
+def _fits(theirs: Array | None, ours: Array) -> bool:
+    return theirs is not None and theirs.shape == ours.shape
 
 
 def seeded_steps(model: Model, count: int, seed: int, limits: Limits | None) -> Steps:
     return [sample_inputs(model, (seed, step), limits=limits) for step in range(count)]
 
 
-def given_steps(graph: Subgraph, inputs: Inputs, repeats: int = 1) -> Steps:
+def given_steps(graph: Subgraph, inputs: Inputs, count: int | None = None) -> Steps:
     """From one array, a list with an array for each input, or such a list for each step."""
     listed: list[Any] = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
-    steps = listed if listed and isinstance(listed[0], list | tuple) else [listed] * repeats
+    steps = listed if listed and isinstance(listed[0], list | tuple) else [listed]
+    if count and 1 < len(steps) < count:
+        raise InputError(f"{count} steps are needed, but the inputs make only {len(steps)}")
+    steps = steps * (count or 1) if len(steps) == 1 else steps[:count]
     tensors = [graph.tensors[index] for index in graph.inputs]
     for values in steps:
         if len(values) != len(tensors):

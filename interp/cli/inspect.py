@@ -42,6 +42,7 @@ def command(model: Path, show_nodes: bool, as_json: bool) -> None:
         ["Metadata", ">Size", "Text"],
         ([entry.name, format_bytes(entry.size), entry.text or ""] for entry in found.metadata),
     )
+    _section(["Packed file", ">Size"], ([f.name, format_bytes(f.size)] for f in found.packed_files))
     _section(
         ["Operator", ">Nodes", ">Multiply-adds", ">Parameters"],
         ([t.op, t.nodes, f"{t.multiply_adds:,}", f"{t.parameters:,}"] for t in found.operators),

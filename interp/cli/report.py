@@ -144,7 +144,9 @@ def _table(titles: Sequence[str], rows: Sequence[Row]) -> str:
         + f'<td class="name" title="{_text(row.name)}">{_text(row.name)}</td></tr>'
         for row in rows
     )
-    last = "<th>Distribution</th><th><button>Output</button></th>"
+    in_steps = any(row.distribution and row.distribution.steps for row in rows)
+    reach = f", ±{scales[True][-1]:g} step(s)" if in_steps else ""
+    last = f"<th>Distribution{reach}</th><th><button>Output</button></th>"
     return f"<table><thead><tr>{head}{last}</tr></thead><tbody>{body}</tbody></table>"
 
 
