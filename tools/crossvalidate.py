@@ -34,7 +34,7 @@ def main(targets: list[Path], **options: Any) -> None:
         for path in sorted(target.glob("*.tflite")) if target.is_dir() else [target]:
             try:
                 result = compare(path, **options)
-                verdict, outputs = result.verdict, str(result.output_difference or "")
+                verdict, outputs = str(result.verdict), str(result.output_difference or "")
                 details = _details(result)
             except InterpError as error:
                 verdict, outputs, details = "refused", "", " ".join(str(error).split())[:200]

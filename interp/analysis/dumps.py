@@ -125,7 +125,7 @@ class Dump:
         for index in self.graph.inputs:
             if not all(index in files for files in self.steps):
                 raise self._refusal(
-                    f"it lacks input tensor {index} {tensors[index]}; add it, or give the inputs too"
+                    f"it lacks input tensor {index} {tensors[index]}; add it, or give the inputs"
                 )
         return [
             [self._read(files[index], tensors[index], None) for index in self.graph.inputs]

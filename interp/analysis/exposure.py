@@ -11,12 +11,12 @@ import struct
 from collections import deque
 from collections.abc import Sequence
 
+import numpy as np
 import tflite
 
 from interp.analysis.differences import measure
 from interp.analysis.peer import Peer, PeerError
 from interp.analysis.running import Frame, Steps
-from interp.formats import recent
 from interp.formats.loading import Source
 from interp.formats.writer import write_tflite
 from interp.graph import Model
@@ -37,7 +37,10 @@ def with_outputs(content: bytes, outputs: Sequence[int]) -> bytes:
 
 
 def _self_contained(source: Source, model: Model) -> bytes:
-    if source.is_openvino or recent.external_buffers(tflite.Model.GetRootAs(source.content)):
+    """The user's own file, unless weights lie outside it."""
+    content = np.frombuffer(source.content, np.uint8)
+    stored = (t.data for graph in model.subgraphs for t in graph.tensors if t.data is not None)
+    if source.is_openvino or not all(np.may_share_memory(data, content) for data in stored):
         return write_tflite(model)
     return source.content
 

@@ -48,7 +48,7 @@ def command(
     """
     result = bench(
         model,
-        sampling.given_inputs(model, files),
+        sampling.given_inputs(model, files, engine.limits),
         against=against,
         threads=engine.threads or 1,
         seconds=seconds,

@@ -86,7 +86,7 @@ def command(
       interp compare models/digits_bilstm.tflite --against xnnpack --html report.html
     """
     sampling.refuse_overwriting([html] if html else [], model, [*files, against])
-    inputs = sampling.given_inputs(model, files)
+    inputs = sampling.given_inputs(model, files, engine.limits)
     result: Comparison | QuantizationReport
     if against.lower().endswith((".tflite", ".lite")):
         result = compare_quantized(

@@ -8,7 +8,7 @@ import click
 
 from interp.analysis.extraction import companion_paths, extract
 from interp.cli import sampling
-from interp.cli.options import limit_options
+from interp.cli.options import arithmetic_option, limit_options
 from interp.cli.tables import print_lines
 from interp.runtime.limits import Limits
 
@@ -25,7 +25,7 @@ from interp.runtime.limits import Limits
     help="NAME.inputs.npz and NAME.expected.npz are written beside it.",
 )
 @sampling.seed_option
-@sampling.arithmetic_option
+@arithmetic_option("reference")
 @limit_options
 def command(
     model: Path,
@@ -47,7 +47,7 @@ def command(
         raise click.BadParameter(f"{nodes!r} is not like 3 or 3:7", param_hint="--nodes")
     first, last = int(chosen[1]), int(chosen[2] or chosen[1])
     sampling.refuse_overwriting(companion_paths(output), model, files)
-    inputs = sampling.given_inputs(model, files)
+    inputs = sampling.given_inputs(model, files, limits)
     piece = extract(model, first, last, inputs, arithmetic=arithmetic, seed=seed, limits=limits)
     written = piece.save(output)
     sampling.note_if_random(inputs, seed)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from interp.arithmetic.profiles import Profile
-from interp.cli.inputs import input_arrays
+from interp.analysis.running import Steps
+from interp.cli.inputs import input_steps
 from interp.cli.options import Command
 from interp.cli.output import note
 from interp.errors import InputError
 from interp.formats.loading import load_model
-from interp.graph import Array
+from interp.runtime.limits import Limits
 
 seed_option = click.option(
     "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed for random inputs."
@@ -20,14 +20,7 @@ steps_option = click.option(
     "--steps",
     type=click.IntRange(1),
     metavar="N",
-    help="Successive invokes.  [default: 3 for random inputs to a model with state, or else 1]",
-)
-arithmetic_option = click.option(
-    "--arithmetic",
-    type=click.Choice([profile.value for profile in Profile]),
-    default=Profile.REFERENCE.value,
-    show_default=True,
-    help="The runtime whose integer results to reproduce.",
+    help="Successive invokes.  [default: one per given sample; 3 if random and with state]",
 )
 
 
@@ -36,11 +29,12 @@ def model_and_inputs(command: Command) -> Command:
     return click.argument("model", type=click.Path(path_type=Path))(with_inputs)
 
 
-def given_inputs(model: Path, files: Sequence[str]) -> list[Array] | None:
-    return input_arrays(load_model(model), files) if files else None
+def given_inputs(model: Path, files: Sequence[str], limits: Limits) -> Steps | None:
+    """Each sample in the files is a step."""
+    return input_steps(load_model(model), files, limits=limits) if files else None
 
 
-def note_if_random(inputs: list[Array] | None, seed: int) -> None:
+def note_if_random(inputs: Steps | None, seed: int) -> None:
     if inputs is None:
         note(f"No inputs were given, so they are random (seed {seed}).")
 

@@ -7,7 +7,7 @@ import click
 
 from interp.analysis.tracing import trace
 from interp.cli import sampling
-from interp.cli.options import limit_options
+from interp.cli.options import arithmetic_option, limit_options
 from interp.cli.tables import print_lines
 from interp.runtime.limits import Limits
 
@@ -20,7 +20,7 @@ from interp.runtime.limits import Limits
 @click.option("--raw", is_flag=True, help="Write little-endian .bin files instead of .npy.")
 @sampling.steps_option
 @sampling.seed_option
-@sampling.arithmetic_option
+@arithmetic_option("reference")
 @limit_options
 def command(
     model: Path,
@@ -39,7 +39,7 @@ def command(
       interp trace models/digits_bilstm.tflite models/digits_sample.npy -o golden
     """
     sampling.refuse_overwriting([output], model, files)
-    inputs = sampling.given_inputs(model, files)
+    inputs = sampling.given_inputs(model, files, limits)
     taken = trace(model, inputs, arithmetic=arithmetic, steps=steps, seed=seed, limits=limits)
     count = taken.save(output, raw)
     sampling.note_if_random(inputs, seed)
