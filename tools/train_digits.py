@@ -153,7 +153,8 @@ def build_model(parameters: Parameters) -> Model:
     graph.node("CONCATENATION", ends, [summary], axis=2)
     weights, bias = parameters["dense"][:, :-1], parameters["dense"][:, -1]
     dense = [constant(weights, "dense/weights"), constant(bias, "dense/bias")]
-    logits, digit = (graph.tensor((1, CLASSES), name=name) for name in ("logits", "digit"))
+    logits = graph.tensor((1, CLASSES), name="logits")
+    digit = graph.tensor((1, CLASSES), name="digit", shape_signature=(-1, CLASSES))
     graph.node("FULLY_CONNECTED", [summary, *dense], [logits])
     graph.node("SOFTMAX", [logits], [digit], beta=1.0)
     return replace(

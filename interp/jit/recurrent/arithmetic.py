@@ -10,6 +10,7 @@ from typing import ClassVar, TypeAlias
 from interp.jit.emit import F32, I32, Code, Pointer, Type, Value, Variable
 from interp.jit.emit.transcendental import logistic, tanh
 from interp.kernels.fused_activation import CLAMPS
+from interp.kernels.recurrent import float_curves
 from interp.kernels.recurrent.real import NORM_EPSILON
 
 Row: TypeAlias = Callable[[Value], Value]  # From a unit to the vector that starts there.
@@ -70,12 +71,16 @@ class RealVectors(VectorArithmetic):
     lane: ClassVar[Type] = F32
 
     activation: str
+    hybrid: bool  # It then rounds exactly as NumPy does, layer norm aside.
+
+    def _multiply_add(self, left: Value, right: Value, addend: Value) -> Value:
+        return left * right + addend if self.hybrid else left.multiply_add(right, addend)
 
     def add(self, driven: Value, fed_back: Value) -> Value:
         return driven + fed_back
 
     def peep(self, gate: str, sums: Value, weights: Value, cell: Value) -> Value:
-        return weights.multiply_add(cell, sums)
+        return self._multiply_add(weights, cell, sums)
 
     def normalize(self, code: Code, gate: str, sums: Row, weights: Row, bias: Row) -> Row:
         units = code.integer("units")
@@ -89,9 +94,19 @@ class RealVectors(VectorArithmetic):
         return lambda unit: ((sums(unit) - mean) * factor).multiply_add(weights(unit), bias(unit))
 
     def logistic(self, sums: Value) -> Value:
-        return logistic(sums)
+        if not self.hybrid:
+            return logistic(sums)
+        half = sums.clamp(*float_curves.LOGISTIC_RANGE) * 0.5
+        exponent = (half * float_curves.LOG2_E + 0.5).apply("floor")
+        power = ((exponent.to(I32) + 127) << 23).reinterpret(F32)
+        root: Value = float_curves.exp_over_power(half, exponent) * power
+        odds = root * root
+        return odds / (odds + 1)
 
     def activate(self, sums: Value) -> Value:
+        if self.hybrid and self.activation == "TANH":
+            result: Value = float_curves.tanh_in_range(sums.clamp(*float_curves.TANH_RANGE))
+            return result
         return activated(self.activation, sums)
 
     def complement(self, gate: Value) -> Value:
@@ -99,7 +114,7 @@ class RealVectors(VectorArithmetic):
 
     def remember(self, forget: Value, cell: Value, admit: Value, candidate: Value) -> Value:
         low, high = (cell.code.real(f"cell_{end}") for end in ("low", "high"))
-        return forget.multiply_add(cell, admit * candidate).clamp(low, high)
+        return self._multiply_add(forget, cell, admit * candidate).clamp(low, high)
 
     def expose(self, output: Value, cell: Value, admit: Value) -> Value:
         return output * self.activate(cell)

@@ -167,7 +167,7 @@ def _arithmetic(
         low, high = map(float, arithmetic.cell_bounds)
         arguments: Arguments = {"cell_low": low, "cell_high": high, "peephole_stride": 0}
         arguments |= {name: parameters.joined([slot]) for name, slot in peepholes.items()}
-        return RealVectors(arithmetic.activation), arguments
+        return RealVectors(arithmetic.activation, arithmetic.hybrid), arguments
     assert isinstance(arithmetic, FixedPointArithmetic)
     arguments = _fixed_point_numbers(arithmetic) | {"peephole_stride": cell.units}
     for name, slot in peepholes.items():

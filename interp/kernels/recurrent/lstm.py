@@ -17,7 +17,7 @@ from interp.kernels.recurrent.lstm_operands import (
     state_operands,
     weight_operands,
 )
-from interp.kernels.recurrent.real import RealArithmetic, activation_of, clip_of
+from interp.kernels.recurrent.real import RealArithmetic, clip_of
 from interp.kernels.recurrent.slots import REALS, Slots
 from interp.kernels.registry import OPERATORS, Operand, Operator, Setup, operator
 from interp.kernels.step import Step
@@ -40,7 +40,7 @@ def _cell(setup: Setup, layout: Layout, prefix: str = "") -> Cell:
     if lstm.projection:
         projection = real_dense(setup, lstm.projection, lstm.projection_bias, projection_bounds)
     return lstm.assemble(
-        RealArithmetic(activation_of(setup), clip_of(setup, "cell_clip")),
+        RealArithmetic.of(setup),
         real_dense(setup, lstm.input, lstm.biases),
         Diagonal(tuple(lstm.recurrent)) if is_diagonal else real_dense(setup, lstm.recurrent),
         projection,

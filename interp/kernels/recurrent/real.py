@@ -9,8 +9,9 @@ import numpy as np
 from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.graph import Array
 from interp.kernels.fused_activation import CLAMPS, UNBOUNDED, Bounds, clamp
+from interp.kernels.recurrent import float_curves
 from interp.kernels.recurrent.cell import Gate
-from interp.kernels.recurrent.slots import Operands
+from interp.kernels.recurrent.slots import BYTES, Operands
 from interp.kernels.registry import Setup
 
 NORM_EPSILON = 1e-8
@@ -45,6 +46,12 @@ def clip_of(setup: Setup, option: str) -> Bounds:
 class RealArithmetic:
     activation: str
     cell_bounds: Bounds = UNBOUNDED
+    hybrid: bool = False  # It then uses `float_curves`, so that every backend gives the same bits.
+
+    @classmethod
+    def of(cls, setup: Setup) -> "RealArithmetic":
+        hybrid = any(tensor and tensor.dtype in BYTES for tensor in setup.inputs.values())
+        return cls(activation_of(setup), clip_of(setup, "cell_clip"), hybrid)
 
     def widen(self, state: Array) -> Array:
         return state.astype(np.float32)
@@ -64,9 +71,11 @@ class RealArithmetic:
         return np.asarray(centred / np.sqrt(variance + NORM_EPSILON) * weights + bias)
 
     def logistic(self, sums: Array) -> Array:
-        return np.asarray(1 / (1 + np.exp(-sums)))
+        return float_curves.logistic(sums) if self.hybrid else np.asarray(1 / (1 + np.exp(-sums)))
 
     def activate(self, sums: Array) -> Array:
+        if self.hybrid and self.activation == "TANH":
+            return float_curves.tanh(sums)
         return ACTIVATIONS[self.activation](sums)
 
     def complement(self, gate: Array) -> Array:

@@ -4,7 +4,7 @@ from interp.graph import Tensor
 from interp.kernels.recurrent.cell import Cell, Gate
 from interp.kernels.recurrent.layer import Layout, both_ways, one_way, sequence_layout
 from interp.kernels.recurrent.linear import real_dense
-from interp.kernels.recurrent.real import RealArithmetic, activation_of
+from interp.kernels.recurrent.real import RealArithmetic
 from interp.kernels.recurrent.slots import BYTES, REALS, Slots
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
@@ -29,7 +29,7 @@ def _cell(setup: Setup, prefix: str = "") -> Cell:
         units,
         units,
         (Gate("hidden"),),
-        RealArithmetic(activation_of(setup)),
+        RealArithmetic.of(setup),
         real_dense(setup, [slots["weights"]], [slots["bias"].require(REALS, units)]),
         real_dense(setup, [aux.require(_WEIGHTS, units, aux.matrix_shape()[1])]) if aux else None,
         real_dense(setup, [slots["recurrent_weights"].require(_WEIGHTS, units, units)]),

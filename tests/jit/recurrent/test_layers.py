@@ -42,7 +42,8 @@ def sizes(target):
 )
 def test_sizes_around_the_edges(target, net):
     for units, batch in sizes(target):
-        check_compiled(net.but(units=units, batch=batch, features=units - 1, time=3).case())
+        case = net.but(units=units, batch=batch, features=units - 1, time=3).case()
+        check_compiled(case.but(tolerance=0) if net.form == "hybrid" else case)
 
 
 @pytest.mark.parametrize("profile", ["reference", "micro"])

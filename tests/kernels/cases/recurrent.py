@@ -1,5 +1,7 @@
 """Every recurrent operator, form and option. The states are compared as well as the outputs."""
 
+import platform
+
 import numpy as np
 
 from interp.graph import DType
@@ -17,6 +19,7 @@ from tests.support.recurrent import (
     Net,
 )
 
+X86 = platform.machine() in ("x86_64", "AMD64")  # Elsewhere the official floats are fused.
 LITERT = ("reference", "xnnpack")
 LSTM_OPTIONS = (
     {"cifg": True},
@@ -31,6 +34,7 @@ LSTM_OPTIONS = (
 
 def cases():
     yield from (net.case() for net in _real_nets())
+    yield from _exact_hybrid_cases()
     yield from _integer_cases()
     yield from _basic_cases(batch=1)
     yield from _basic_cases(batch=16)
@@ -58,6 +62,13 @@ def _real_nets():
         yield Net("SVDF", activation=activation, rank=3, bias=False)
         if activation != "NONE":
             yield Net(STEP_LSTM, activation=activation)
+
+
+def _exact_hybrid_cases():
+    """The official logistic is another formula on the units left over from vectors of four."""
+    lstm = Net(ONE_WAY_LSTM, "hybrid", time=40, units=36, projection=20, peephole=True)
+    for net in (lstm, lstm.but(asymmetric=True), Net(STEP_RNN, "hybrid", units=37, invokes=9)):
+        yield net.case().but(tolerance=0 if X86 else 1e-2)
 
 
 def _integer_cases():
