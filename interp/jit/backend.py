@@ -3,31 +3,30 @@
 import importlib
 import pkgutil
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
 import interp.jit
 from interp.errors import UnsupportedModelError
-from interp.graph import Array
 from interp.jit.emit import Target
 from interp.jit.emit.targets import chosen_target
 from interp.jit.flow.flatten import flatten
 from interp.jit.flow.variables import Residence
-from interp.jit.native.buffers import Address
 from interp.jit.native.routine import Routine
-from interp.jit.native.schedule import Handler
 from interp.jit.native.threads import Pool
-from interp.jit.scope import Scope, Workshop
-from interp.jit.stages import StagedRun, root_scope
+from interp.jit.scope import Workshop
+from interp.jit.stages import StagedRun
+from interp.jit.whole import Whole
 from interp.runtime.entry import Ports
 from interp.runtime.executor import Executor, Values
-from interp.runtime.memory import allocate
 from interp.runtime.plan import Plan
 
 # Importing a module registers its lowerings.
 for _module in pkgutil.walk_packages(interp.jit.__path__, "interp.jit."):
     importlib.import_module(_module.name)
+
+_SHAPES_KEPT = 64
 
 Execute = Callable[[Routine], None]
 
@@ -50,21 +49,28 @@ class CompiledBackend:
         self._pool = Pool(threads, target)
         self._packed: dict[Hashable, Any] = {}
         self._uncompiled: dict[int, dict[tuple[int, int], str]] = {}
+        self._attached: dict[int, Whole] = {}
+        self._kept: dict[Hashable, Whole] = {}  # Most recently used last.
         self._runs: dict[int, Callable[[Execute], None]] = {}
 
     def bind(self, executor: Executor, plan: Plan, ports: Ports) -> Callable[[], None]:
         subgraph = plan.program.index
         self._runs.pop(subgraph, None)  # Frees the old arena before the new one is made.
+        if previous := self._attached.pop(subgraph, None):
+            previous.detach()
         workshop = Workshop(executor, self.target, self._pool.workers + 1, self._packed)
-        uncompiled = self._uncompiled[subgraph] = {}
-        flat = flatten(executor, plan)
+        key = (subgraph, *(plan.shapes[index] for index in plan.program.inputs))
+        whole = self._kept.pop(key, None)
+        flat = whole.flat if whole else flatten(executor, plan)
         if flat.length < len(plan.nodes):
+            uncompiled = self._uncompiled[subgraph] = {}
             staged = StagedRun(workshop, self._pool, plan, flat, uncompiled)
             self._runs[subgraph] = partial(_run_in_python, executor, plan, ports, staged.run)
             return partial(self._runs[subgraph], Routine.run)
-        scope = root_scope(workshop, flat, uncompiled)
-        _lower_between_ports(scope, flat.results, ports)
-        routine = Routine(scope.schedule, self.target, self._pool, executor)
+        whole = self._attached[subgraph] = whole or Whole(workshop, flat, ports)
+        self._uncompiled[subgraph] = whole.uncompiled
+        self._keep(key, whole)
+        routine = whole.attach(ports, self._pool)
         self._runs[subgraph] = partial(_run_whole, executor, routine)
         if routine.is_shared or executor.limits.seconds is not None:
             run: Callable[[], None] = partial(self._runs[subgraph], Routine.run)
@@ -75,9 +81,16 @@ class CompiledBackend:
         guard = _Guard(
             Residence(workshop, flat.initializers, flat.variables), executor, plan, ports
         )
-        whole = self._runs[subgraph]
-        self._runs[subgraph] = lambda execute: guard(partial(whole, execute))
+        unguarded = self._runs[subgraph]
+        self._runs[subgraph] = lambda execute: guard(partial(unguarded, execute))
         return partial(guard, run)
+
+    def _keep(self, key: Hashable, whole: Whole) -> None:
+        """Sequences of varying length soon repeat one, and lowering takes longer than running."""
+        if whole.is_worth_keeping:
+            self._kept[key] = whole
+        if len(self._kept) > _SHAPES_KEPT:
+            del self._kept[next(iter(self._kept))]
 
     def uncompiled(self, subgraph: int) -> dict[tuple[int, int], str]:
         return dict(sorted(self._uncompiled.get(subgraph, {}).items()))
@@ -135,29 +148,3 @@ class _Guard:
                 return
             self._ports.buffers.update(self._outputs)  # NumPy may have given other shapes.
         run()
-
-
-def _lower_between_ports(scope: Scope, results: Mapping[int, int], ports: Ports) -> None:
-    schedule, objects = scope.schedule, scope.objects
-    for index in scope.plan.program.inputs:
-        scope.hold(index, ports.buffers[index])
-    for index, copy in ports.snapshot.items():
-        if scope.is_object(index):
-            schedule.python(Handler(partial(copy.__setitem__, ..., ports.buffers[index])))
-        else:
-            schedule.copy(Address.of(copy), scope.read(index), copy.nbytes)
-    scope.lower_all()
-    for index, result in results.items():
-        if scope.is_object(result):
-            source = scope.plan.known if result in scope.plan.known else objects
-            schedule.python(Handler(partial(_store, ports, index, source, result)))
-            continue
-        if ports.buffers[index].shape != scope.shape(result):  # Only flattening could tell.
-            ports.buffers[index] = allocate(scope.shape(result), scope.dtype(result).numpy)
-        port, size = Address.of(ports.buffers[index]), scope.nbytes(result)
-        if not scope.read(result).move_to(port, size):
-            schedule.copy(port, scope.read(result), size)
-
-
-def _store(ports: Ports, index: int, values: Mapping[int, Array], key: int) -> None:
-    ports.store(index, values[key])

@@ -50,6 +50,8 @@ class Scope:
         self.objects: Values = {}  # Strings and handles, which only Python can hold.
         self.variables: Mapping[Any, Any] = {}  # The layout of each resource variable.
         self.work_counter: Address | None = None  # Where loops of unknown length add up theirs.
+        self.tables: list[Array] = []  # Read-only arrays made for this plan alone.
+        self._on_numpy: list[_OnNumpy] = []
         self._begin(plan.nodes, results)
         for index, value in workshop.executor.state_for(plan).items():
             self.hold(index, value)
@@ -107,12 +109,10 @@ class Scope:
         assert index is not None
         if index not in self.addresses:
             value, tensor = self.plan.known[index], self.plan.program.tensors[index]
-            held = (
-                self.packed(tensor, aligned_copy, value)
-                if tensor.is_constant
-                else aligned_copy(value)
-            )
-            self.hold(index, held)
+            if tensor.is_constant:
+                self.hold(index, self.packed(tensor, aligned_copy, value))
+            else:
+                self.addresses[index] = self.table(value)
         return self.addresses[index]
 
     def write(self, index: int) -> Address:
@@ -157,7 +157,8 @@ class Scope:
 
     def table(self, values: Array) -> Address:
         """Read-only numbers for this plan alone."""
-        return Address.of(aligned_copy(values))
+        self.tables.append(aligned_copy(values))
+        return Address.of(self.tables[-1])
 
     def packed(self, key: Hashable, make: Callable[..., _Packed], *arguments: Any) -> _Packed:
         """`make(*arguments)`, made once for all input shapes. `key` names it, usually by node."""
@@ -214,7 +215,13 @@ class Scope:
 
     def on_numpy(self, node: PreparedNode) -> Handler:
         """Runs the node's NumPy kernel in place. As `on_signal`, it explains a failed check."""
-        return _OnNumpy(self, node).handler()
+        self._on_numpy.append(_OnNumpy(self, node))
+        return self._on_numpy[-1].handler()
+
+    def forget_views(self) -> None:
+        """The buffers are about to move."""
+        for runner in self._on_numpy:
+            vars(runner).pop("views", None)
 
 
 def _lasting(key: Hashable) -> Hashable:

@@ -2,6 +2,7 @@ import os
 import pickle
 import signal
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -200,3 +201,18 @@ def test_variables_follow_resets_restores_and_other_signatures(backend):
     assert add() == [11, 21]
     interpreter.set_state(saved)
     assert add() == add(twin) == [13, 23]
+
+
+def test_input_shapes_that_come_back_are_not_lowered_again():
+    g = Graph()
+    x, rows = g.input((1, 2)), g.input((1,), I32)
+    (y,) = g.repeat(2, lambda g, i, x: [g.op("ADD", x, x)], x)
+    on_numpy = g.op("MATRIX_DIAG", g.op("GATHER", y, rows))
+    interpreter = opened(g.finish(g.op("NEG", on_numpy), y))
+    with mock.patch("interp.jit.backend.flatten", wraps=flatten) as spy:
+        for number, length in enumerate((1, 3, 1, 2, 3, 1)):
+            values = np.full((length, 2), number, np.float32)
+            diagonal, doubled = interpreter.run(values, ints([length - 1])).values()
+            np.testing.assert_array_equal(doubled, 4 * values)
+            np.testing.assert_array_equal(diagonal, -4 * number * np.eye(2)[None])
+    assert spy.call_count == 3
