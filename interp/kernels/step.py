@@ -60,6 +60,10 @@ class Step(ABC):
         """The shapes that `state` operands must have, by position. They follow the batch size."""
         return {}
 
+    def initializes(self) -> bool:
+        """Whether, on constants, it gives a variable its first value and does not run again."""
+        return False
+
 
 class EffectStep(Step):
     """A step whose `shape` and `run` take the `Context` first. It is never folded or dropped."""

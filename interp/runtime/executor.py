@@ -86,9 +86,7 @@ class Executor:
         for index in plan.program.state:
             value = self.state.get((subgraph, index))
             if value is None or value.shape != plan.shapes[index]:
-                value = initial_value(
-                    self.model.subgraphs[subgraph].tensors[index], plan.shapes[index]
-                )
+                value = initial_value(plan.program.first_state[index], plan.shapes[index])
             values[index] = self.state[subgraph, index] = value
         return values
 
@@ -97,9 +95,7 @@ class Executor:
         chosen = set(subgraphs)
         for (subgraph, index), value in self.state.items():
             if subgraph in chosen:
-                value[...] = initial_value(
-                    self.model.subgraphs[subgraph].tensors[index], value.shape
-                )
+                value[...] = initial_value(self.program(subgraph).first_state[index], value.shape)
 
     def begin(self) -> None:
         """Start an invoke's allowance of work and time."""

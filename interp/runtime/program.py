@@ -37,6 +37,7 @@ class Program:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     state: tuple[int, ...]
+    first_state: Mapping[int, Tensor]
 
     @property
     def keeps_state(self) -> bool:
@@ -74,7 +75,7 @@ class _Preparer:
         self.tensors = list(self.subgraph.tensors)
         self.computed = {output for node in self.subgraph.nodes for output in node.outputs}
         self.defined = set(self.subgraph.inputs)
-        self.state: dict[int, None] = {}
+        self.state: dict[int, Tensor | None] = {}  # With any first value that a node gives.
         self.folded_bytes = 0
         for i, tensor in enumerate(self.tensors):
             if i in self.defined or tensor.is_variable:
@@ -113,6 +114,7 @@ class _Preparer:
             self.subgraph.inputs,
             self.subgraph.outputs,
             tuple(self.state),
+            {index: first or self.subgraph.tensors[index] for index, first in self.state.items()},
         )
 
     def require_defined(self, index: int, role: str) -> None:
@@ -167,7 +169,7 @@ class _Preparer:
         """Run a node whose operands are all constants, and make constants of its outputs."""
         tensors = node.setup.inputs.values()
         if (
-            not node.can_be_folded
+            not (node.can_be_folded or node.step.initializes())
             or not all(tensor is None or tensor.is_constant for tensor in tensors)
             or any(tensor.dtype in (DType.RESOURCE, DType.VARIANT) for tensor in node.setup.outputs)
         ):
@@ -175,6 +177,9 @@ class _Preparer:
         operands = [tensor.value if tensor else None for tensor in tensors]
         node.check(None, operands, self.settings.limits, self.folded_bytes)
         for index, value in zip(node.outputs, node.run(None, operands), strict=True):
-            self.tensors[index] = self.tensors[index].holding(value)
+            if node.sets_variable:
+                self.state[index] = self.tensors[index].holding(value)
+            else:
+                self.tensors[index] = self.tensors[index].holding(value)
             self.folded_bytes += prod(value.shape) * value.itemsize
         return True

@@ -115,11 +115,18 @@ class Dequantize(Conversion):
         return np.asarray((input.astype(np.float32) - zero_points.astype(np.float32)) * scales)
 
 
+class _Initialize(Cast):
+    """Float16 conversion also stores a recurrent operator's first state as float16."""
+
+    def initializes(self) -> bool:
+        return True
+
+
 @operator("DEQUANTIZE", Operand("input", _STORED | {DType.FLOAT16, DType.BFLOAT16}))
 def dequantize(setup: Setup, input: Tensor) -> Step:
     require_type("the output", setup.output, {DType.FLOAT32, DType.FLOAT16})
     if input.dtype not in _STORED:
-        return Cast(setup.output.dtype)
+        return (_Initialize if setup.output.is_variable else Cast)(setup.output.dtype)
     return Dequantize(_quantization(input), input.shape)
 
 
