@@ -110,7 +110,7 @@ class Interpreter:
         """Copy `value`, which must have the tensor's type and shape, into an input or a state."""
         if type(tensor_index) is int and type(value) is np.ndarray:
             buffer = self._main.plain_inputs.get(tensor_index)
-            if buffer is not None and value.dtype is buffer.dtype and value.shape == buffer.shape:
+            if buffer is not None and value.dtype == buffer.dtype and value.shape == buffer.shape:
                 buffer[...] = value
                 return
         entry, index = self._locate(tensor_index)
