@@ -1,6 +1,5 @@
 """Finds out what a model file is, and reads it with the files that belong to it."""
 
-import mmap
 import os
 import re
 from collections import Counter
@@ -61,7 +60,7 @@ class Source:
                 return read_openvino(bytes(self.content), self.weights)
             if self.content[4:8] != b"TFL3":
                 raise BrokenModelError(f"not a TFLite model: {_identify(self.content)}")
-            external = _ExternalWeights(self.path, mapped=isinstance(self.content, mmap.mmap))
+            external = _ExternalWeights(self.path, mapped=not isinstance(self.content, bytes))
             return read_tflite(self.content, external, check_nodes)
         except InterpError as error:
             if self.path:

@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from interp.errors import InputError
@@ -30,7 +30,7 @@ class Session:
         self, source: Source, options: Options, functions: Mapping[str, Callable[..., Any]]
     ) -> None:
         self.source, self.options, self.functions = source, options, dict(functions)
-        self.model = source.parse()
+        self.model = source.parse(partial(options.limits.check, "nodes", what="the node count"))
         self.executor = self._new_executor(functions)
         backend = options.make_backend()
         self.entries = [

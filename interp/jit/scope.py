@@ -263,7 +263,7 @@ class _OnNumpy:
             None if index is None else self.operand(index, declared.state)
             for index, declared in zip(self.node.inputs, self.node.declarations, strict=True)
         ]
-        results = self.node.run(self.executor, operands)
+        results = self.executor.run_timed(self.node, operands)
         for index, result in zip(self.node.outputs, results, strict=True):
             if index in self.views:
                 self.views[index][...] = result

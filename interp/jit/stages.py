@@ -108,10 +108,12 @@ class StagedRun:
             for position, planned in enumerate(deciding):
                 self._leave_to_numpy(planned, _TOO_MANY if position else stage.flat.obstacle)
                 executor.run_node(planned, values)
+                executor.release(stage.plan, planned, values)
             if len(deciding) == len(stage.rest):
                 return values
             needed = {*program.outputs, *(i for step in stage.rest[1:] for i in step.node.inputs)}
             values = {index: value for index, value in values.items() if index in needed}
+            executor.live_bytes = 0  # The next plan counts what is left.
             fixed = {*stage.plan.known, *program.state}
             history.append(tuple((i, value.shape) for i, value in values.items() if i not in fixed))
             stage = self._following(stage, tuple(history))

@@ -24,7 +24,7 @@ from interp.kernels.step import Step
 
 _FLOAT, _INTEGER = {DType.FLOAT32}, {DType.INT32}
 _WORK_PER_PAIR = 100
-_WORK_PER_VISIT = 50_000  # A turn of a Python loop, in multiply-adds that take as long.
+_WORK_PER_VISIT = 300_000  # A turn of a Python loop, in multiply-adds that take as long.
 
 
 def _overlaps(first: Array, second: Array) -> Array:
@@ -58,7 +58,7 @@ class NonMaxSuppression(Step):
             single_value("a threshold", threshold)
         return [(int(single_value("max_output_size", limit)),)] * (len(thresholds) - 1) + [()]
 
-    def multiply_adds(self, boxes: Array, scores: Array, limit: Array, *others: Array) -> int:
+    def other_work(self, boxes: Array, scores: Array, limit: Array, *others: Array) -> int:
         return scores.size * (_WORK_PER_VISIT + _WORK_PER_PAIR * min(scores.size, limit.item()))
 
     def run(self, boxes: Array, scores: Array, limit: Array, *thresholds: Array) -> list[Array]:
@@ -148,9 +148,10 @@ class DetectionPostProcess(Step):
         rows = self.max_detections * self.classes_per_box
         return [(1, rows, 4), (1, rows), (1, rows), (1,)]
 
-    def multiply_adds(self, encodings: Array, scores: Array, anchors: Array) -> int:
+    def other_work(self, encodings: Array, scores: Array, anchors: Array) -> int:
         candidates = len(anchors) * (self.classes if self.per_class else 1)
-        return scores.size + candidates * (self.BLOCK + min(candidates, self.max_detections))
+        pairs = candidates * (self.BLOCK + min(candidates, self.max_detections))
+        return 10 * scores.size + _WORK_PER_PAIR * pairs
 
     def run(self, encodings: Array, scores: Array, anchors: Array) -> list[Array]:
         rows = self.max_detections * self.classes_per_box

@@ -20,7 +20,7 @@ from interp.kernels.step import Context, EffectStep, Step
 
 _ENTRY_TYPES = {DType.STRING, DType.INT32, DType.INT64, DType.FLOAT32}
 _TABLE = Operand("table", {DType.RESOURCE})
-_WORK_PER_KEY = 200
+_WORK_PER_KEY = 1_000
 _BYTES_PER_ENTRY = 160
 
 
@@ -110,7 +110,7 @@ class FindInTable(EffectStep):
             raise InputError("default_value is empty")
         return keys.shape
 
-    def multiply_adds(self, handle: Array, keys: Array, default: Array) -> int:
+    def other_work(self, handle: Array, keys: Array, default: Array) -> int:
         return _WORK_PER_KEY * keys.size
 
     def scratch_bytes(self, handle: Array, keys: Array, default: Array) -> int:
@@ -152,6 +152,8 @@ def hashtable_size(setup: Setup, table: Tensor) -> Step:
 @dataclass(frozen=True)
 class SortedLookup(Step):
     """The row of `values` for each key, or zeros if it is not found, and which were found."""
+
+    only_moves = True
 
     def shape(self, lookups: Array, keys: Array, values: Array) -> list[Shape]:
         require_rank("lookups", lookups, 1)

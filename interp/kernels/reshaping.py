@@ -15,6 +15,8 @@ from interp.kernels.step import Step
 class Reshaping(Step):
     """The first operand's elements in the shape that `shape` gives."""
 
+    only_moves = True
+
     @abstractmethod
     def shape(self, *operands: Any, **_: Any) -> Shape: ...
 

@@ -13,7 +13,7 @@ from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Context, EffectStep, Step
 
 _SCRATCH_PER_WORD = 40
-_WORK_PER_WORD = 100
+_WORK_PER_WORD = 400
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class RandomFill(EffectStep):
         require_rank("shape", shape, 1)
         return tuple(shape.tolist())
 
-    def multiply_adds(self, shape: Array) -> int:
+    def other_work(self, shape: Array) -> int:
         return _WORK_PER_WORD * prod(shape.tolist())
 
     def scratch_bytes(self, shape: Array) -> int:
@@ -91,7 +91,7 @@ class Multinomial(EffectStep):
             raise InputError("logits has no classes to draw from")
         return (len(logits), int(single_value("num_samples", num_samples)))
 
-    def multiply_adds(self, logits: Array, num_samples: Array) -> int:
+    def other_work(self, logits: Array, num_samples: Array) -> int:
         return 2 * _WORK_PER_WORD * len(logits) * (int(num_samples.item()) + 10)
 
     def scratch_bytes(self, logits: Array, num_samples: Array) -> int:
@@ -138,7 +138,7 @@ class RngBitGenerator(Step):
             raise InputError(f"initial_state has shape {list(state.shape)}, but needs [2]")
         return [state.shape, self.output_shape]
 
-    def multiply_adds(self, state: Array) -> int:
+    def other_work(self, state: Array) -> int:
         return _WORK_PER_WORD * self.words
 
     def scratch_bytes(self, state: Array) -> int:

@@ -18,12 +18,15 @@ from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
 _SORTING_BYTES = 24  # For each element: its key, its index and the merge buffer.
+_WORK_PER_COMPARISON = 50
 _WORTH_PARTITIONING = 256
 
 
 class _Sorting(Step):
-    def multiply_adds(self, input: Array, *others: Array) -> int:
-        return input.size * (input.shape[-1] if input.ndim else 0).bit_length()
+    def other_work(self, input: Array, *others: Array) -> int:
+        return (
+            _WORK_PER_COMPARISON * input.size * (input.shape[-1] if input.ndim else 0).bit_length()
+        )
 
     def scratch_bytes(self, input: Array, *others: Array) -> int:
         return _SORTING_BYTES * input.size

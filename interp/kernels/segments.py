@@ -19,6 +19,7 @@ from interp.kernels.checks import (
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
+_WORK_PER_ELEMENT = 200
 _DATA = Operand("data", {DType.FLOAT32, DType.INT32})
 
 
@@ -42,8 +43,13 @@ def _flat_places(name: str, coordinates: Array, shape: Shape) -> Array:
     return np.asarray(coordinates @ np.array(strides, np.int64))
 
 
+class _Combining(Step):
+    def other_work(self, data: Array, *others: Array) -> int:
+        return _WORK_PER_ELEMENT * data.size
+
+
 @dataclass(frozen=True)
-class SegmentSum(Step):
+class SegmentSum(_Combining):
     def shape(self, data: Array, segment_ids: Array) -> Shape:
         require_rank("segment_ids", segment_ids, 1)
         require_shape("segment_ids", segment_ids, *data.shape[:1])
@@ -62,7 +68,7 @@ def segment_sum(setup: Setup, data: Tensor, segment_ids: Tensor) -> Step:
 
 
 @dataclass(frozen=True)
-class UnsortedSegment(Step):
+class UnsortedSegment(_Combining):
     """Rows with a negative id are left out."""
 
     function: np.ufunc
@@ -150,6 +156,9 @@ class EmbeddingLookupSparse(Step):
 
     def multiply_adds(self, ids: Array, *others: Array) -> int:
         return ids.size * prod(others[-1].shape[1:])
+
+    def other_work(self, *operands: Array) -> int:
+        return _WORK_PER_ELEMENT * self.multiply_adds(*operands)
 
     def scratch_bytes(self, *operands: Array) -> int:
         return 8 * self.multiply_adds(*operands)

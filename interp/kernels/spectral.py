@@ -31,9 +31,9 @@ class _Transform(Step):
         assert isinstance(shape, tuple)
         return prod(shape)
 
-    def multiply_adds(self, *operands: Array) -> int:
+    def other_work(self, *operands: Array) -> int:
         bins = self._bins(*operands)
-        return 4 * bins * bins.bit_length()
+        return 20 * bins * bins.bit_length()
 
     def scratch_bytes(self, *operands: Array) -> int:
         return 64 * self._bins(*operands)

@@ -78,6 +78,8 @@ class Windows:
 class WindowGather(Step):
     """A window that would leave the operand is moved back inside."""
 
+    only_moves = True
+
     windows: Windows
     sizes: Shape
 
@@ -127,8 +129,8 @@ class WindowScatter(Step):
                 return operand.shape
         raise InputError(f"updates of shape {list(updates.shape)} do not fit the indices")
 
-    def multiply_adds(self, operand: Array, indices: Array, updates: Array) -> int:
-        return 20 * operand.ndim * updates.size
+    def other_work(self, operand: Array, indices: Array, updates: Array) -> int:
+        return 400 * operand.ndim * updates.size
 
     def scratch_bytes(self, operand: Array, indices: Array, updates: Array) -> int:
         return 16 * (operand.ndim + 1) * updates.size

@@ -128,8 +128,9 @@ class ReduceWindow(Step):
         axes = zip(padded, self.window, self.strides, self.dilations, strict=True)
         return tuple(max((n - (size - 1) * gap - 1) // step + 1, 0) for n, size, step, gap in axes)
 
-    def multiply_adds(self, input: Array, initial: Array, *_: Array) -> int:
-        return prod(self.shape(input, initial)) * prod(self.window)
+    def other_work(self, input: Array, initial: Array, *_: Array) -> int:
+        visits = prod(self.shape(input, initial)) * prod(self.window)
+        return 40 * visits + self.scratch_bytes(input, initial)
 
     def scratch_bytes(self, input: Array, initial: Array, *_: Array) -> int:
         return prod(self.spread.shape(input, initial)) * input.itemsize

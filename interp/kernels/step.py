@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 from interp.graph import Array, Shape
 
@@ -28,6 +28,9 @@ class Context(Protocol):
     def checkpoint(self, iteration: int = 0) -> None:
         """Call on each turn of a long loop. Raises if time or the iteration limit has run out."""
 
+    def spend(self, work: int) -> None:
+        """Count work that only running reveals. Raises if the work limit is passed."""
+
     def check_memory(self, size: int, what: str) -> None:
         """Call before allocating `size` bytes that the node's output shapes do not account for."""
 
@@ -40,6 +43,12 @@ class Step(ABC):
     be placeholders that have just a shape and a type.
     """
 
+    only_moves: ClassVar[bool] = False
+    """Whether it reads no more than it gives, and needs no temporaries. Limits count it lightly."""
+
+    packs_weights: ClassVar[bool] = False
+    """Whether each node keeps its own copy of its constant operands."""
+
     @abstractmethod
     def shape(self, *operands: Any, **_: Any) -> Shapes:
         """Check the operands' shapes and give the outputs'. Always called before `run`."""
@@ -49,7 +58,11 @@ class Step(ABC):
         """Compute the outputs, which may be views. The runtime casts them to their types."""
 
     def multiply_adds(self, *operands: Any, **_: Any) -> int:
-        """Work beyond one visit to each element, for reports and the work limit."""
+        """For reports and the work limit."""
+        return 0
+
+    def other_work(self, *operands: Any, **_: Any) -> int:
+        """Effort beyond visiting each element, as the number of multiply-adds that take as long."""
         return 0
 
     def scratch_bytes(self, *operands: Any, **_: Any) -> int:
@@ -67,6 +80,8 @@ class Step(ABC):
 
 class EffectStep(Step):
     """A step whose `shape` and `run` take the `Context` first. It is never folded or dropped."""
+
+    only_moves = True
 
     keeps_state = True
     """Whether running it can change what a later invoke gives."""

@@ -90,8 +90,10 @@ class LshProjection(Step):
             require_shape("weights", weights, len(input))
         return (len(seeds) if self.sparse else seeds.size,)
 
-    def multiply_adds(self, seeds: Array, input: Array, weights: Array | None) -> int:
-        return seeds.size * (50_000 + 50 * len(input)) * (1 + input.nbytes // len(input) // 64)
+    def other_work(self, seeds: Array, input: Array, weights: Array | None) -> int:
+        return (
+            seeds.size * (2_000_000 + 1_000 * len(input)) * (1 + input.nbytes // len(input) // 64)
+        )
 
     def scratch_bytes(self, seeds: Array, input: Array, weights: Array | None) -> int:
         return 3 * input.nbytes + 256 * len(input)

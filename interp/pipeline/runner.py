@@ -70,7 +70,7 @@ class _Run:
 
     def _packed_labels(self) -> dict[str, Labels]:
         def check_size(size: int) -> None:
-            self.session.options.limits.check("memory", size, "the size of the model's labels")
+            self.session.options.limits.check("metadata", size, "the size of the model's labels")
 
         labels = {}
         for name, index in self.interface.outputs.items():

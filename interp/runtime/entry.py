@@ -94,6 +94,11 @@ class Entry:
             return self.plan
         executor = self.executor
         plan = executor.plan(self.index, [self.input_shapes[i] for i in self.subgraph.inputs])
+        # Inputs are copied for replays, and outputs into buffers of their own.
+        ports = {*self.subgraph.inputs, *self.subgraph.outputs} & plan.shapes.keys()
+        tensors = self.subgraph.tensors
+        copies = sum(prod(plan.shapes[i]) * tensors[i].dtype.numpy.itemsize for i in ports)
+        executor.check_memory(plan.peak_bytes + copies, "the size of the tensors and their buffers")
         inputs = {index: self.input_buffer(index) for index in self.subgraph.inputs}
         if self.restored:
             self._require_state_to_fit(plan)
@@ -154,6 +159,7 @@ class Entry:
         try:
             run()
         except BaseException as error:
+            executor.begin()  # Its tensors no longer count against the limit.
             if executor.keeps_state(self.index):
                 _say_half_updated(error)
             raise

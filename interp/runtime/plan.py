@@ -31,6 +31,7 @@ class Plan:
     known: Mapping[int, Array]  # Constants, and values that follow from them and the shapes.
     peak_bytes: int
     work: int
+    folded_bytes: int = 0  # Of the values in `known` that belong to this plan alone.
 
 
 @lru_cache(maxsize=1024)
@@ -69,11 +70,12 @@ class _Planner:
         self.program, self.context, self.limits = program, context, limits
         self.shapes = {index: program.tensors[index].shape for index in program.state} | dict(given)
         self.known: dict[int, Array] = {}
+        self.folded_bytes = 0
         self.live = {
             index: self.bytes_of(index) for index in (self.shapes if live is None else live)
         }
         self.held = self.peak = sum(self.live.values())
-        limits.check("memory", self.held, "the size of the inputs and state")
+        context.check_memory(self.held, "the size of the inputs and state")
 
     def bytes_of(self, index: int) -> int:
         return prod(self.shapes.get(index, (0,))) * self.program.tensors[index].dtype.numpy.itemsize
@@ -94,7 +96,7 @@ class _Planner:
         planned = []
         for node in nodes:
             cost = self.infer(node)
-            if cost and self.fold(node):
+            if cost and self.fold(node, cost):
                 continue
             used = {i for i in (*node.inputs, *node.outputs) if i is not None} - kept
             last_uses = tuple(i for i in used if last_use[i] is node and i not in self.known)
@@ -102,7 +104,9 @@ class _Planner:
             planned.append(PlannedNode(node, cost, last_uses))
         work = sum(step.cost.work for step in planned if step.cost)
         self.limits.check("work", work, f"the work in subgraph {program.index}")
-        return Plan(program, tuple(planned), self.shapes, self.known, self.peak, work)
+        return Plan(
+            program, tuple(planned), self.shapes, self.known, self.peak, work, self.folded_bytes
+        )
 
     def operands(self, node: PreparedNode) -> list[Array | None]:
         tensors = self.program.tensors
@@ -127,9 +131,9 @@ class _Planner:
             # Only the element count matters, so a state that fits keeps the file's shape.
             if index in self.program.state and prod(self.shapes[index]) != prod(shape):
                 self.shapes[index] = shape
-                self.limits.check(
-                    "memory", self.held + self.bytes_of(index), "the size of the state"
-                )
+                self.held += self.bytes_of(index) - self.live.get(index, 0)
+                self.live[index] = self.bytes_of(index)
+                self.context.check_memory(self.held, "the size of the state")
         for index, output_shape in zip(node.outputs, cost.shapes, strict=True):
             if output_shape is not None:
                 self.shapes[index] = output_shape
@@ -138,13 +142,16 @@ class _Planner:
         self.peak = max(self.peak, self.held)
         return cost
 
-    def fold(self, node: PreparedNode) -> bool:
+    def fold(self, node: PreparedNode, cost: Cost) -> bool:
         """Compute now what depends only on constants and shapes."""
         if not node.can_be_folded or not all(
             index is None or index in self.known or operand.shape_only
             for index, operand in zip(node.inputs, node.declarations, strict=True)
         ):
             return False
+        self.context.spend(cost.work)
+        self.context.checkpoint()
+        self.folded_bytes += cost.output_bytes
         for index, value in zip(node.outputs, node.run(None, self.operands(node)), strict=True):
             self.known[index], self.shapes[index] = value, value.shape
         return True

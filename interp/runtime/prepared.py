@@ -6,17 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from interp.errors import InputError, InterpError
-from interp.graph import Array, Node, Shape, Tensor
-from interp.graph.validation import MAX_RANK
+from interp.errors import InputError, InterpError, LimitError
+from interp.graph import Array, DType, Node, Shape, Tensor
+from interp.graph.validation import MAX_RANK, shape_fault
 from interp.kernels.registry import Operand, Setup
 from interp.kernels.step import Context, EffectStep, Step
 from interp.runtime.limits import Limits
 
 _OPERANDS_SHOWN = 8
+
+# What the NumPy kernels take for each element: work, in multiply-adds, and bytes of temporaries.
+_MOVING, _FLOAT32, _WIDENED = (4, 0), (24, 12), (80, 32)
+_WORK_PER_OPERAND = 12_000  # Even a node with empty operands takes microseconds.
 
 
 def describe_node(
@@ -81,9 +86,14 @@ class PreparedNode:
         return not (self.has_effects or self.sets_variable)
 
     @property
+    def updated(self) -> list[int]:
+        """The operands that it changes in place."""
+        operands = zip(self.inputs, self.declarations, strict=True)
+        return [index for index, operand in operands if operand.state and index is not None]
+
+    @property
     def keeps_state(self) -> bool:
-        if any(operand.state for operand in self.declarations):
-            return True
+        """Whether it keeps any outside the variable tensors."""
         return isinstance(self.step, EffectStep) and self.step.keeps_state
 
     def explain(self, error: InterpError, operands: Sequence[Array | None] | None = None) -> None:
@@ -101,7 +111,10 @@ class PreparedNode:
         try:
             cost = self._cost(context, operands)
             needed = held + cost.output_bytes + cost.scratch_bytes
-            limits.check("memory", needed, "the memory in use")
+            if context is None:
+                limits.check("memory", needed, "the memory that it needs")
+            else:
+                context.check_memory(needed, "the memory that it needs")
             limits.check("work", cost.work, "its work")
         except InterpError as error:
             self.explain(error, operands)
@@ -117,32 +130,58 @@ class PreparedNode:
             for shape in (listed if isinstance(listed, list) else [listed])
         )
         sizes = [0 if shape is None else prod(shape) for shape in shapes]
-        multiply_adds = step.multiply_adds(*operands)
+        multiply_adds, elements = int(step.multiply_adds(*operands)), sum(sizes)
+        if not step.only_moves and operands and operands[0] is not None:
+            elements = max(elements, operands[0].size)
+        work_each, bytes_each = self._rates
+        listing = _WORK_PER_OPERAND * (len(operands) + len(tensors))
         return Cost(
             shapes,
             sum(n * tensor.dtype.numpy.itemsize for n, tensor in zip(sizes, tensors, strict=True)),
-            step.scratch_bytes(*operands),
+            int(step.scratch_bytes(*operands)) + bytes_each * elements,
             multiply_adds,
-            multiply_adds + sum(sizes),
+            multiply_adds + int(step.other_work(*operands)) + work_each * elements + listing,
         )
+
+    @cached_property
+    def _rates(self) -> tuple[int, int]:
+        if self.step.only_moves:
+            return _MOVING
+        tensors = (*list(self.setup.inputs.values())[:1], *self.setup.outputs)
+        is_plain = all(t is None or t.dtype in (DType.FLOAT32, DType.BOOL) for t in tensors)
+        return _FLOAT32 if is_plain else _WIDENED
+
+    @cached_property
+    def _plain_output(self) -> np.dtype[Any] | None:
+        """The NumPy type of a lone output that needs nothing more than that type."""
+        outputs = self.setup.outputs
+        if len(outputs) != 1 or self.sets_variable or outputs[0].dtype is DType.BFLOAT16:
+            return None
+        return outputs[0].dtype.numpy
 
     def run(self, context: Context | None, operands: Sequence[Array | None]) -> list[Array]:
         step = self.step
         try:
             results = step.run(context, *operands) if self.has_effects else step.run(*operands)
+            if not isinstance(results, list):
+                if self._plain_output is not None:
+                    return [np.asarray(results, self._plain_output)]
+                results = [results]
+            values = [t.dtype.cast(v) for t, v in zip(self.setup.outputs, results, strict=True)]
+            return [value.copy() for value in values] if self.sets_variable else values
         except InterpError as error:
             self.explain(error, operands)
             raise
-        if self.sets_variable:
-            results = [np.array(r) for r in (results if isinstance(results, list) else [results])]
-        if not isinstance(results, list):
-            return [self.setup.outputs[0].dtype.cast(results)]
-        return [t.dtype.cast(value) for t, value in zip(self.setup.outputs, results, strict=True)]
+        except MemoryError:
+            refusal = LimitError("the machine has less free memory than the memory limit allows")
+            self.explain(refusal, operands)
+            raise refusal from None
 
 
 def _checked(shape: Sequence[int]) -> Shape:
     sizes = tuple(map(int, shape))
-    # NumPy cannot make even an empty array whose other dimensions overflow.
-    if len(sizes) > MAX_RANK or min(sizes, default=0) < 0 or prod(filter(None, sizes)) >= 2**48:
-        raise InputError(f"its output would have the impossible shape {list(sizes)}")
+    if fault := shape_fault(sizes):
+        raise InputError(
+            f"its output would have shape {list(sizes[: MAX_RANK + 1])}, which {fault}"
+        )
     return sizes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from functools import cached_property
 
 import numpy as np
 
@@ -14,8 +14,12 @@ from interp.graph import DType, Model, Node, Subgraph, Tensor
 from interp.graph.model import ABSENT
 from interp.kernels.registry import OPERATORS, Operator, Setup
 from interp.kernels.support import why_unsupported
+from interp.runtime.budget import Budget
 from interp.runtime.limits import Limits
+from interp.runtime.memory import address_of
 from interp.runtime.prepared import PreparedNode, describe_node
+
+_TOO_SMALL_TO_COUNT = 1024  # Bytes. A tensor's description takes about as many.
 
 
 @dataclass(frozen=True)
@@ -38,20 +42,27 @@ class Program:
     outputs: tuple[int, ...]
     state: tuple[int, ...]
     first_state: Mapping[int, Tensor]
+    standing_bytes: int  # Of constants that are folded, decoded or copied, so not the file's own.
 
-    @property
+    @cached_property
     def keeps_state(self) -> bool:
-        return bool(self.state) or any(node.keeps_state for node in self.nodes)
+        inputs = set(self.inputs)
+        return bool(self.state) or any(
+            node.keeps_state or not inputs.isdisjoint(node.updated) for node in self.nodes
+        )
 
 
 def prepare_programs(
-    model: Model, indices: Sequence[int], settings: Settings
+    model: Model, indices: Sequence[int], settings: Settings, budget: Budget
 ) -> dict[int, Program]:
     """Prepare the subgraphs, and report everything unsupported in them at once."""
     settings.limits.check("nodes", sum(len(s.nodes) for s in model.subgraphs), "the node count")
     unsupported: dict[str, list[InterpError]] = {}
-    with np.errstate(all="ignore"):
-        programs = {i: _Preparer(model, i, settings, unsupported).program() for i in indices}
+    ledger = _Ledger(budget)
+    with np.errstate(all="ignore"), budget.separately():
+        programs = {
+            i: _Preparer(model, i, settings, unsupported, ledger).program() for i in indices
+        }
     if unsupported:
         lines = [
             f"\n- {first}" + (f"\n  and {len(rest)} more nodes like it" if rest else "")
@@ -61,6 +72,39 @@ def prepare_programs(
     return programs
 
 
+class _Ledger:
+    """Counts the memory that constants take beyond one copy of what the file stores."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.uses: set[tuple[int, bool]] = set()
+
+    def add(self, size: int, what: str) -> None:
+        self.budget.check_memory(size, what)
+        self.budget.live_bytes += size
+
+    def is_repeat(self, tensor: Tensor, packed: bool) -> bool:
+        if tensor.data is None or tensor.data.size < _TOO_SMALL_TO_COUNT:
+            return False
+        use = (address_of(tensor.data), packed)
+        repeat = use in self.uses
+        self.uses.add(use)
+        return repeat
+
+    def declare(self, index: int, tensor: Tensor) -> None:
+        size, what = tensor.size * tensor.dtype.numpy.itemsize, "the size of tensor {} {}"
+        if size >= _TOO_SMALL_TO_COUNT:
+            if tensor.is_constant and (tensor.sparsity or self.is_repeat(tensor, False)):
+                self.add(size, what.format(index, tensor))
+            else:
+                self.budget.limits.check("memory", size, what.format(index, tensor))
+
+    def use(self, node: PreparedNode) -> None:
+        for tensor in node.setup.inputs.values() if node.step.packs_weights else ():
+            if tensor is not None and self.is_repeat(tensor, True):
+                self.add(4 * tensor.size, f"the size of another copy of {tensor}")
+
+
 class _Preparer:
     def __init__(
         self,
@@ -68,15 +112,16 @@ class _Preparer:
         index: int,
         settings: Settings,
         unsupported: dict[str, list[InterpError]],
+        ledger: _Ledger,
     ) -> None:
         self.model, self.index, self.settings = model, index, settings
-        self.unsupported = unsupported
+        self.unsupported, self.ledger, self.budget = unsupported, ledger, ledger.budget
+        self.bytes_before = self.budget.live_bytes
         self.subgraph: Subgraph = model.subgraphs[index]
         self.tensors = list(self.subgraph.tensors)
         self.computed = {output for node in self.subgraph.nodes for output in node.outputs}
         self.defined = set(self.subgraph.inputs)
         self.state: dict[int, Tensor | None] = {}  # With any first value that a node gives.
-        self.folded_bytes = 0
         for i, tensor in enumerate(self.tensors):
             if i in self.defined or tensor.is_variable:
                 self.tensors[i] = replace(tensor, data=None)
@@ -85,8 +130,7 @@ class _Preparer:
             elif tensor.size == 0 and i not in self.computed:
                 self.tensors[i] = tensor.holding(np.empty(tensor.shape, tensor.dtype.numpy))
             if i not in self.computed:
-                size = tensor.size * tensor.dtype.numpy.itemsize
-                self.settings.limits.check("memory", size, f"the size of tensor {i} {tensor}")
+                ledger.declare(i, tensor)
 
     def program(self) -> Program:
         nodes: list[PreparedNode] = []
@@ -102,6 +146,7 @@ class _Preparer:
                     raise
                 self.unsupported.setdefault(reason, []).append(error)
             else:
+                self.ledger.use(prepared)
                 (folded if self.fold(prepared) else nodes).append(prepared)
             self.defined.update(node.outputs)
         for output in self.subgraph.outputs:
@@ -115,6 +160,7 @@ class _Preparer:
             self.subgraph.outputs,
             tuple(self.state),
             {index: first or self.subgraph.tensors[index] for index, first in self.state.items()},
+            self.budget.live_bytes - self.bytes_before,
         )
 
     def require_defined(self, index: int, role: str) -> None:
@@ -175,11 +221,13 @@ class _Preparer:
         ):
             return False
         operands = [tensor.value if tensor else None for tensor in tensors]
-        node.check(None, operands, self.settings.limits, self.folded_bytes)
+        held = self.budget.standing_bytes + self.budget.live_bytes
+        self.budget.spend(node.check(None, operands, self.settings.limits, held).work)
+        self.budget.checkpoint()
         for index, value in zip(node.outputs, node.run(None, operands), strict=True):
             if node.sets_variable:
                 self.state[index] = self.tensors[index].holding(value)
             else:
                 self.tensors[index] = self.tensors[index].holding(value)
-            self.folded_bytes += prod(value.shape) * value.itemsize
+            self.budget.live_bytes += value.nbytes
         return True

@@ -149,7 +149,7 @@ def counting(turns, inner=1):
 
 
 @pytest.mark.parametrize(
-    ("limits", "name"), [({"loop_iterations": 49}, "loop_iterations"), ({"work": 5000}, "work")]
+    ("limits", "name"), [({"loop_iterations": 49}, "loop_iterations"), ({"work": 2 * 10**7}, "work")]
 )
 def test_limits_stop_a_loop(backend, limits, name):
     x = np.zeros(8, np.float32)

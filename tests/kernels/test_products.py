@@ -1,15 +1,12 @@
 """What convolutions, dense layers and pooling refuse, warn about and cost."""
 
 import struct
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from interp import Interpreter
 from interp.errors import BrokenModelError, InputError, LimitError, UnsupportedModelError
-from interp.formats.writer import write_tflite
 from interp.graph import DType
 from interp.graph.builder import quantization
 from interp.kernels.windows import blocks
@@ -107,13 +104,11 @@ def test_per_channel_matmul_is_as_wrong_as_the_runtime_and_says_so(peer, profile
 
 
 def test_the_work_limit_counts_multiply_adds():
-    content = write_tflite(conv("").model)
-    products, outputs = 4 * 4 * 3 * 2 * 2 * 6, 4 * 4 * 3
-    limits = Limits(work=products + outputs)
-    Interpreter(model_content=content, backend="numpy", limits=limits).run(IMAGE.values)
-    limits = replace(limits, work=limits.work - 1)
+    rows, weights = np.ones((100, 1000), np.float32), np.ones((1000, 1000), np.float32)
+    case = single("", "FULLY_CONNECTED", [given(rows), constant(weights)])
+    case.run(backend="numpy", limits=Limits(work=11 * 10**7))
     with pytest.raises(LimitError, match="work"):
-        Interpreter(model_content=content, backend="numpy", limits=limits).run(IMAGE.values)
+        case.run(backend="numpy", limits=Limits(work=10**8))
 
 
 @pytest.mark.parametrize("limit", [0, 1, 4, 7, 35, 100, 105])

@@ -137,6 +137,7 @@ def _serve(mutant: Mutant, report: int) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(30 * SECONDS)  # For a child that waits without using the processor.
     warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", ".* Its wrong result is reproduced")
     os.write(report, _verdict(mutant).encode())
 
 

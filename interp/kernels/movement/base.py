@@ -23,6 +23,8 @@ Copy: TypeAlias = tuple[Array, Array]  # Destination and source.
 class Viewing(Step):
     """Each output is a view of an operand."""
 
+    only_moves = True
+
     @abstractmethod
     def views(self, *operands: Any, **_: Any) -> list[Array]:
         """Each output's elements in row-major order."""
@@ -48,6 +50,8 @@ class Regrouping(Viewing):
 @dataclass(frozen=True, eq=False)
 class Placing(Step):
     """One output, filled by copying into views of it."""
+
+    only_moves = True
 
     dtype: DType
 

@@ -25,6 +25,8 @@ _PARAMS, _INDICES = Operand("params", DATA), Operand("indices", INDICES)
 
 @dataclass(frozen=True)
 class Gather(Step):
+    only_moves = True
+
     axis: int
     batch_dims: int
 
@@ -81,6 +83,8 @@ def coordinates(shape: Shape, indices: Array) -> tuple[Array, ...]:
 
 @dataclass(frozen=True)
 class GatherNd(Step):
+    only_moves = True
+
     def shape(self, params: Array, indices: Array) -> Shape:
         return indexed_shape(params.shape, indices)
 
@@ -96,6 +100,8 @@ def gather_nd(setup: Setup, params: Tensor, indices: Tensor) -> Step:
 
 @dataclass(frozen=True, eq=False)
 class EmbeddingLookup(Step):
+    only_moves = True
+
     scales: Array | None  # [rows or 1, blocks in a row], where the rows are dequantised.
     signed: bool = False  # Old converters stored int8 rows under the type uint8.
 

@@ -52,6 +52,8 @@ def scatter_nd(setup: Setup, indices: Tensor, updates: Tensor, shape: Tensor) ->
 class DynamicUpdateSlice(Step):
     """The start is moved as far as it must be for the update to fit."""
 
+    only_moves = True
+
     def shape(self, operand: Array, update: Array, start_indices: Array) -> Shape:
         require_shape("start_indices", start_indices, operand.ndim)
         if update.ndim != operand.ndim or np.greater(update.shape, operand.shape).any():

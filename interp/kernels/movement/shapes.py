@@ -19,6 +19,8 @@ _WHOLE_BYTES = frozenset(dtype for dtype in DType if dtype.bits >= 8)
 
 @dataclass(frozen=True)
 class ShapeOf(Step):
+    only_moves = True
+
     def shape(self, input: Array) -> Shape:
         return (input.ndim,)
 
@@ -28,6 +30,8 @@ class ShapeOf(Step):
 
 @dataclass(frozen=True)
 class RankOf(Step):
+    only_moves = True
+
     def shape(self, input: Array) -> Shape:
         return ()
 

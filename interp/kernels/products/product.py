@@ -17,6 +17,8 @@ from interp.kernels.step import Step
 
 @dataclass(frozen=True, eq=False)
 class Product(Step):
+    packs_weights = True
+
     arithmetic: Arithmetic
     weights: Tensor
 

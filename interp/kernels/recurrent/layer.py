@@ -16,6 +16,7 @@ from interp.kernels.recurrent.slots import Operands, Slot, Slots
 from interp.kernels.registry import Setup
 from interp.kernels.step import Context, EffectStep
 
+_WORK_PER_STEP, _WORK_PER_GATE = 200_000, 50
 _STEPS_BETWEEN_CHECKPOINTS = 64
 
 
@@ -93,6 +94,9 @@ def record(
 
 @dataclass(frozen=True, eq=False)
 class Layer(EffectStep):
+    only_moves = False
+    packs_weights = True
+
     layout: Layout
     directions: tuple[Direction, ...]
     merged: bool  # Whether the directions lie side by side in one output.
@@ -139,6 +143,11 @@ class Layer(EffectStep):
         time, batch = self.extent(operands)
         # A step takes time even when the batch is empty.
         return time * max(batch, 1) * sum(one.cell.multiply_adds for one in self.directions)
+
+    def other_work(self, *operands: Array | None, **_: Any) -> int:
+        time, batch = self.extent(operands)
+        gates = sum(len(one.cell.gates) * one.cell.units for one in self.directions)
+        return time * (_WORK_PER_STEP * len(self.directions) + _WORK_PER_GATE * batch * gates)
 
     def scratch_bytes(self, *operands: Array | None, **_: Any) -> int:
         time, batch = self.extent(operands)

@@ -1,0 +1,210 @@
+"""Small files that ask for much. Each must be refused by the name of a limit."""
+
+import signal
+import threading
+import tracemalloc
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pytest
+
+from interp import InputError, Interpreter, LimitError, Limits
+from interp.formats.writer import write_tflite
+from interp.graph import DType
+from interp.runtime import budget
+from tests.support.cases import cases_of
+from tests.support.graphs import BOOL, F32, I32, Graph, ints
+
+MEGABYTE = 2**20
+ONE = np.float32(1)
+
+
+def opened(graph, *outputs, backend="numpy", **limits):
+    content = write_tflite(graph.finish(*outputs))
+    return Interpreter(model_content=content, backend=backend, limits=Limits(**limits))
+
+
+def filled(graph, megabytes, value):
+    return graph.op("FILL", ints([megabytes * MEGABYTE // 4]), value, dtype=F32)
+
+
+def forever(graph, body, *values):
+    return graph.loop(lambda g, x, *_: g.op("EQUAL", ints(0), ints(0), dtype=BOOL), body, *values)
+
+
+def one_huge_tensor(graph, x):
+    return [filled(graph, 500, x)]
+
+
+def folded_constants(graph, x):
+    return [graph.op("ADD_N", x, *(filled(graph, 4, ONE) for _ in range(100)))]
+
+
+def live_tensors(graph, x):
+    return [filled(graph, 4, x) for _ in range(100)]
+
+
+def live_tensors_of_late_shape(graph, x):
+    size = graph.op("ADD", graph.op("CAST", x, dtype=I32), ints([MEGABYTE]))
+    return [graph.op("FILL", size, x, dtype=F32) for _ in range(100)]
+
+
+def live_tensors_of_callers(graph, x, depth=20):
+    held = filled(graph, 4, x)
+    if depth:
+        deeper = graph.callee(lambda g, y: live_tensors_of_callers(g, y, depth - 1), [x])
+        x = graph.op("STABLEHLO_COMPOSITE", x, decomposition_subgraph_index=deeper)
+    return [graph.op("SUM", graph.op("ADD", held, x), ints(0))]
+
+
+def a_doubling_loop(graph, x):
+    start = graph.op("RESHAPE", x, ints([1]))
+    return forever(graph, lambda g, y: [g.op("CONCATENATION", y, y)], start)
+
+
+def weights_packed_by_every_node(graph, x):
+    weights, x = (
+        graph.constant(np.ones((512, 512), "f")),
+        graph.op("FILL", ints([512]), x, dtype=F32),
+    )
+    for _ in range(400):
+        x = graph.op("FULLY_CONNECTED", x, weights)
+    return [x]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        one_huge_tensor,
+        folded_constants,
+        live_tensors,
+        live_tensors_of_late_shape,
+        live_tensors_of_callers,
+        a_doubling_loop,
+        weights_packed_by_every_node,
+    ],
+)
+def test_memory_is_refused_before_it_is_taken(build, backend):
+    graph = Graph()
+    outputs = build(graph, graph.input())
+    interpreter = opened(graph, *outputs, backend=backend, memory=40 * MEGABYTE)
+    tracemalloc.start()
+    try:
+        with pytest.raises(LimitError, match=r"Limits\(memory=...\) or --max-memory"):
+            interpreter.invoke()
+        assert tracemalloc.get_traced_memory()[1] < 80 * MEGABYTE
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_that_is_freed_is_not_counted(backend):
+    graph = Graph()
+    x = graph.input()
+    size = graph.op("ADD", graph.op("CAST", x, dtype=I32), ints([MEGABYTE - 1]))
+    for _ in range(20):
+        x = graph.op("REDUCE_MAX", graph.op("FILL", size, x, dtype=F32), ints(0))
+    interpreter = opened(graph, x, backend=backend, memory=40 * MEGABYTE)
+    assert [*interpreter.run(ONE).values()] == [1]
+
+
+def calls(graph, x, depth, width):
+    """Subgraphs that each call the one before, `width` times."""
+
+    def level(g, y):
+        for _ in range(width):
+            y = g.op("STABLEHLO_COMPOSITE", y, decomposition_subgraph_index=callee)
+        return [y]
+
+    callee = graph.callee(lambda g, y: [g.op("ADD", y, ONE)], [x])
+    for _ in range(depth):
+        callee = graph.callee(level, [x])
+    return level(graph, x)
+
+
+def costly_constants(graph, x):
+    matrix = graph.constant(np.ones((200, 200), "f"))
+    products = (graph.op("BATCH_MATMUL", matrix, matrix) for _ in range(100))
+    return [graph.op("ADD", x, graph.op("SUM", product, ints([0, 1]))) for product in products]
+
+
+def counting(graph, x):
+    return forever(graph, lambda g, y: [g.op("ADD", y, ONE)], x)
+
+
+@pytest.mark.parametrize(
+    ("build", "limits"),
+    [
+        (counting, {"loop_iterations": 100}),
+        (counting, {"work": 10**8}),
+        (
+            lambda g, x: g.repeat(
+                999, lambda g, i, y: g.repeat(999, lambda g, j, z: [g.op("ABS", z)], y), x
+            ),
+            {"work": 10**8},
+        ),
+        (lambda g, x: calls(g, x, 30, 2), {"work": 10**8}),
+        (costly_constants, {"work": 10**8}),
+        (lambda g, x: calls(g, x, 200, 1), {"subgraph_depth": 100}),
+        (lambda g, x: calls(g, x, 5, 2), {"nodes": 12}),
+    ],
+    ids=["loop", "loop's work", "nested loops", "call tree", "folding", "depth", "nodes"],
+)
+def test_other_limits_are_named(build, limits, backend):
+    graph = Graph()
+    outputs = build(graph, graph.input())
+    with pytest.raises(LimitError, match=f"over the {next(iter(limits))} limit"):
+        opened(graph, *outputs, backend=backend, **limits).invoke()
+
+
+@pytest.mark.parametrize(
+    "limits", [{"memory": -1}, {"work": "9"}, {"nodes": None}, {"seconds": np.nan}]
+)
+def test_limits_must_be_amounts(limits):
+    with pytest.raises(InputError, match="must be at least 0"):
+        Limits(**limits)
+
+
+def counting_to_input(backend, **limits):
+    graph = Graph()
+    end = graph.input((), DType.INT64)
+    total, _ = graph.loop(
+        lambda g, i, end: g.op("LESS", i, end, dtype=BOOL),
+        lambda g, i, end: [g.op("ADD", i, np.int64(1)), end],
+        np.int64(0),
+        end,
+    )
+    return opened(graph, total, backend=backend, loop_iterations=2**62, work=2**62, **limits)
+
+
+def test_the_time_limit_stops_a_loop_and_the_next_invoke_works(backend):
+    interpreter = counting_to_input(backend, seconds=0.3)
+    with pytest.raises(LimitError, match="seconds limit"):
+        interpreter.run(np.int64(2**60))
+    assert [*interpreter.run(np.int64(3)).values()] == [3]
+
+
+def test_ctrl_c_stops_a_loop_and_the_next_invoke_works(backend):
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("only the main thread gets signals")
+    interpreter = counting_to_input(backend)
+    interpreter.allocate_tensors()
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+            interpreter.run(np.int64(2**60))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert [*interpreter.run(np.int64(3)).values()] == [3]
+
+
+def test_the_time_limit_stops_a_long_node_part_way(backend, monkeypatch):
+    """This clock gains a millisecond whenever it is read, so only reads inside the node add up."""
+    ticks = count()
+    monkeypatch.setattr(budget, "monotonic", lambda: next(ticks) / 1000)
+    case = next(case for case in cases_of("detection") if "V5" in case.name)
+    _, _, *thresholds = case.steps[0]
+    many = [np.ones((2000, 4), "f"), np.ones(2000, "f"), *thresholds]
+    with pytest.raises(LimitError, match=r"NON_MAX_SUPPRESSION_V5.*seconds limit"):
+        replace(case, steps=[many]).run(backend=backend, limits=Limits(seconds=1))
