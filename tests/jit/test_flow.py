@@ -149,12 +149,12 @@ def counting(turns, inner=1):
 
 
 @pytest.mark.parametrize(
-    ("limits", "name"), [({"loop_iterations": 49}, "loop_iterations"), ({"work": 2 * 10**7}, "work")]
+    ("limits", "name"), [({"loop_iterations": 49}, "loop_iterations"), ({"work": 10**8}, "work")]
 )
 def test_limits_stop_a_loop(backend, limits, name):
     x = np.zeros(8, np.float32)
     with pytest.raises(LimitError, match=f"the {name} limit"):
-        opened(counting(50, 20), backend, limits=Limits(**limits)).run(x)
+        opened(counting(50, 200), backend, limits=Limits(**limits)).run(x)
     (y,) = opened(counting(49), backend, limits=Limits(**limits)).run(x).values()
     assert (y == 49).all()
 
