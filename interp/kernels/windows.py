@@ -108,9 +108,7 @@ def _place(window: Window, space: Shape, size: Shape) -> Geometry:
     ):
         reach = (taps - 1) * dilation + 1
         starts = extent if window.padding == "SAME" else extent - reach + 1
-        count = -(-starts // stride)
-        if count < 0:
-            raise InputError(f"its window spans {reach} elements, but the input has only {extent}")
+        count = max(-(-starts // stride), 0)
         border = max((count - 1) * stride + reach - extent, 0) if count else 0
         before = border // 2
         axes.append(
