@@ -1,9 +1,11 @@
 """Compiled products beside the NumPy kernels, at sizes around every tile's edges."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from interp.graph import DType
+from interp.graph import DType, Quantization
 from interp.graph.builder import GraphBuilder, quantization
 from tests.jit.harness import check_compiled
 from tests.support.cases import Case, constant, given, random_values, result, single
@@ -129,6 +131,8 @@ def test_batch_matmul(target, dtype, transposed):
         ]
         output = result(dtype, quantization(8.0, 1) if scaled else None)
         check_compiled(single("", "BATCH_MATMUL", inputs, output, adj_y=transposed))
+        inputs[0] = replace(inputs[0], values=inputs[0].values.swapaxes(-1, -2))
+        check_compiled(single("", "BATCH_MATMUL", inputs, output, adj_x=True, adj_y=transposed))
 
 
 @pytest.mark.parametrize("op", ["CONV_2D", "DEPTHWISE_CONV_2D"])
@@ -172,3 +176,26 @@ def test_residual_and_activation_after_a_convolution(target, op, weights_shape, 
     check_compiled(
         Case("", builder.model(builder.apply(last, [added, *slopes])), [[specs[0].values]])
     )
+
+
+@pytest.mark.parametrize("kind", ["float32", "int8"])
+def test_depthwise_convolution_of_one_column(target, kind):
+    rng = np.random.default_rng(10)
+    for size in ((3, 1), (9, 1), (3, 3)):
+        *inputs, output = operands(rng, kind, (2, 23, 1, 19), (1, *size, 19), axis=3)
+        options = {"stride_h": 2, "stride_w": 1, "padding": "SAME"}
+        check_compiled(single("", "DEPTHWISE_CONV_2D", inputs, output, **options))
+
+
+def test_blockwise_weights(target):
+    rng = np.random.default_rng(11)
+    for rows, depth, channels, block in ((1, 64, 65, 32), (7, 24, 17, 8), (9, 256, 3, 128)):
+        scales = rng.uniform(0.5, 1, channels * depth // block).astype(np.float32)
+        blocks = Quantization(scales, np.zeros(scales.size, np.int64), block_size=block)
+        weights = constant(random_values(rng, (channels, depth), DType.INT4), blocks, DType.INT4)
+        inputs = [
+            given(random_values(rng, (rows, depth))),
+            weights,
+            constant(random_values(rng, channels)),
+        ]
+        check_compiled(single("", "FULLY_CONNECTED", inputs), whole=target.byte_dot)

@@ -38,6 +38,7 @@ class Factor:
     panel_bytes: int
     strides: tuple[int, int]  # Bytes from one matrix's weights, and columns, to the next's.
     arguments: Mapping[str, Argument] = field(default_factory=dict)
+    kernel: type[MatrixProduct] = MatrixProduct
 
     @classmethod
     def of(cls, packed: Packed) -> Factor:
@@ -86,7 +87,7 @@ def multiply(
             "batch_rows": blocks * block_rows,
         }
     scope.call(
-        MatrixProduct(tile, factor.epilogue),
+        factor.kernel(tile, factor.epilogue),
         {**factor.arguments, **places},
         items=matrices * blocks * panels,
         work=matrices * (rows + 2) * panels * tile.width * (depth + 4),

@@ -53,10 +53,16 @@ class _Prepared:
 
 
 def _prepare(
-    target: Target, step: WindowedProduct, at: Placement, bias: Array | None, slopes: Array | None
+    target: Target,
+    step: WindowedProduct,
+    at: Placement,
+    turned: bool,
+    bias: Array | None,
+    slopes: Array | None,
 ) -> _Prepared:
     arithmetic: Arithmetic = step.arithmetic
     values = packing.centred(arithmetic, step.channels_first(step.weights.value)[..., 0])
+    values = values.swapaxes(1, 2) if turned else values
     units, _, window_width = values.shape
     if isinstance(arithmetic, DynamicRangeArithmetic):
         # With so few products to a sum, floats are as quick as integers.
@@ -114,10 +120,13 @@ def _pixels(target: Target, width: int) -> int:
 def convolve_channelwise(
     scope: Scope, node: PreparedNode, step: WindowedProduct, at: Placement, tail: Tail
 ) -> None:
+    # A column of pixels lies in memory like a row, and tiles run along rows.
+    turned = at.shape[2] == at.output[1] == 1
+    at = at.transposed() if turned else at
     (images, height, width, channels), window = at.shape, at.window
     bias = constant_value(scope, node.inputs[2])
-    key = (node, channels, tail.slopes is None)
-    prepared = scope.packed(key, _prepare, scope.target, step, at, bias, tail.slopes)
+    key = (node, channels, turned, tail.slopes is None)
+    prepared = scope.packed(key, _prepare, scope.target, step, at, turned, bias, tail.slopes)
     pixels = _pixels(scope.target, at.output[1])
     kernel = replace(prepared.kernel, pixels=pixels, epilogue=tail.extend(prepared.kernel.epilogue))
     counts, stacks = (window.size[0], window.size[1] // kernel.width), prepared.weights.shape[1]

@@ -78,7 +78,7 @@ def _placement(scope: Scope, node: PreparedNode, step: WindowedProduct) -> Place
 
 
 def _convolve(scope: Scope, node: PreparedNode, step: WindowedProduct, at: Placement) -> None:
-    require_ordinary(scope, node, step.arithmetic)
+    require_ordinary(scope, node)
     require_small((at.shape[0], *at.padded, at.shape[-1]), scope.shape(node.outputs[0]))
     _, weights, bias = node.inputs
     units, *_, depth = step.channels_first(

@@ -6,7 +6,9 @@ from math import prod
 import numpy as np
 
 from interp.jit.lowering import NotCompiled, lowering
-from interp.jit.product.calls import multiply, multiply_rows, quantized, widened
+from interp.jit.movement.strided import Axis, copy_strided
+from interp.jit.native.buffers import Address
+from interp.jit.product.calls import Activations, multiply, multiply_rows, widened
 from interp.jit.product.factors import (
     are_constant,
     constant_factor,
@@ -14,6 +16,7 @@ from interp.jit.product.factors import (
     run_time_factor,
 )
 from interp.jit.product.tails import Tail
+from interp.jit.product.weights import stored_activation
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.products.dense import BatchMatmul, FullyConnected
@@ -22,7 +25,7 @@ from interp.runtime.prepared import PreparedNode
 
 @lowering(FullyConnected)
 def fully_connected(scope: Scope, node: PreparedNode, step: FullyConnected) -> None:
-    require_ordinary(scope, node, step.arithmetic)
+    require_ordinary(scope, node)
     input, weights, bias = node.inputs
     units, depth = scope.shape(weights)
     arithmetic, rows = step.arithmetic, scope.size(input) // depth
@@ -41,15 +44,13 @@ def fully_connected(scope: Scope, node: PreparedNode, step: FullyConnected) -> N
 
 @lowering(BatchMatmul)
 def batch_matmul(scope: Scope, node: PreparedNode, step: BatchMatmul) -> None:
-    require_ordinary(scope, node, step.arithmetic)
+    require_ordinary(scope, node)
     (left, right), arithmetic = node.inputs, step.arithmetic
     *outer, rows, channels = scope.shape(node.outputs[0])
     depth = scope.shape(right)[-1 if step.transpose_right else -2]
     lefts, rights = (
         np.arange(prod(shape[:-2])).reshape(shape[:-2]) for shape in map(scope.shape, node.inputs)
     )
-    if step.transpose_left and min(rows, depth) > 1:
-        raise NotCompiled("its left operand is transposed")
     if rights.size > 1 and isinstance(arithmetic, DynamicRangeArithmetic):
         raise NotCompiled("it has a batch of dynamic-range weights")
     if are_constant(scope, right) and rights.size == 1:
@@ -60,16 +61,18 @@ def batch_matmul(scope: Scope, node: PreparedNode, step: BatchMatmul) -> None:
         factor = run_time_factor(
             scope, arithmetic, right, None, channels, step.transpose_right, depth
         )
-    output = scope.write(node.outputs[0])
+    source, output = scope.read(left), scope.write(node.outputs[0])
+    if step.transpose_left:
+        size = scope.dtype(left).numpy.itemsize
+        axes = [(lefts.size, rows * depth, rows * depth), (rows, depth, 1), (depth, 1, rows)]
+        source = Address.temporary(scope.nbytes(left))
+        steps = [Axis(length, size * written, size * read) for length, written, read in axes]
+        copy_strided(scope, source, scope.read(left), steps, size)
     if rights.size == 1:
-        multiply_rows(
-            scope, arithmetic, factor, scope.read(left), prod(outer) * rows, depth, output
-        )
+        multiply_rows(scope, arithmetic, factor, source, prod(outer) * rows, depth, output)
         return
-    dot = factor.tile.dot
-    values = widened(
-        scope, dot, quantized(scope, arithmetic, dot, scope.read(left), 0, 0), scope.size(left)
-    )
+    stored = Activations(source, stored_activation(arithmetic))
+    values = widened(scope, factor.tile.dot, stored, scope.size(left))
     row_bytes = depth * values.element.size
     outputs = np.arange(prod(outer)).reshape(outer) * (rows * channels)
     batch = np.stack(np.broadcast_arrays(lefts * (rows * row_bytes), rights, outputs), axis=-1)

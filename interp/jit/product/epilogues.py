@@ -103,12 +103,12 @@ class DynamicRangeEpilogue(Epilogue):
         def finisher(vector: int) -> Callable[[Value, Destination], Value]:
             totals, scales, bias = (
                 self.slot(columns, vector, slot, lanes).cast(type).load(lanes)
-                for slot, type in enumerate((I32, F32, F32), 1)
+                for slot, type in enumerate((sums[0][0].type.scalar, F32, F32), 1)
             )
 
             def finish(value: Value, place: Destination) -> Value:
                 pair = code.pointer("ranges", I32) + code.integer("range_step") * place.row
-                centred = (value - totals * pair[1]).to(F32)
+                centred = (value - totals * pair[1].to(totals.type.scalar)).to(F32)
                 # Unfused, so that the next layer quantises the very floats that NumPy gives it.
                 return _clamped(code, centred * (scales * pair.cast(F32)[0]) + bias)
 

@@ -29,10 +29,8 @@ def are_constant(scope: Scope, *indices: int | None) -> bool:
     return all(index is None or constant_value(scope, index) is not None for index in indices)
 
 
-def require_ordinary(scope: Scope, node: PreparedNode, arithmetic: Arithmetic) -> None:
+def require_ordinary(scope: Scope, node: PreparedNode) -> None:
     """Refuse what only NumPy handles: empty operands, and float16 constants as activations."""
-    if not isinstance(arithmetic, Arithmetic):
-        raise NotCompiled("its weights are quantised in blocks")
     if any(index is not None and not scope.size(index) for index in (*node.inputs, *node.outputs)):
         raise NotCompiled("an operand is empty")
     if any(t is not None and t.dtype is DType.FLOAT16 for t in node.setup.inputs.values()):

@@ -29,6 +29,15 @@ class Placement:
     before: Shape
     output: Shape
 
+    def transposed(self) -> Placement:
+        """With the spatial axes in the opposite order."""
+        (images, *space, channels), window = self.shape, self.window
+        turned = Window(
+            window.size[::-1], window.stride[::-1], window.dilation[::-1], window.padding
+        )
+        shape = (images, *space[::-1], channels)
+        return Placement(self.source, shape, turned, self.before[::-1], self.output[::-1])
+
     @property
     def padded(self) -> Shape:
         window = self.window

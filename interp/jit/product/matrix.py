@@ -36,7 +36,7 @@ class MatrixProduct(Kernel):
                 )
                 offsets = [code.pointer("batch", I64)[4 * matrix + field] for field in range(4)]
             columns = (code.pointer("columns", U8) + offsets[2]).cast(I32)
-            place = _Panel(
+            place = Panel(
                 code.pointer("input", U8) + offsets[0],
                 code.pointer("weights", U8) + offsets[1] + panel * code.integer("panel_bytes"),
                 columns + panel * (tile.width * self.epilogue.slots(code.target)),
@@ -50,7 +50,14 @@ class MatrixProduct(Kernel):
             for row in code.range(whole, last):
                 self._tile(code, place, [row])
 
-    def _tile(self, code: Code, panel: _Panel, rows: list[Value]) -> None:
+    def _tile(self, code: Code, panel: Panel, rows: list[Value]) -> None:
+        sums = self.sum_rows(
+            code, panel, [panel.input + _offset(code, "input", row) for row in rows]
+        )
+        places = [Destination(row, panel.output + _offset(code, "output", row)) for row in rows]
+        self.epilogue.store(code, sums, panel.columns, places, panel.channels)
+
+    def sum_rows(self, code: Code, panel: Panel, inputs: list[Pointer]) -> list[list[Value]]:
         tile, epilogue = self.tile, self.epilogue
         starts = [
             epilogue.slot(panel.columns, vector, 0, tile.lanes).cast(tile.dot.lane).load(tile.lanes)
@@ -58,27 +65,19 @@ class MatrixProduct(Kernel):
         ]
         starts += [starts[0].like(0)] * tile.corrects
         wide = isinstance(epilogue, IntegerEpilogue) and epilogue.wide
-        sums = [[Variable(start.to(I64) if wide else start) for start in starts] for _ in rows]
-        inputs = [panel.input + _offset(code, "input", row) for row in rows]
+        sums = [[Variable(start.to(I64) if wide else start) for start in starts] for _ in inputs]
         accumulate = self._accumulate_wide if wide else self._accumulate
         if code.has("runs"):
             run_bytes = code.integer("steps") * (4 * tile.held * tile.lanes)
             for run in code.range(code.integer("run_count")):
                 offset = code.pointer("runs", I64)[run]
-                accumulate(
-                    sums, [input + offset for input in inputs], panel.weights + run * run_bytes
-                )
+                moved = [input + offset for input in inputs]
+                accumulate(sums, moved, panel.weights + run * run_bytes)
         else:
             accumulate(sums, inputs, panel.weights)
-        totals = [
-            [
-                total.value - row[-1].value if tile.corrects else total.value
-                for total in row[: tile.vectors]
-            ]
-            for row in sums
-        ]
-        places = [Destination(row, panel.output + _offset(code, "output", row)) for row in rows]
-        epilogue.store(code, totals, panel.columns, places, panel.channels)
+        if tile.corrects:
+            return [[total.value - excess.value for total in row] for *row, excess in sums]
+        return [[total.value for total in row] for row in sums]
 
     def _accumulate(
         self, sums: list[list[Variable]], inputs: list[Pointer], weights: Pointer
@@ -105,7 +104,7 @@ class MatrixProduct(Kernel):
 
 
 @dataclass(frozen=True)
-class _Panel:
+class Panel:
     input: Pointer
     weights: Pointer
     columns: Pointer

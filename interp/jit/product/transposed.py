@@ -47,7 +47,7 @@ def _phase_weights(step: Scattering, phase: Shape) -> Array:
 
 @lowering(Scattering)
 def transposed_convolution(scope: Scope, node: PreparedNode, step: Scattering) -> None:
-    require_ordinary(scope, node, step.arithmetic)
+    require_ordinary(scope, node)
     source = node.inputs[0 if isinstance(step, TransposedConvolutionWithBias) else 2]
     weights, bias, window = node.inputs[1], node.inputs[-1], step.window
     if not are_constant(scope, weights, bias):
