@@ -49,9 +49,9 @@ class Affine:
         return np.asarray(self.centred.astype(np.float32) * np.float32(self.scale))
 
     def store(self, steps: Array) -> Array:
-        """Whole numbers of steps from zero as this type's values, saturating."""
-        stored = np.clip(np.nan_to_num(steps + self.zero_point), *self.dtype.range)
-        return np.asarray(stored, self.dtype.numpy)
+        """Whole steps from zero as stored values, saturating. NaN gives the least."""
+        low, high = self.dtype.range
+        return np.asarray(np.fmin(np.fmax(steps + self.zero_point, low), high), self.dtype.numpy)
 
 
 def single(real: float) -> float:

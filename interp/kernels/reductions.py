@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -101,11 +102,7 @@ class QuantizedSum(Reduction):
     scaling: SumScaling
 
     def fixed_point(self, count: int) -> Rescale:
-        multiplier, shift = map(int, quantize_multiplier(self.input.scale / self.output.scale))
-        if self.is_mean and count:
-            bits = min(count.bit_length() - 1, 32, 31 + shift)
-            multiplier, shift = (multiplier << bits) // count, shift - bits
-        return Rescale.fixed(multiplier, shift, self.input.zero_point * count)
+        return _sum_rescale(self, count)
 
     def factor_and_offset(self, count: int) -> tuple[float, float]:
         factor = single(self.input.scale / self.output.scale)
@@ -123,6 +120,15 @@ class QuantizedSum(Reduction):
         if self.scaling is SumScaling.AWAY:
             return self.output.store(round_half_away(scaled))
         return self.output.store(np.rint(scaled) - self.output.zero_point)
+
+
+@lru_cache(maxsize=256)
+def _sum_rescale(step: QuantizedSum, count: int) -> Rescale:
+    multiplier, shift = map(int, quantize_multiplier(step.input.scale / step.output.scale))
+    if step.is_mean and count:
+        bits = min(count.bit_length() - 1, 32, 31 + shift)
+        multiplier, shift = (multiplier << bits) // count, shift - bits
+    return Rescale.fixed(multiplier, shift, step.input.zero_point * count)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,19 @@
 """One model that holds many independent nodes, so that a sweep is loaded and linked once."""
 
 import numpy as np
+import pytest
 
 from interp.graph import DType
 from interp.graph.builder import GraphBuilder
+from interp.jit.emit.targets import runnable_targets
 from tests.jit.harness import check_compiled
 from tests.support.cases import Case, random_values
 from tests.support.quantized import QUANTIZED_TYPES, spanning
 
 EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 130)
+# Targets that differ only in their dot products give these kernels the same code.
+_BY_WIDTH = {target.vector_bytes: name for name, target in reversed(runnable_targets().items())}
+each_width = pytest.mark.parametrize("target", _BY_WIDTH.values(), indirect=True)
 
 
 class Sweep(GraphBuilder):

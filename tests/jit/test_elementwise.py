@@ -5,7 +5,7 @@ import pytest
 
 from interp.graph import DType
 from interp.graph.builder import quantization
-from tests.jit.sweeps import EDGES, Sweep
+from tests.jit.sweeps import EDGES, Sweep, each_width
 from tests.support.cases import given, single
 from tests.support.quantized import LITERT, QUANTIZED_TYPES, every_value
 
@@ -13,6 +13,7 @@ I8, U8, I16 = QUANTIZED_TYPES
 F32, I32, BOOL = DType.FLOAT32, DType.INT32, DType.BOOL
 
 
+@each_width
 def test_broadcasting(target):
     sweep = Sweep()
     for n in (0, *EDGES):
@@ -34,6 +35,7 @@ def test_threads_share_rows_without_overlap():
     sweep.check(num_threads=3)
 
 
+@each_width
 def test_chains_keep_the_results_that_others_need(target):
     sweep = Sweep()
     for n in (5, 67):
@@ -59,6 +61,7 @@ def test_a_long_chain_is_cut_into_passes():
 @pytest.mark.parametrize(
     "op", ["EXP", "LOG", "SIN", "COS", "TANH", "LOGISTIC", "ELU", "RSQRT", "ROUND", "SIGN"]
 )
+@each_width
 def test_float_functions_over_their_whole_range(target, op):
     sizes = np.geomspace(1e-42, 1e38, 2001).astype(np.float32)
     values = np.concatenate([sizes, -sizes, np.float32([0, np.inf, -np.inf, np.nan, 0.5, 2.5])])
@@ -67,6 +70,7 @@ def test_float_functions_over_their_whole_range(target, op):
     np.testing.assert_allclose(actual, expected, 1e-6, 2e-7 if op in ("SIN", "COS") else 1e-37)
 
 
+@each_width
 def test_other_float_functions(target):
     sweep = Sweep()
     x = sweep.feed(np.linspace(-20, 20, 333, dtype=np.float32))
@@ -78,6 +82,7 @@ def test_other_float_functions(target):
     sweep.check(tolerance=1e-6)
 
 
+@each_width
 def test_integers_and_casts(target):
     sweep = Sweep()
     x = sweep.feed(np.int32([-(2**31), 2**31 - 1, -7, 7, 0] * 4))
@@ -91,6 +96,7 @@ def test_integers_and_casts(target):
 
 
 @pytest.mark.parametrize("dtype", QUANTIZED_TYPES, ids=str)
+@each_width
 def test_quantised_arithmetic(target, dtype):
     sweep = Sweep()
     values = every_value(dtype)[:: 1 if dtype.bits == 8 else 255]
@@ -131,6 +137,7 @@ def test_tables(target):
 
 
 @pytest.mark.parametrize("dtype", QUANTIZED_TYPES, ids=str)
+@each_width
 def test_conversions(target, dtype):
     sweep = Sweep()
     ties = np.float32([*np.arange(-300, 300) / 8, 1e30, -1e30, np.nan, 0.12499999])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from interp.graph import DType
-from tests.jit.sweeps import Sweep
+from tests.jit.sweeps import Sweep, each_width
 from tests.support.quantized import LITERT, QUANTIZED_TYPES
 
 CHANNELS = (1, 3, 16, 17, 65)
@@ -14,6 +14,7 @@ every_type = pytest.mark.parametrize("dtype", [DType.FLOAT32, *QUANTIZED_TYPES],
 
 
 @every_type
+@each_width
 def test_pooling(target, dtype):
     sweep = Sweep()
     for channels in CHANNELS if dtype in (DType.FLOAT32, DType.INT8) else (33,):
@@ -37,6 +38,7 @@ def test_pooling(target, dtype):
 
 
 @every_type
+@each_width
 def test_resizing(target, dtype):
     sweep = Sweep()
     for channels in CHANNELS:
@@ -48,6 +50,7 @@ def test_resizing(target, dtype):
     sweep.check(*LITERT)
 
 
+@each_width
 def test_pooling_with_positions_and_back(target):
     sweep = Sweep()
     options = struct.pack("<5i", 1, 3, 2, 3, 2)  # SAME, with strides and a window of 2 by 3.

@@ -5,7 +5,7 @@ import pytest
 
 from interp.graph import DType
 from interp.graph.builder import quantization
-from tests.jit.sweeps import EDGES, Sweep
+from tests.jit.sweeps import EDGES, Sweep, each_width
 from tests.support.quantized import LITERT, QUANTIZED_TYPES
 
 I8, U8, I16 = QUANTIZED_TYPES
@@ -13,6 +13,7 @@ F32, I32 = DType.FLOAT32, DType.INT32
 
 
 @pytest.mark.parametrize(("op", "dtype"), [("MEAN", F32), ("MEAN", I8), ("REDUCE_MAX", I32)])
+@each_width
 def test_reductions(target, op, dtype):
     sweep = Sweep()
     for n in (*EDGES, 1100):
@@ -24,6 +25,7 @@ def test_reductions(target, op, dtype):
     sweep.check(*LITERT)
 
 
+@each_width
 def test_normalising_by_mean_and_variance(target):
     sweep = Sweep()
     for n in (3, 16, 33):
@@ -38,6 +40,7 @@ def test_normalising_by_mean_and_variance(target):
 
 
 @pytest.mark.parametrize("dtype", [F32, U8], ids=str)
+@each_width
 def test_arg_max_finds_the_first(target, dtype):
     sweep = Sweep()
     for n in EDGES:
@@ -49,6 +52,7 @@ def test_arg_max_finds_the_first(target, dtype):
     sweep.check()
 
 
+@each_width
 def test_float_rows(target):
     sweep = Sweep()
     for n in (0, *EDGES):
@@ -62,6 +66,7 @@ def test_float_rows(target):
 
 
 @pytest.mark.parametrize(("dtype", "output"), [(I8, I8), (U8, I16), (I16, I16)], ids=str)
+@each_width
 def test_quantised_softmax(target, dtype, output):
     sweep = Sweep()
     scaled = quantization(2.0**-output.bits, output.range[0])

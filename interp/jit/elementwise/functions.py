@@ -88,6 +88,7 @@ _INTEGER: dict[str, VectorFunction] = {
     "shift_left": _shift_left,
     "shift_right": lambda x, bits: x >> bits.clamp(0, x.type.bits - 1),
 }
+_BOOL: dict[str, VectorFunction] = {**_INTEGER, "add": operator.or_, "not": lambda x: x ^ 1}
 _FLOAT: dict[str, VectorFunction] = {
     **_SHARED,
     "divide": operator.truediv,
@@ -114,7 +115,7 @@ VECTOR_FUNCTIONS: dict[str, dict[str, VectorFunction]] = {
     "f": _FLOAT,
     "i": _INTEGER,
     "u": _INTEGER,
-    "b": {**_INTEGER, "add": operator.or_, "not": lambda x: x ^ 1},
+    "b": _BOOL,
     "c": {"real": lambda z: _part(z, 0), "imag": lambda z: _part(z, 1), "abs": _magnitude},
 }
 

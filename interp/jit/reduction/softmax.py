@@ -84,7 +84,23 @@ class RowKernel(Kernel):
 
     def tabled_powers(self, values: Pointer, count: Value, type: Type) -> tuple[_AtOffset, Pointer]:
         table, below = values.code.pointer("powers", type), self.below_top(values, count)
-        return self.keep_powers(count, type, lambda offset: table.gather(-below(offset) & 255))
+        return self.keep_powers(count, type, lambda offset: _look_up(table, -below(offset)))
+
+
+def _look_up(table: Pointer, indices: Value) -> Value:
+    """In a table of 256 words. With AVX-512, permuting 32 words at a time beats a gather."""
+    code = table.code
+    if not code.target.has_masks or indices.type.lanes != 16:
+        return table.gather(indices & 255)
+    parts = [(table.cast(I32) + start).load(16) for start in range(0, 256, 16)]
+    picks = [
+        code.call("llvm.x86.avx512.vpermi2var.d.512", indices.type, first, indices, second)
+        for first, second in zip(parts[::2], parts[1::2], strict=True)
+    ]
+    for bit in (32, 64, 128):
+        is_low = (indices & bit).equals(0)
+        picks = [is_low.select(*pair) for pair in zip(picks[::2], picks[1::2], strict=True)]
+    return picks[0].reinterpret(table.element)
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,7 @@ class QuantizedPrelu(OnStored):
 @operator("PRELU", Operand("input", NUMBERS), Operand("alpha", NUMBERS))
 def prelu(setup: Setup, input: Tensor, alpha: Tensor) -> Step:
     # An int16 input may have int8 slopes.
-    mixed = (input.dtype, alpha.dtype) == (DType.INT16, DType.INT8)
+    mixed = is_quantized(input) and (input.dtype, alpha.dtype) == (DType.INT16, DType.INT8)
     require_same_type(input, setup.output, None if mixed else alpha)
     if not is_quantized(input):
         return Function("prelu")

@@ -86,8 +86,10 @@ def quantize(setup: Setup, input: Tensor) -> Step:
     if input.dtype not in FLOATS:
         return _requantize(setup, Affine.of(input), Affine.of(output))
     quantization = _quantization(output)
-    if quantization.scales.min() <= 0:
-        raise BrokenModelError(f"{output} has scale {quantization.scales.min()}, not above 0")
+    if quantization.scales.min() < np.finfo(np.float32).tiny:
+        raise BrokenModelError(
+            f"{output} has scale {quantization.scales.min()}, which must be positive"
+        )
     vectorised = output.dtype in QUANTIZED and quantization.per_tensor
     by_reciprocal = setup.profile is Profile.XNNPACK and vectorised
     return Quantize(quantization, output.shape, output.dtype, by_reciprocal)

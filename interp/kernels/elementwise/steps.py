@@ -2,13 +2,12 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 
 import numpy as np
 
 from interp.arithmetic.affine import Affine, Rescale
-from interp.arithmetic.fixed_point import wrap32
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import InputError
 from interp.graph import Array, Shape, Tensor
@@ -17,7 +16,7 @@ from interp.kernels.elementwise.functions import FUNCTIONS, check_integer_domain
 from interp.kernels.fused_activation import UNBOUNDED, Bounds, clamp
 from interp.kernels.step import Step
 
-_WORTH_A_TABLE = 4096  # Elements, from which looking up pairs of bytes repays making the table.
+_WORTH_A_TABLE = 8192  # Elements, from which looking up pairs of bytes repays making the table.
 
 
 def is_quantized(tensor: Tensor) -> bool:
@@ -121,9 +120,20 @@ class Rescaled(OnStored):
     requantizer: Requantizer | None
 
     def compute(self, *operands: Array) -> Array:
-        terms = (term(operand) for term, operand in zip(self.terms, operands, strict=True))
+        terms = map(_rescaled, self.terms, operands)
         result = np.asarray(FUNCTIONS[self.name](*terms))
-        return self.requantizer(wrap32(result)) if self.requantizer else result
+        return self.requantizer(result) if self.requantizer else result
+
+
+def _rescaled(term: Rescale, stored: Array) -> Array:
+    if stored.itemsize == 1:
+        return np.asarray(_byte_terms(term, stored.dtype).take(unsigned(stored)))
+    return term(stored).astype(np.int32)
+
+
+@lru_cache(maxsize=1024)
+def _byte_terms(term: Rescale, dtype: np.dtype[np.generic]) -> Array:
+    return term(np.arange(256).astype(dtype)).astype(np.int32)
 
 
 def rescaled_to(output: Affine, rescale: Rescale) -> Rescaled:

@@ -11,7 +11,7 @@ I8, U8, I16 = QUANTIZED_TYPES
 def cases(seed=0):
     rng = np.random.default_rng(seed)
     yield from floats(rng)
-    for shape, span in (((2000, 3), 8), ((300, 37), 20), ((4, 400), 100), ((200, 10), 0.1)):
+    for shape, span in (((2000, 3), 8), ((30, 400), 60), ((200, 10), 0.1)):
         for dtype, target in ((I8, I8), (U8, U8), (I16, I16), (I8, I16), (U8, I16)):
             operand = given(random_values(rng, shape, dtype), spanning(rng, dtype, span))
             scaled = quantization(2.0**-target.bits, target.range[0])

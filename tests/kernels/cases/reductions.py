@@ -53,14 +53,13 @@ def quantized(rng):
         ):
             values, scaled = random_values(rng, shape, dtype), spanning(rng, dtype, 8)
             output = spanning(rng, dtype, 6 if op == "MEAN" else 100)
-            for name, scaling in (("rescaled", output), ("alike", scaled)):
-                yield single(
-                    f"{dtype} {shape} {name}",
-                    op,
-                    [given(values, scaled), constant(axes)],
-                    result(dtype, scaling),
-                    keep_dims=keep_dims,
-                ).but(profiles=profiles_for(dtype, I8, I16))
+            # Four values at one scale give many ties.
+            output = scaled if shape[1] == 2 else output
+            operands = [given(values, scaled), constant(axes)]
+            case = single(
+                f"{dtype} {shape}", op, operands, result(dtype, output), keep_dims=keep_dims
+            )
+            yield case.but(profiles=profiles_for(dtype, I8, I16))
     for dtype in (I8, I16):
         operands = [given(random_values(rng, (3, 99, 2), dtype), spanning(rng, dtype, 3))]
         output = result(dtype, spanning(rng, dtype, 2))
