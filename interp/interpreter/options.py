@@ -51,8 +51,7 @@ class Options:
             if self.backend == "auto":
                 return None
             raise UnsupportedModelError(
-                "backend 'jit' needs llvmlite 0.45 or later, and platformdirs: "
-                "pip install 'tflite-interp[jit]'"
+                "backend 'jit' needs the extra [jit]: pip install 'llvmlite>=0.45' platformdirs"
             )
         from interp.jit.backend import CompiledBackend, is_available
 

@@ -43,9 +43,10 @@ def from_values(values: Any, slot: Slot) -> Samples:
     kinds = {type(value) for value in array.flat}
     if list in kinds:
         raise InputError("its lists differ in length, so they do not make an array")
-    if not kinds <= ({str} if slot.tensor.dtype is DType.STRING else {bool, int, float}):
-        names = sorted(kind.__name__ for kind in kinds)
-        raise slot.misfit(f"values of the types {names}")
+    allowed = {str} if slot.tensor.dtype is DType.STRING else {bool, int, float}
+    if not kinds <= allowed:
+        odd = next(value for value in array.flat if type(value) not in allowed)
+        raise slot.misfit(f"the value {json.dumps(odd, default=repr)[:40]}")
     if slot.tensor.dtype is not DType.STRING:
         array = np.array(values)
     if array.ndim or slot.tensor.size == 1:

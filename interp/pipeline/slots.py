@@ -111,5 +111,5 @@ def media_module(name: str) -> Any:
         return importlib.import_module(name)
     except (ImportError, OSError):
         raise InputError(
-            f"reading it needs {name.partition('.')[0]}: pip install 'tflite-interp[media]'"
+            "pictures and sound need the extra [media]: pip install pillow soundfile soxr"
         ) from None

@@ -21,6 +21,7 @@ from interp.pipeline.text import encoding_of
 
 SUFFIXES = ".csv .tab .tsv .txt"
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_COLUMNS_NAMED = 8
 _OPENING_LINES = 100  # How far to look for the separator, the headings and the first numbers.
 
 
@@ -82,12 +83,25 @@ class _Table:
         self.first = rows[start]
         above = rows[start - 1].cells if start else {}
         self.headings = above if len(above) >= len(self.first.cells) - 1 else {}
-        self.columns = [self._column(name) for name in wanted] or list(self.first.cells)
-        # Data frames save their row numbers in a first column that has no heading.
-        self.numbered = bool(self.headings) and self.columns[0] not in self.headings and not wanted
-        self.numbered &= all(column in self.headings for column in self.columns[1:])
-        self.numbered &= len(self.columns) > 1 and self.first.cells[self.columns[0]].isdigit()
-        self.columns = self.columns[self.numbered :]
+        self.columns = [self._column(name) for name in wanted] or self._measurements(rows[start:])
+
+    def _measurements(self, rows: Sequence[_Row]) -> list[int]:
+        """The columns that hold numbers, less the row numbers that a data frame saves."""
+        columns = sorted({column for row in rows for column in row.numbers()})
+        unheaded = [column for column in columns if column not in self.headings]
+        counts = all(row.cells.get(columns[0], "").isdigit() for row in rows)
+        return columns[1:] if counts and unheaded == columns[:1] and columns[1:] else columns
+
+    def describe(self, count: int) -> str:
+        def listed(columns: Sequence[int]) -> str:
+            names = [self.headings.get(column, f"column {column + 1}") for column in columns]
+            return ", ".join(names[:_COLUMNS_NAMED] + ["..."] * (len(names) > _COLUMNS_NAMED))
+
+        text = f"{count} rows of {len(self.columns)} columns"
+        text += f" ({listed(self.columns)})" * bool(self.headings) + f" from line {self.first.line}"
+        text += f", separated by {_SEPARATORS[self.separator]}" * (len(self.first.cells) > 1)
+        unused = sorted({*self.first.cells, *self.headings} - {*self.columns})
+        return text + f", leaving out {listed(unused)}" * bool(unused)
 
     def _column(self, name: str) -> int:
         found = [k for k, text in self.headings.items() if text.casefold() == name.casefold()]
@@ -112,11 +126,9 @@ class _Table:
         count, marks, doubtful = 0, {decimal} if decimal else set(MARKS), ""
         for row in self.rows():
             count += 1
-            if not self.chosen and (extra := row.cells.keys() - self.first.cells.keys()):
-                raise InputError(
-                    f"{self.place(row, min(extra))} has a value, but line {self.first.line} has "
-                    f"none there (columns are separated by {_SEPARATORS[self.separator]})"
-                )
+            for column in () if self.chosen else sorted(row.cells.keys() - set(self.columns)):
+                if column > self.columns[0] and possible_marks(row.cells[column]):
+                    raise InputError(f"{self.place(row, column)} has a number, unlike those above")
             for column in self.columns:
                 marks &= self._marks(row, column, marks)
                 cell = row.cells[column]
@@ -138,7 +150,10 @@ class _Table:
         if marks & so_far:
             return marks
         if not cell:
-            raise InputError(f"{self.place(row, column)} is empty; fill it in or delete the row")
+            raise InputError(
+                f"{self.place(row, column)} is empty, taking {_SEPARATORS[self.separator]} to "
+                "separate the columns; fill it in, delete the row, or use --columns"
+            )
         if marks:
             fault = f"does not use the decimal mark {max(so_far)!r} as the rest of the table does"
         else:
@@ -151,11 +166,11 @@ def _first_data_row(rows: Sequence[_Row]) -> int:
     numeric = [row for row in rows if row.numbers()]
     if not numeric:
         raise InputError("it has no rows of numbers")
-    width = len(numeric[len(numeric) // 2].cells)
+    usual = len(numeric[len(numeric) // 2].numbers())
+    width = min(len(row.cells) for row in numeric if len(row.numbers()) >= usual)
     for position, row in enumerate(rows):
-        count = len(row.numbers())
-        later = rows[position + 1 : position + 3]
-        like_data = count == len(row.cells) or (count and len(row.cells) >= width)
+        count, later = len(row.numbers()), rows[position + 1 : position + 3]
+        like_data = count and (count == len(row.cells) or 2 * count > usual or len(row.cells) >= width)
         if like_data and not _are_default_headings(row, later) and not _is_caption(row, later):
             return position
     return rows.index(numeric[0])
@@ -180,13 +195,10 @@ def read_table(path: Path, slot: Slot) -> Samples:
     table = _Table(path, slot.preparation.columns)
     count, mark = table.survey(slot.preparation.decimal)
     shape = (count, len(table.columns))
-    described = f"{count} rows of {shape[1]} columns from line {table.first.line}"
-    if shape[1] > 1:
-        described += f", separated by {_SEPARATORS[table.separator]}"
+    described = table.describe(count)
     advice = "--columns chooses among them" if shape[1] > 1 else ""
     cut = require_cut(cut_rows(*shape, slot), slot, described, advice)
     notes = [described] + ["with decimal commas"] * (mark == ",")
-    notes += ["without the row numbers"] * table.numbered
 
     def arrays() -> Iterator[Array]:
         cells = ([row.cells.get(k, "") for k in table.columns] for row in table.rows())

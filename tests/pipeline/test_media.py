@@ -1,0 +1,178 @@
+"""Pictures and sound."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from interp import Interpreter
+from interp.graph import DType
+from interp.graph.builder import quantization
+from interp.pipeline import run_files
+from tests.pipeline.helpers import echo, fed, refusal, results
+from tests.support.shared import shared
+
+Image = pytest.importorskip("PIL.Image")
+soundfile = pytest.importorskip("soundfile")
+
+PIXELS = np.arange(0, 240, 4, dtype=np.uint8).reshape(4, 5, 3)
+BYTES = echo((1, 4, 5, 3), dtype=DType.UINT8)
+
+
+@pytest.fixture
+def picture(tmp_path):
+    def save(image=PIXELS, name="picture.png", **options):
+        image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+        image.save(tmp_path / name, **options)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def sound(tmp_path):
+    def save(samples, rate=8000, name="sound.wav"):
+        soundfile.write(tmp_path / name, samples, rate)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize("name", ["a.png", "A.BMP", "a.tiff", "a.ppm"])
+def test_formats(picture, name):
+    assert_array_equal(fed(BYTES, picture(name=name)), [[PIXELS]])
+
+
+def test_exif_rotation(picture):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # Turn it clockwise to view it.
+    assert_array_equal(fed(BYTES, picture(np.rot90(PIXELS), exif=exif)), [[PIXELS]])
+
+
+def test_palette_grey_and_sixteen_bits(picture):
+    palette = Image.fromarray(PIXELS).quantize(256)
+    assert_array_equal(fed(BYTES, picture(palette)), [[PIXELS]])
+    for grey in (PIXELS[..., 0], PIXELS[..., 0].astype(np.uint16) * 257):
+        assert_array_equal(fed(BYTES, picture(grey)), [[PIXELS[..., [0, 0, 0]]]])
+
+
+def test_transparency_is_white_unless_the_model_takes_alpha(picture):
+    rgba = np.dstack([PIXELS, np.full((4, 5), 255, np.uint8)])
+    rgba[0, :, 3] = 0
+    assert_array_equal(fed(BYTES, picture(rgba))[0][0], np.where(rgba[..., 3:], PIXELS, 255))
+    assert_array_equal(fed(echo((1, 4, 5, 4), dtype=DType.UINT8), picture(rgba)), [[rgba]])
+
+
+@pytest.mark.parametrize(
+    ("wanted", "expected"),
+    [
+        ((1, 3, 4, 5), PIXELS.transpose(2, 0, 1)[None]),
+        ((3, 4, 5), PIXELS.transpose(2, 0, 1)),
+        ((4, 5, 3), PIXELS),
+        ((-1, -1, -1, 3), PIXELS[None]),
+        ((1, 60), PIXELS.reshape(1, 60)),
+    ],
+)
+def test_colour_layouts(picture, wanted, expected):
+    assert_array_equal(fed(echo(wanted, dtype=DType.UINT8), picture()), [expected])
+
+
+@pytest.mark.parametrize("wanted", [(1, 6, 3, 1), (1, 1, 6, 3), (1, 6, 3), (-1, 6, 3), (6, 3)])
+def test_grey_layouts_are_resized(picture, wanted):
+    (values,) = fed(echo(wanted, dtype=DType.UINT8), picture(np.full((4, 5, 3), 77, np.uint8)))
+    assert_array_equal(values, np.full(np.abs(wanted), 77))
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "expected"),
+    [
+        ({}, {}, PIXELS / 255),
+        ({}, {"mean": [1, 2, 3], "std": 2}, (PIXELS - [1, 2, 3]) / 2),
+        ({}, {"raw": True}, PIXELS),
+        ({"dtype": DType.INT8, "quantization": quantization(0.5)}, {}, (PIXELS - 128.0) / 2),
+        ({"dtype": DType.INT8, "quantization": quantization(0.5, -9)}, {"std": 4}, PIXELS / 4),
+    ],
+)
+def test_pixel_values(picture, model, options, expected):
+    assert_allclose(fed(echo((1, 4, 5, 3), **model), picture(), **options), [[expected]], 1e-6)
+
+
+def test_normalisation_follows_channels_that_come_first(picture):
+    (values,) = fed(echo((1, 3, 4, 5)), picture(), mean=[1, 2, 3])
+    assert_array_equal(values[0].transpose(1, 2, 0), PIXELS - [1, 2, 3])
+
+
+def test_picture_refusals(picture):
+    path = picture()
+    assert "wants float32[1, 7], but got a 5 x 4 picture" in refusal(echo((1, 7)), path)
+    assert "mean has 2 numbers" in refusal(echo((1, 4, 5, 3)), path, mean=[1, 2])
+    path.write_bytes(path.read_bytes()[:50])
+    assert "not a readable picture" in refusal(BYTES, path)
+
+
+def test_a_missing_extra_is_named(picture, monkeypatch):
+    path = picture()
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
+    assert "[media]" in refusal(BYTES, path)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "A.FLAC"])
+def test_sound_is_mixed_cut_and_padded(sound, name):
+    ramp = np.arange(10) / 16
+    found = results(echo((1, 4, 1)), sound(np.stack([ramp, 0 * ramp], axis=1), name=name))
+    windows = [result.outputs["x"].values for result in found]
+    assert_allclose(windows, np.pad(ramp / 2, (0, 2)).reshape(3, 1, 4, 1), atol=1e-4)
+    assert [result.start_seconds for result in found] == [0, 4 / 8000, 8 / 8000]
+
+
+@pytest.mark.parametrize("rate", [4000, 11025, 44100])
+def test_sound_is_resampled(sound, rate):
+    def tone(rate):
+        return 0.5 * np.sin(2 * np.pi * 440 * np.arange(2 * rate) / rate)
+
+    (values,) = fed(echo((-1,)), sound(tone(rate), rate), rate=16000)
+    assert_allclose(values[500:-500], tone(16000)[500:-500], atol=1e-3)
+
+
+def test_sound_as_pcm(sound):
+    samples = np.int16([-32768, -1, 0, 32767])
+    assert_array_equal(fed(echo((4,), dtype=DType.INT16), sound(samples)), [samples])
+
+
+def test_sound_refusals(sound):
+    assert "no sound" in refusal(echo((4,)), sound(np.zeros(0)))
+    assert "one long axis" in refusal(echo((1, 4, 5)), path := sound(np.zeros(20)))
+    path.write_text("not sound")
+    assert "not readable sound" in refusal(echo((4,)), path)
+
+
+@pytest.mark.parametrize(
+    ("model", "file"),
+    [
+        ("mobilenet_v2_224_uint8", "parrot.jpg"),
+        ("mobilenet_v1_025_224_uint8", "cat.bmp"),
+        ("mobilenet_v1_025_224_float", "burger.jpg"),
+        ("keras_mnist_lstm_int8", "mnist_nine.bmp"),
+        ("micro_mnist_lstm_float", "mnist_nine.bmp"),
+        ("yamnet", "speech.wav"),
+    ],
+)
+def test_real_files_give_the_official_answers(model, file):
+    folder = shared("corpus/samples")
+    samples = json.loads((folder / "samples.json").read_text())["samples"]
+    (sample,) = (s for s in samples if (s["model"], s["file"]) == (f"{model}.tflite", file))
+    labels = folder / "imagenet_labels.txt" if "v2" in model else None
+    interpreter = Interpreter(folder.parent / sample["model"], backend="numpy")
+    (output,) = next(run_files(interpreter, [folder / file], labels=labels)).outputs.values()
+    best, official = output.top[0][0], sample["official"]["reference"]
+    assert (best.index, best.label or str(best.index)) == (official["index"], official["label"])
+    scale, zero_point = interpreter.get_output_details()[0]["quantization"]
+    assert best.score == pytest.approx((official["output"] - zero_point) * (scale or 1), abs=1e-4)
+
+
+def test_detections_are_named():
+    interpreter = Interpreter(shared("corpus/ssd_mobilenet_v1_coco_uint8.tflite"), backend="numpy")
+    (result,) = run_files(interpreter, shared("corpus/samples/cats_and_dogs.jpg"))
+    assert list(result.outputs.values())[1].labels[:2] == ["cat", "cat"]
