@@ -114,7 +114,8 @@ def test_the_rest_of_a_real_package_stays(first):
     import tensorflow as tf, tflite_runtime.interpreter
     from tensorflow.lite import Interpreter, tools
     assert tf.lite.Interpreter is Interpreter is tflite_runtime.interpreter.Interpreter
-    print(tie(Interpreter), tf.keras, tf.lite.TFLiteConverter, tools.value, tflite_runtime.__version__)
+    print(tie(Interpreter), tf.keras, tf.lite.TFLiteConverter, tools.value, end=" ")
+    print(tflite_runtime.__version__)
     """
     assert program(first, TIE, body) == "0 1 2 3 4"
 

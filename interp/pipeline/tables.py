@@ -44,6 +44,7 @@ def _lines(path: Path) -> Generator[str, None, None]:
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[_Row]:
     """The rows that are neither empty nor comments."""
+    lines = ("" if line.startswith("# ") else line for line in lines)
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -51,7 +52,7 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[_Row]:
         for record in reader:
             stripped = (cell.strip().strip("\x1a\ufeff") for cell in record)
             cells = {column: cell for column, cell in enumerate(stripped) if cell}
-            if cells and not cells.get(0, "").startswith("# "):
+            if cells:
                 yield _Row(reader.line_num, cells)
     except csv.Error as error:
         raise InputError(f"line {reader.line_num} is not part of a text table: {error}") from None
@@ -170,7 +171,9 @@ def _first_data_row(rows: Sequence[_Row]) -> int:
     width = min(len(row.cells) for row in numeric if len(row.numbers()) >= usual)
     for position, row in enumerate(rows):
         count, later = len(row.numbers()), rows[position + 1 : position + 3]
-        like_data = count and (count == len(row.cells) or 2 * count > usual or len(row.cells) >= width)
+        like_data = count and (
+            count == len(row.cells) or 2 * count > usual or len(row.cells) >= width
+        )
         if like_data and not _are_default_headings(row, later) and not _is_caption(row, later):
             return position
     return rows.index(numeric[0])

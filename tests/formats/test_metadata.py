@@ -50,7 +50,9 @@ def test_damaged_metadata_is_read_or_refused():
 
 def test_a_model_with_damaged_metadata_runs_with_a_warning():
     content = echo((), metadata={"TFLITE_METADATA": np.frombuffer(b"\xff\0\0\0M001", np.uint8)})
-    assert results(content, 1)[0].warnings == ["the model's metadata is damaged, so it was not used"]
+    assert results(content, 1)[0].warnings == [
+        "the model's metadata is damaged, so it was not used"
+    ]
 
 
 def test_packed_files():

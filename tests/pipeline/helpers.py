@@ -15,7 +15,9 @@ def echo(*shapes, dtype=DType.FLOAT32, quantization=None, names="xyz", metadata=
     """A size of -1 is open."""
     graph = GraphBuilder()
     inputs = [
-        graph.input(np.abs(shape).astype(int).tolist(), dtype, quantization, name, shape_signature=shape)
+        graph.input(
+            np.abs(shape).astype(int).tolist(), dtype, quantization, name, shape_signature=shape
+        )
         for shape, name in zip(shapes, names, strict=False)
     ]
     return write_tflite(replace(graph.model(*inputs), metadata=metadata or {}))
@@ -24,7 +26,9 @@ def echo(*shapes, dtype=DType.FLOAT32, quantization=None, names="xyz", metadata=
 def results(content, *files, named=None, labels=None, top=None, stream=False, **preparation):
     interpreter = Interpreter(model_content=content, backend="numpy")
     options = {"labels": labels, "top": top, "stream": stream}
-    return list(run_files(interpreter, files, named, preparation=Preparation(**preparation), **options))
+    return list(
+        run_files(interpreter, files, named, preparation=Preparation(**preparation), **options)
+    )
 
 
 def fed(content, *files, **options):

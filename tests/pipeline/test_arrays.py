@@ -159,7 +159,7 @@ def test_a_bad_file_or_sample_does_not_stop_the_rest():
 
 @pytest.mark.parametrize(("stream", "expected"), [(False, [1, 1, 2]), (True, [1, 2, 4])])
 def test_state_is_reset_unless_streaming(stream, expected):
-    files = np.ones((2, 1, 1, 2)), np.ones((1, 2, 2))
+    files = np.ones((1, 2)), np.ones((1, 2)), np.ones((2, 2))
     assert [v.max() for v in fed(models.running_sum(), *files, stream=stream)] == expected
 
 

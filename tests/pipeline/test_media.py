@@ -79,7 +79,7 @@ def test_colour_layouts(picture, wanted, expected):
     assert_array_equal(fed(echo(wanted, dtype=DType.UINT8), picture()), [expected])
 
 
-@pytest.mark.parametrize("wanted", [(1, 6, 3, 1), (1, 1, 6, 3), (1, 6, 3), (-1, 6, 3), (6, 3)])
+@pytest.mark.parametrize("wanted", [(1, 6, 3, 1), (1, 1, 6, 3), (1, 6, 3), (-1, 6, 7), (6, 3)])
 def test_grey_layouts_are_resized(picture, wanted):
     (values,) = fed(echo(wanted, dtype=DType.UINT8), picture(np.full((4, 5, 3), 77, np.uint8)))
     assert_array_equal(values, np.full(np.abs(wanted), 77))
@@ -143,7 +143,8 @@ def test_sound_as_pcm(sound):
 
 def test_sound_refusals(sound):
     assert "no sound" in refusal(echo((4,)), sound(np.zeros(0)))
-    assert "one long axis" in refusal(echo((1, 4, 5)), path := sound(np.zeros(20)))
+    path = sound(np.zeros(20))
+    assert "one long axis" in refusal(echo((1, 4, 5)), path)
     path.write_text("not sound")
     assert "not readable sound" in refusal(echo((4,)), path)
 

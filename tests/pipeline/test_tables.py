@@ -124,7 +124,9 @@ def test_a_row_may_be_a_flattened_sample(table):
 
 
 def test_rows_left_over_are_refused(table):
-    assert "wants float32[1, 2, 3], but got 3 rows" in refusal(echo((1, 2, 3)), table("1,2,3\n" * 3))
+    assert "wants float32[1, 2, 3], but got 3 rows" in refusal(
+        echo((1, 2, 3)), table("1,2,3\n" * 3)
+    )
 
 
 def test_large_integers_stay_exact(table):
