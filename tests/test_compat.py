@@ -1,14 +1,12 @@
 """The import shim, `interp exec`, and what running a model needs of its surroundings."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
 from tests.interpreter import models
+from tests.support.children import run_python
 from tests.support.shared import ROOT
 
 # An exact tie, which XNNPACK's arithmetic rounds to 0 and the reference's to 1.
@@ -45,10 +43,7 @@ def write(files):
 
 
 def python(*arguments, status=0):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, env=environment, timeout=300
-    )
+    done = run_python(*arguments)
     assert done.returncode == status, done.stderr
     return done.stderr if status else done.stdout.strip()
 

@@ -47,7 +47,7 @@ class Session:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.source.content).hexdigest()
+        return hashlib.sha256(self.source.content + self.source.weights).hexdigest()
 
     def register_operator(self, name: str, function: Callable[..., Any]) -> None:
         """Prepare everything afresh with one more operator, and keep the state."""

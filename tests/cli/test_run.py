@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 import zipfile
 from dataclasses import fields
 from pathlib import Path
@@ -20,6 +18,7 @@ from interp.formats.files import atomic_write
 from interp.graph import DType
 from tests.interpreter import models
 from tests.pipeline.helpers import echo
+from tests.support.children import run_python
 from tests.support.shared import ROOT
 
 DIGITS = ROOT / "models/digits_bilstm.tflite", ROOT / "models/digits_sample.npy"
@@ -146,11 +145,8 @@ def test_numbers_that_json_lacks():
 
 def test_a_progress_bar_on_a_terminal_stays_out_of_the_results():
     terminal, end = pytest.importorskip("pty").openpty()
-    command = [sys.executable, "-m", "interp", "run", "m.tflite", "a.npy", "a.npy", "--json"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm"}
-    printed = subprocess.run(
-        [*command, "--backend", "numpy"], stdout=subprocess.PIPE, stderr=end, env=environment
-    ).stdout
+    arguments = "run m.tflite a.npy a.npy --json --backend numpy"
+    printed = run_python("-m", "interp", *arguments.split(), stderr=end).stdout
     os.write(end, b"end")
     shown = os.read(terminal, 2**16)
     os.close(terminal)
