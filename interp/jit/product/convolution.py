@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from interp.graph import Array
+from interp.graph import Array, DType
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.product.calls import multiply
 from interp.jit.product.channelwise import convolve_channelwise, is_channelwise
@@ -39,6 +39,7 @@ from interp.kernels.products.convolution import (
 from interp.runtime.plan import placeholder
 from interp.runtime.prepared import PreparedNode
 
+_CACHED_BYTES = 2**19
 _CONVOLUTIONS = (Convolution, DepthwiseConvolution, Convolution3D)
 
 
@@ -110,6 +111,8 @@ def _convolve(scope: Scope, node: PreparedNode, step: WindowedProduct, at: Place
         raise NotCompiled("its weights or bias are not constant")
     factor = replace(factor, epilogue=tail.extend(factor.epilogue))
     output, extra = tail.take(scope)
+    if scope.dtype(tail.output) is DType.FLOAT32 and scope.nbytes(tail.output) > _CACHED_BYTES:
+        extra["output_ahead"] = 2 * factor.tile.rows * units
     images = images_at_once(step.arithmetic, at.shape[0])
     shape, rows = (images, *at.shape[1:]), images * prod(at.output)
     padded = (images, *at.padded, shape[-1])

@@ -52,6 +52,9 @@ def _store_vectors(
         places = [Destination(row, offset + first) for row, offset in rows]
         values = [finish(row[vector], place) for row, place in zip(sums, places, strict=True)]
         output.store_each([place.offset for place in places], values, count - first)
+        if output.code.has("output_ahead"):  # A store to a line that is not in cache stalls.
+            for place in places:
+                (output + place.offset + output.code.integer("output_ahead")).prefetch()
 
 
 def _clamped(code: Code, value: Value) -> Value:
