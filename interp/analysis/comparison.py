@@ -186,7 +186,7 @@ class _Comparer:
             own.add(sample, ours if identical else self.guided(self.runner, steps, theirs), theirs)
             finals = ours if backend == "numpy" else self.on_backend(backend, threads, steps)
             outputs.add(sample, finals, theirs)
-        if not total.by_tensor.keys() - set(self.graph.inputs) and not outputs.by_tensor:
+        if total.by_tensor.keys() <= set(self.graph.inputs) - set(self.graph.outputs):
             raise InputError("the other side has no tensor that the model computes")
         results = {
             position: indices

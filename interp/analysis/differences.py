@@ -95,8 +95,7 @@ def _measure_numbers(
     index: int, tensor: Tensor, ours: Array, theirs: Array, unequal: Array, tolerance: float
 ) -> Difference:
     ours_real, theirs_real = (real_values(tensor, value) for value in (ours, theirs))
-    magnitudes = np.abs(theirs_real[np.isfinite(theirs_real)])
-    scale = float(magnitudes.max(initial=0)) or 1.0
+    scale = _largest(theirs_real) or _largest(ours_real) or 1.0
     # A NaN on one side only is as far off as can be.
     gaps = np.nan_to_num(np.abs(ours_real - theirs_real)[unequal], nan=np.inf, posinf=np.inf)
     mine, other = ours[unequal], theirs[unequal]
@@ -122,6 +121,10 @@ def _measure_numbers(
         _first(index, tensor, ours, theirs, wrong) if wrong.any() else None,
         tuple(sorted((edge, count) for edge, count in histogram if count)),
     )
+
+
+def _largest(values: Array) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
 
 
 def real_values(tensor: Tensor, stored: Array) -> Array:

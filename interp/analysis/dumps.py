@@ -50,7 +50,8 @@ class Dump:
             step, name = (int(in_step[1]), in_step[2]) if in_step else (-1, file)
             found = self._tensor_named(name)
             if found is None:
-                self.ignored += [file] * (not name.startswith(f"{INNER_FOLDER}/"))
+                is_ours = name.startswith(f"{INNER_FOLDER}/") or name == MANIFEST
+                self.ignored += [] if is_ours else [file]
             elif (other := by_step[step].setdefault(found, file)) != file:
                 raise self._refusal(f"{other!r} and {file!r} are both tensor {found}; remove one")
         numbers = sorted(by_step)
@@ -81,7 +82,13 @@ class Dump:
                 raise
             except ZIP_ERRORS as error:
                 raise self._refusal(f"it is not a folder or a readable .npz ({error})") from None
-        return {name: file for name, file in files.items() if PurePosixPath(name).name[:1] != "."}
+        files = {name: file for name, file in files.items() if PurePosixPath(name).name[:1] != "."}
+        # Zipping a folder puts its name before every file's.
+        folder = next(iter(files), "").partition("/")[0] + "/"
+        is_wrapped = all(n.startswith(folder) and not _STEP_FOLDER.match(n) for n in files)
+        if is_wrapped and not any(self._tensor_named(name) is not None for name in files):
+            return {name.removeprefix(folder): file for name, file in files.items()}
+        return files
 
     def _content(self, file: str) -> bytes:
         found = self._files[file]

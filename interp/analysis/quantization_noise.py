@@ -29,7 +29,7 @@ class Layer:
     original_position: int | None  # None if the original has no such layer.
     matched_by: str | None  # "name" or "order".
     snr: float | None  # Signal-to-noise ratio in decibels, with all inherited noise.
-    own_snr: float | None  # The same when it is fed the original's values.
+    own_snr: float | None  # The same, against the original's layer fed the very same values.
     saturated: float | None  # The share of values at a limit of the integer type other than zero.
     difference: Difference | None  # In real units.
 
@@ -96,7 +96,7 @@ def compare_quantized(
     given = runners[0]
     if _narrow_tensors(runners[0].model) < _narrow_tensors(runners[1].model):
         sources, runners = sources[::-1], runners[::-1]
-    meter = _Meter(runners[0], runners[1], Runner(runners[0].model, arithmetic, limits))
+    meter = _Meter(runners[0], runners[1], Runner(runners[1].model, arithmetic, limits))
     # Seeded inputs are drawn over the range that the quantised model was calibrated for.
     origin = runners[0] if inputs is None else given
     seeds = range(seed, seed + (samples if inputs is None else 1))
@@ -184,19 +184,7 @@ class _Meter:
         ours, theirs = (runner.invoke(inputs[runner]) for runner in (self.quantized, self.original))
         if self.matches is None:
             self.matches = _match_layers(self.quantized, ours, self.original, theirs)
-        ideals = {
-            self.output_of(position): self.real(theirs, self.original.nodes[other].outputs[0])
-            for position, (other, _) in self.matches.items()
-        }
-        ideals = {i: ideal for i, ideal in ideals.items() if ideal.shape == ours[i].shape}
-        guide = {index: _stored(self.tensors[index], ideal) for index, ideal in ideals.items()}
-        own = self.guided.invoke(inputs[self.quantized], guide)
-        for index, ideal in ideals.items():
-            actual = real_values(self.tensors[index], ours[index])
-            self.powers["total", index].add(actual, ideal)
-            self.differences[index] += measure(index, _REAL, actual, ideal)
-            if own[index].shape == ideal.shape:
-                self.powers["own", index].add(real_values(self.tensors[index], own[index]), ideal)
+        self.add_layers(ours, theirs, inputs[self.original])
         for index, other in self.output_pairs.items():
             if _numeric(ours, index) and ours[index].size == theirs[other].size:
                 actual = real_values(self.tensors[index], ours[index]).ravel()
@@ -207,11 +195,23 @@ class _Meter:
                 limits = set(tensor.dtype.range) - set(tensor.quantization.zero_points.tolist())
                 self.saturated[index].append(float(np.isin(value, list(limits)).mean()))
 
+    def add_layers(self, ours: Frame, theirs: Frame, their_inputs: list[Array]) -> None:
+        pairs = [
+            (self.quantized.nodes[position].outputs[0], self.original.nodes[other].outputs[0])
+            for position, (other, _) in (self.matches or {}).items()
+        ]
+        actuals = {other: real_values(self.tensors[index], ours[index]) for index, other in pairs}
+        guide = {i: _stored(self.their_tensors[i], actual) for i, actual in actuals.items()}
+        guided = self.guided.invoke(their_inputs, guide)
+        for index, other in pairs:
+            actual, ideal = actuals[other], self.real(theirs, other)
+            if actual.shape == ideal.shape == guided[other].shape:
+                self.powers["total", index].add(actual, ideal)
+                self.powers["own", index].add(actual, self.real(guided, other))
+                self.differences[index] += measure(index, _REAL, actual, ideal)
+
     def real(self, frame: Frame, index: int) -> Array:
         return real_values(self.their_tensors[index], frame[index])
-
-    def output_of(self, position: int) -> int:
-        return self.quantized.nodes[position].outputs[0]
 
     def snr(self, kind: str, index: int) -> float | None:
         return self.powers[kind, index].snr if (kind, index) in self.powers else None

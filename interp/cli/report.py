@@ -34,7 +34,7 @@ def render_report(result: Comparison | QuantizationReport) -> str:
     findings = "".join(f"<li>{_text(line)}</li>" for line in table.findings)
     details = f"""<h2>Error along the graph</h2>
 <p class="about">{about}. <span class="key total"></span>Total, with what a node inherits.
-<span class="key own"></span>Own, when it is fed the other side's values.</p>
+<span class="key own"></span>Own, when both sides' nodes get the same values.</p>
 {_plot(table.rows, axis)}
 <h2>Operators</h2>
 <p class="about">Select a heading to sort. Each distribution counts values by their
