@@ -4,6 +4,7 @@ It reads pickled `(function, arguments, seconds)` from standard input and answer
 """
 
 import faulthandler
+import importlib.util
 import os
 import pickle
 import sys
@@ -28,6 +29,8 @@ _MICRO_ARENA_BYTES = 2**28
 def open_litert(runtime: str, content: bytes | None, **options: Any) -> Any:
     from ai_edge_litert import interpreter
 
+    if importlib.util.find_spec("ml_dtypes"):
+        importlib.import_module("ml_dtypes")  # The runtime finds bfloat16 there, if it is loaded.
     resolver = interpreter.OpResolverType[_RESOLVERS[runtime]]
     return interpreter.Interpreter(
         model_content=content, experimental_op_resolver_type=resolver, **options

@@ -111,7 +111,7 @@ def time_round(seconds: float, clock_name: str) -> list[float]:
 
 def _modules(runtime: str, options: dict[str, Any]) -> list[str]:
     if runtime != OURS:
-        return ["ai_edge_litert.interpreter"]
+        return ["ai_edge_litert.interpreter", *filter(importlib.util.find_spec, ["ml_dtypes"])]
     compiles = options["backend"] != "numpy" and importlib.util.find_spec("llvmlite")
     return ["llvmlite.binding", "interp.jit.backend"] if compiles else []
 
