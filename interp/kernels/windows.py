@@ -95,7 +95,7 @@ class Geometry:
 
     def padded_bytes(self, image: Shape) -> int:
         """The size of a padded copy, in the widest type that kernels work in."""
-        return 8 * max(image[0], 1) * prod(self.padded) * max(image[-1], 1)
+        return 8 * max(image[0], 1) * max(prod(self.padded), self.taps) * max(image[-1], 1)
 
 
 @lru_cache(maxsize=4096)
@@ -108,7 +108,9 @@ def _place(window: Window, space: Shape, size: Shape) -> Geometry:
     ):
         reach = (taps - 1) * dilation + 1
         starts = extent if window.padding == "SAME" else extent - reach + 1
-        count = max(-(-starts // stride), 0)
+        count = int((starts + stride - 1) / stride)  # A window that nearly fits gives no output.
+        if count < 0:
+            raise InputError(f"its window spans {reach} elements, but the input has only {extent}")
         border = max((count - 1) * stride + reach - extent, 0) if count else 0
         before = border // 2
         axes.append(

@@ -54,6 +54,7 @@ REFUSALS = [
     (conv("groups", (3, 2, 2, 3)), InputError, "do not fit 6 channels"),
     (conv("rank", (3, 2, 6)), InputError, "needs 4 dimensions"),
     (conv("bias", bias=ones(4)), InputError, "4 values for 3 output channels"),
+    (conv("reach", (3, 9, 2, 6), padding="VALID"), InputError, "spans 9 elements"),
     (conv("window", (3, 0, 2, 6)), InputError, r"window is \[0, 2\]"),
     (conv("tanh", fused_activation_function="TANH"), UnsupportedModelError, "TANH"),
     (conv("border", dilation_h_factor=2**30, dilation_w_factor=2**30), LimitError, "memory"),

@@ -60,7 +60,7 @@ def conv_2d(rng):
     long_row = ("in several blocks", (2, 2, 1100), (1, 9), (1, 1), (1, 1), "SAME")
     yield forward(rng, op, schemes.INT8, long_row, depth=16, channels=17)
     yield forward(rng, op, schemes.INT8, WINDOWS[7], depth=400, channels=3)
-    yield forward(rng, op, FLOAT, ("no output", (1, 2, 4), (5, 3), (1, 1), (1, 1), "VALID"))
+    yield forward(rng, op, FLOAT, ("no output", (1, 2, 4), (5, 3), (2, 1), (1, 1), "VALID"))
     yield forward(rng, op, FLOAT, ("no batch", (0, 4, 4), (3, 3), (1, 1), (1, 1), "SAME"))
 
 
