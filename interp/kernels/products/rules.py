@@ -148,6 +148,10 @@ def _xnnpack_takes(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | 
     if op == "FULLY_CONNECTED" and weights.dtype.bits < 8:
         whole_bytes = sum(weights.shape[-1:]) * weights.dtype.bits % 8 == 0
         return whole_bytes and (weights.dtype is DType.INT4 or not quantization.per_tensor)
+    if op == "TRANSPOSE_CONV" and setup.option("padding", "SAME") == "SAME":
+        strides = setup.option("stride_h"), setup.option("stride_w")
+        if any(taps < stride for taps, stride in zip(weights.shape[1:], strides, strict=False)):
+            return False
     if bias is None and op in ("CONV_2D", "DEPTHWISE_CONV_2D"):
         return False
     return weights.dtype is input.dtype and not (input.dtype is DType.UINT8 and quantization.axis)
