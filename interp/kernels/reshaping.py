@@ -7,6 +7,7 @@ from typing import Any
 
 from interp.errors import InputError
 from interp.graph import Array, Shape, Tensor
+from interp.graph.validation import MAX_RANK
 from interp.kernels.checks import INDICES, normalize_axis, require_same_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
@@ -30,6 +31,8 @@ class Reshape(Reshaping):
 
     def shape(self, input: Array, shape: Array | None) -> Shape:
         wanted = self.new_shape if shape is None or shape.ndim != 1 else tuple(shape.tolist())
+        if len(wanted) > MAX_RANK:
+            raise InputError(f"the new shape has {len(wanted)} dimensions, over {MAX_RANK}")
         stated = [size for size in wanted if size != -1]
         # Where both shapes have a zero, the other dimensions decide.
         available = prod(filter(None, input.shape)) if 0 in stated else input.size

@@ -23,6 +23,7 @@ def node(op, *operands, **options):
     ("case", "error", "words"),
     [
         (node("RESHAPE", X, [4, -1]), InputError, "cannot reshape"),
+        (node("RESHAPE", X, [7] * 10**5), InputError, "100000 dimensions"),
         (node("SQUEEZE", X, squeeze_dims=(1,)), InputError, "must have size 1"),
         (node("EXPAND_DIMS", X, 3), InputError, "axis 3 is out of range"),
         (node("SLICE", X, [1, 1], [2, 1]), InputError, "reach outside"),
