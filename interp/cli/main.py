@@ -1,6 +1,8 @@
 """The command group. Each command is `command` in the module of its name, imported on use."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
@@ -33,14 +35,19 @@ class _Commands(click.Group):
             raise  # The reader has seen enough, and click ends quietly.
         except (InterpError, OSError) as error:
             raise Refusal(describe_error(error)) from None
+        except MemoryError:
+            raise Refusal("this machine ran out of memory") from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="interp")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Run, inspect and compare TFLite models.
 
     \b
     Example:
       interp run models/digits_bilstm.tflite models/digits_sample.npy
     """
+    if context.invoked_subcommand != "exec" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

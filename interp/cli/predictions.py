@@ -121,7 +121,8 @@ class JsonReport:
         self._separator = ","
 
     def finish(self) -> None:
-        _print("]}")
+        if self._separator:
+            _print("]}")
 
 
 def _as_json(output: Output) -> dict[str, object]:

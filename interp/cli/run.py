@@ -98,6 +98,7 @@ def command(
     report = JsonReport(model, None if files else seed) if as_json else TextReport()
     failed = False
     with ExitStack() as stack:
+        stack.callback(report.finish)
         collection = stack.enter_context(saving(output)) if output else None
         advance = stack.enter_context(_progress_bar())
         for result in results:
@@ -109,7 +110,6 @@ def command(
                 collection.add(result)
             report.add(result)
             advance(result.progress)
-    report.finish()
     sys.exit(2 if failed else 0)
 
 

@@ -48,6 +48,12 @@ def require_dynamic(tensor: Tensor, present: Shape, shape: Shape) -> None:
 def checked_value(tensor: Tensor, value: Any, adopt_type: bool = False) -> Array:
     """`value` as the tensor holds it. With `adopt_type`, Python values take the tensor's type."""
     dtype = tensor.dtype
+    if (
+        type(value) is np.ndarray
+        and value.dtype == dtype.numpy
+        and dtype.bits == 8 * value.itemsize
+    ):
+        return value
     try:
         array = np.asarray(value, object if dtype is DType.STRING else None)
     except ValueError as error:

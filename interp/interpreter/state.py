@@ -40,8 +40,8 @@ def restore(executor: Executor, entries: Sequence[Entry], state: State) -> None:
         entries[subgraph].resize(index, value.shape)
         entries[subgraph].input_buffer(index)[...] = value
     executor.resources.update(deepcopy(state._resources))
-    for subgraph, _ in state._variables:
-        entries[subgraph].restored = True
+    for entry in entries:
+        entry.restored = bool(state._variables)
     # What the saved interpreter had not yet made is free to take any shape.
     for key in executor.state.keys() - state._variables.keys():
         del executor.state[key]

@@ -17,6 +17,7 @@ import numpy as np
 from interp.errors import InputError, InterpError
 from interp.formats.metadata import ZIP_ERRORS
 from interp.graph import Array, DType, Shape, storage
+from interp.graph.validation import MAX_RANK
 from interp.pipeline.shapes import Cut, cut_array, require_cut
 from interp.pipeline.slots import Kind, Samples, Slot
 from interp.pipeline.text import read_lines
@@ -40,6 +41,8 @@ def from_array(array: Array, slot: Slot, typed: bool = True) -> Samples:
 def from_values(values: Any, slot: Slot) -> Samples:
     """Nested lists, or one value to fill the whole input with."""
     array = np.array(values, object)
+    if array.ndim > MAX_RANK + 1:
+        raise slot.misfit(f"lists nested over {MAX_RANK} deep")
     kinds = {type(value) for value in array.flat}
     if list in kinds:
         raise InputError("its lists differ in length, so they do not make an array")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ SUFFIXES = ".avif .bmp .gif .jfif .jpe .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _ORIENTATION = 0x0112
+# How Pillow's decoders, and its handling of EXIF, report a damaged file.
+_DAMAGE = (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError, struct.error)
 
 
 @dataclass(frozen=True)
@@ -57,13 +60,13 @@ def read_picture(path: Path, slot: Slot) -> Samples:
             if file.getexif().get(_ORIENTATION, 1) != 1:
                 notes.append("turned upright")
             picture = media_module("PIL.ImageOps").exif_transpose(file)
+        layout = _layout(slot, *picture.size)
+        picture = _recoloured(picture, _MODES[layout.channels], notes)
     except InterpError:
         raise
-    except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+    except (*_DAMAGE, pillow.DecompressionBombError) as error:
         raise InputError(f"it is not a readable picture: {error}") from None
-    layout = _layout(slot, *picture.size)
     notes.insert(0, f"{picture.width} x {picture.height} picture")
-    picture = _recoloured(picture, _MODES[layout.channels], notes)
     size = tuple(
         own if wanted < 0 or slot.preparation.resize else wanted
         for own, wanted in zip(picture.size, (layout.width, layout.height), strict=True)

@@ -34,14 +34,16 @@ def scratch_folder(tmp_path, monkeypatch):
 
 
 def run(*arguments, status=0):
-    result = CliRunner().invoke(main, ["run", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    runner = CliRunner()
+    runner.mix_stderr = False  # Before version 8.2, click mixes the two streams by default.
+    result = runner.invoke(main, ["run", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
     return result
 
 
 def run_json(*arguments, status=0):
     text = run(*arguments, "--json", status=status).stdout
-    document = json.loads(text[text.index("{") :], parse_constant=pytest.fail)
+    document = json.loads(text, parse_constant=pytest.fail)
     jsonschema.validate(document, SCHEMA)
     return document["results"]
 
@@ -60,7 +62,7 @@ def test_help_has_an_example(command):
 def test_every_limit_has_its_flag():
     text = run("--help").output
     assert all(f"--max-{field.name.replace('_', '-')}" in text for field in fields(Limits))
-    assert "--max-work" in run(*DIGITS, "--max-work", 10, status=2).output
+    assert "--max-work" in run(*DIGITS, "--max-work", 10, status=2).stderr
 
 
 def test_the_demo(backend):
@@ -69,7 +71,7 @@ def test_the_demo(backend):
 
 
 def test_random_inputs_are_seeded_and_announced():
-    assert "random values (seed 0)" in run("m.tflite").output
+    assert "random values (seed 0)" in run("m.tflite").stderr
     assert run_json("m.tflite") == run_json("m.tflite") != run_json("m.tflite", "--seed", 1)
 
 
@@ -77,7 +79,7 @@ def test_signatures_and_named_inputs():
     Path("two.tflite").write_bytes(models.two_signatures())
     (result,) = run_json("two.tflite", "--signature", "sub", "a=b=c.npy", "SUB_b=[1, 1.5]")
     assert result["outputs"]["result"]["values"] == [2, 2.5]
-    assert "--signature chooses among ['add', 'sub']" in run("two.tflite").output
+    assert "--signature chooses among ['add', 'sub']" in run("two.tflite").stderr
 
 
 @pytest.mark.parametrize(
@@ -96,13 +98,24 @@ def test_signatures_and_named_inputs():
     ],
 )
 def test_refusals(arguments, message):
-    assert message in run(*arguments, status=2).output
+    assert message in run(*arguments, status=2).stderr
 
 
 def test_a_bad_file_is_reported_and_the_rest_are_saved():
     arguments = "m.tflite", "a.npy", "absent.npy", "b=c.npy", "-o", "out.npz"
     assert ["error" in result for result in run_json(*arguments, status=2)] == [False, True, False]
     assert saved() == {"x": [[1, 2], [3, 4]], "_sources": ["a.npy", "b=c.npy"]}
+
+
+def test_json_is_whole_even_if_the_run_is_refused_part_way():
+    Path("labels.txt").write_text("a\nb\nc\n")
+    assert len(run_json("m.tflite", "absent.npy", "a.npy", "--labels", "labels.txt", status=2)) == 1
+
+
+def test_labels_that_the_terminal_cannot_show_are_escaped():
+    Path("labels.txt").write_text("犬\n猫\n", encoding="utf-8")
+    arguments = ["run", "m.tflite", "a.npy", "--labels", "labels.txt"]
+    assert "top class: \\u732b" in CliRunner(charset="cp1252").invoke(main, arguments).output
 
 
 def test_what_is_saved():
@@ -121,7 +134,7 @@ def test_an_earlier_file_survives_a_failed_run():
     np.savez("out.npz", x=[[9]])
     before = set(os.listdir())
     run("m.tflite", "absent.npy", "-o", "out.npz", status=2)
-    assert "overwrite an input" in run("m.tflite", "out.npz", "-o", "out.npz", status=2).output
+    assert "overwrite an input" in run("m.tflite", "out.npz", "-o", "out.npz", status=2).stderr
     with pytest.raises(KeyboardInterrupt), atomic_write("out.npz") as file:
         file.write(b"half")
         raise KeyboardInterrupt
