@@ -22,6 +22,7 @@ from interp.runtime.plan import Plan, PlannedNode, placeholder
 from interp.runtime.prepared import Cost, PreparedNode
 
 LATE = "its shapes depend on data"
+_CALL_WORK = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,11 @@ def bound(limit: float | None) -> int:
 
 def work_of(nodes: Iterable[PlannedNode]) -> int:
     return sum(planned.cost.work for planned in nodes if planned.cost)
+
+
+def work_of_turn(nodes: Sequence[PlannedNode]) -> int:
+    """With the cost of the calls themselves, so that the work limit ends even an idle loop."""
+    return work_of(nodes) + _CALL_WORK * (len(nodes) + 1)
 
 
 def needed_nodes(nodes: Sequence[PlannedNode], results: Iterable[int | None]) -> list[PlannedNode]:

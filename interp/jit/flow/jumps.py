@@ -11,7 +11,7 @@ import numpy as np
 from interp.errors import InterpError
 from interp.graph import DType
 from interp.jit.emit import I32, I64, U8, Code, Kernel, Type
-from interp.jit.flow.graph import bound, work_of
+from interp.jit.flow.graph import bound, work_of_turn
 from interp.jit.flow.steps import Block, Branches, ConditionalLoop, CountedLoop, Loop, SetRow
 from interp.jit.lowering import lowering
 from interp.jit.movement.indexed import move_rows, require_elements
@@ -110,7 +110,7 @@ def conditional_loop(scope: Scope, node: PreparedNode, loop: ConditionalLoop) ->
         work=0,
         turns=turns,
         spent=spent,
-        cost=work_of([*loop.condition.nodes, *loop.body.nodes]) + 1,
+        cost=work_of_turn([*loop.condition.nodes, *loop.body.nodes]),
         most_turns=bound(limits.loop_iterations),
         most=bound(limits.work),
         on_signal=Handler(partial(_report_limit, limits, node, turns, spent), [turns, spent]),

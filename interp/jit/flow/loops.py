@@ -9,7 +9,7 @@ import numpy as np
 
 from interp.errors import InterpError
 from interp.graph import Array, DType, Tensor
-from interp.jit.flow.graph import FlatGraph, bound, needed_nodes, work_of
+from interp.jit.flow.graph import FlatGraph, bound, needed_nodes, work_of_turn
 from interp.jit.flow.hoisting import hoist
 from interp.jit.flow.indexing import terms
 from interp.jit.flow.steps import Block, ConditionalLoop, CountedLoop, Loop, free_tensors
@@ -43,7 +43,7 @@ def add_loop(
     if (
         turns is None
         or turns > bound(limits.loop_iterations)
-        or turns * work_of(body.nodes) > bound(limits.work)
+        or turns * work_of_turn(body.nodes) > bound(limits.work)
     ):
         body = Block(needed_nodes(body.nodes, body.results), body.results)
         graph.has_open_loops = True
@@ -64,7 +64,7 @@ def add_loop(
     body = Block(body.nodes, [variable.next for variable in rest])
     body = hoist(graph, node, body, carried, counters, turn, turns)
     counted, free = CountedLoop(carried, body, turn, turns), free_tensors([body], [*carried, turn])
-    outputs = _append(graph, node, counted, rest, free, turns * (work_of(body.nodes) + 1))
+    outputs = _append(graph, node, counted, rest, free, turns * work_of_turn(body.nodes))
     finals.update(zip(rest, outputs, strict=True))
     return [finals[variable] for variable in variables]
 

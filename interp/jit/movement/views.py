@@ -42,6 +42,7 @@ class StandIns:
         for index, array in self._arrays:
             if array is owner:
                 return index, address_of(view) - address_of(array)
+        assert view.ndim == 0, "only a step's own scalar is not a view of a tensor"
         return None, 0
 
     def address(self, view: Array) -> Address:
