@@ -1,6 +1,8 @@
 """Check that mutated models run or raise InterpError, on both backends, within the caps.
 
 python tools/fuzz.py --count 20000 --save findings
+
+The originals are the tests' comparison cases and models/, unless MODELS are given.
 """
 
 import gc
@@ -10,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import click
-from fuzzing.trials import RAN, REFUSED, make_mutant, originals, trial, warm_up
+from fuzzing.trials import RAN, REFUSED, from_file, make_mutant, originals, trial, warm_up
 
 
 def cause(report: str) -> str:
@@ -25,8 +27,9 @@ def cause(report: str) -> str:
 @click.option("--start", default=0, help="The first mutant's number.")
 @click.option("--seed", default=0)
 @click.option("--save", type=click.Path(path_type=Path), help="A folder for the mutants that fail.")
-def main(count: int, start: int, seed: int, save: Path | None) -> None:
-    groups, tally = originals(), Counter[str]()
+@click.argument("models", nargs=-1, type=click.Path(path_type=Path))
+def main(count: int, start: int, seed: int, save: Path | None, models: tuple[Path, ...]) -> None:
+    groups, tally = [[from_file(path)] for path in models] or originals(), Counter[str]()
     warm_up(groups)
     gc.freeze()  # Collecting in a child would copy all of the parent's pages.
     slowest, most_memory = (0.0, start), (0, start)

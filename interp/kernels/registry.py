@@ -34,6 +34,7 @@ class Setup:
     intermediates: tuple[Tensor, ...]
     profile: Profile
     model: Model
+    place: tuple[int, int]  # The node's subgraph, and its position there.
 
     @property
     def output(self) -> Tensor:

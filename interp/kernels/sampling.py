@@ -26,8 +26,7 @@ class Stream:
     def of(cls, setup: Setup) -> "Stream":
         # The official runtime keeps 32 bits of each seed.
         seeds = [(setup.option(name) + 2**31) % 2**32 - 2**31 for name in ("seed", "seed2")]
-        subgraph = next(i for i, s in enumerate(setup.model.subgraphs) if setup.node in s.nodes)
-        position = setup.node.outputs[0]
+        subgraph, position = setup.place
         # An unseeded node is seeded from its place, so that runs can be repeated.
         return cls(
             ("random", subgraph, position), *(seeds if any(seeds) else (subgraph, ~position))

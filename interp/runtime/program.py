@@ -194,6 +194,7 @@ class _Preparer:
             tuple(self.tensors[i] for i in node.intermediates),
             self.settings.profile,
             self.model,
+            (self.index, position),
         )
         step = operator.prepare(setup, declarations)
         operands = tuple(operand for _, operand in declarations)

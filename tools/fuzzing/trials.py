@@ -12,6 +12,7 @@ import struct
 import sys
 import traceback
 import warnings
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,9 +24,11 @@ import numpy as np
 
 from fuzzing.mutations import mutate_bytes, mutate_fields, refill, wild_values
 from interp import InterpError, Interpreter
+from interp.analysis.inspection import inspect
+from interp.analysis.samples import sample_inputs
 from interp.formats.loading import Source, load_model
 from interp.formats.writer import write_tflite
-from interp.graph import Array, Model
+from interp.graph import Array, Model, Subgraph
 
 SECONDS = 20  # Of processor time, for each backend.
 MEMORY = 6 * 2**30  # Of address space.
@@ -49,14 +52,17 @@ class Mutant:
     arithmetic: str
 
 
+def from_file(path: Path) -> Original:
+    model = load_model(path)
+    return Original(path.name, model, sample_inputs(model))
+
+
 def originals() -> list[list[Original]]:
     """The comparison cases and the shipped models, in a group for each operator that they use."""
     sys.path.append(str(ROOT))
     cases = importlib.import_module("tests.support.cases").all_cases()
     found = [Original(case.name, case.model, case.steps[0]) for case in cases]
-    found += [
-        Original(path.name, load_model(path), []) for path in sorted(ROOT.glob("models/*.tflite"))
-    ]
+    found += map(from_file, sorted(ROOT.glob("models/*.tflite")))
     groups = defaultdict(list)
     for original in found:
         for op in {node.op for graph in original.model.subgraphs for node in graph.nodes}:
@@ -85,7 +91,7 @@ def make_mutant(groups: Sequence[Sequence[Original]], seed: int, number: int) ->
     return Mutant(original.name, content, inputs, rng.choice(["reference", "micro", "xnnpack"]))
 
 
-def exercise(mutant: Mutant, backend: str) -> list[Array] | None:
+def exercise(mutant: Mutant, graph: Subgraph, backend: str) -> list[Array] | None:
     """Use the model as a program would. The first outputs, or None if it is refused."""
     try:
         interpreter = Interpreter(
@@ -93,7 +99,7 @@ def exercise(mutant: Mutant, backend: str) -> list[Array] | None:
         )
     except InterpError:
         return None
-    graph, outputs = Source(mutant.content).parse().subgraphs[0], None
+    outputs = None
     interpreter.get_tensor_details()
     try:
         for index, values in zip(graph.inputs, mutant.inputs, strict=False):
@@ -115,16 +121,31 @@ def exercise(mutant: Mutant, backend: str) -> list[Array] | None:
     return outputs
 
 
+def _summary(outputs: Sequence[Array], exact: bool) -> list[object]:
+    return [
+        (v.dtype, v.shape, exact and v.dtype.kind in "iub" and zlib.crc32(v.ravel().data))
+        for v in outputs
+    ]
+
+
 def _verdict(mutant: Mutant) -> str:
+    signal.setitimer(signal.ITIMER_PROF, SECONDS)
+    try:
+        model = Source(mutant.content).parse()
+    except InterpError:
+        return REFUSED
+    inspect(mutant.content)
+    # Where there are no floats to round, the backends must agree on every bit.
+    exact = all(t.dtype.numpy.kind not in "fc" for graph in model.subgraphs for t in graph.tensors)
     results = []
     for backend in BACKENDS:
         signal.setitimer(signal.ITIMER_PROF, SECONDS)
-        outputs = exercise(mutant, backend)
-        results.append(None if outputs is None else [(v.dtype, v.shape) for v in outputs])
+        outputs = exercise(mutant, model.subgraphs[0], backend)
+        results.append(None if outputs is None else _summary(outputs, exact))
         del outputs
     if None in results:
         return REFUSED
-    assert results[0] == results[-1], f"the backends give different shapes: {results}"
+    assert results[0] == results[-1], f"the backends differ: {results}"
     return RAN
 
 
@@ -163,8 +184,7 @@ def trial(mutant: Mutant) -> tuple[str, float, int]:
 
 def warm_up(groups: Sequence[Sequence[Original]]) -> None:
     """Import and compile the most common things once, rather than in every child."""
-    for group in groups[::40]:
+    for original, *_ in groups[::40]:
+        mutant = Mutant("", write_tflite(original.model), original.inputs, "reference")
         for backend in BACKENDS:
-            exercise(
-                Mutant("", write_tflite(group[0].model), group[0].inputs, "reference"), backend
-            )
+            exercise(mutant, original.model.subgraphs[0], backend)

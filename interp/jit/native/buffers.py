@@ -46,9 +46,13 @@ class Address:
         return Address(self.buffer, self.offset + int(size))
 
     def resolved(self) -> Address:
-        address = self
-        while address.buffer.home is not None:
-            address = address.buffer.home + address.offset
+        chain = [self]
+        while (home := chain[-1].buffer.home) is not None:
+            chain.append(home)
+        address = chain.pop()
+        for link in reversed(chain):  # Shortened, since a long chain is followed from every link.
+            link.buffer.home = address
+            address += link.offset
         return address
 
     def move_to(self, home: Address, size: int) -> bool:
