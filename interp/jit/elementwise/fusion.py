@@ -8,7 +8,7 @@ from interp.graph import Shape
 from interp.jit.elementwise.domains import check_domain, forbidden
 from interp.jit.elementwise.lookup import byte_table, needed_outside
 from interp.jit.elementwise.passes import Instruction, Sink, Source, run_pass
-from interp.jit.elementwise.translation import TYPES, Translation, element_type, translate
+from interp.jit.elementwise.translation import MOST_OPERANDS, TYPES, Translation, element_type, translate
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.scope import Scope
 from interp.kernels.elementwise.conversion import Cast
@@ -42,6 +42,7 @@ def _joined(scope: Scope, group: Group, node: PreparedNode, depth: int) -> Group
     if (
         len(group) + depth >= _MOST_NODES
         or not isinstance(node.step, Elementwise)
+        or len(node.inputs) > MOST_OPERANDS
         or not scope.is_pending(node)
         or scope.size(node.outputs[0]) != scope.size(next(iter(group)).outputs[0])
         or any(tensor and tensor.is_variable for tensor in node.setup.inputs.values())

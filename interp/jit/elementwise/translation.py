@@ -40,6 +40,7 @@ from interp.runtime.memory import aligned_copy
 from interp.runtime.prepared import PreparedNode
 
 TYPES = PLAIN_TYPES | {DType.COMPLEX64, DType.FLOAT16}
+MOST_OPERANDS = 64  # The time to compile grows faster than their number.
 
 Arguments = dict[str, Argument]
 
@@ -59,6 +60,8 @@ def prefixed(part: object, arguments: Mapping[str, Argument]) -> Arguments:
 
 def translate(scope: Scope, node: PreparedNode) -> Translation:
     step, output = node.step, node.setup.output.dtype
+    if len(node.inputs) > MOST_OPERANDS:
+        raise NotCompiled(f"it has more than {MOST_OPERANDS} operands")
     for dtype in (*map(scope.dtype, node.inputs), output):
         converts = isinstance(step, Cast) and scope.target.has_fma
         if dtype not in TYPES or (dtype is DType.FLOAT16 and not converts):
