@@ -153,8 +153,6 @@ def hashtable_size(setup: Setup, table: Tensor) -> Step:
 class SortedLookup(Step):
     """The row of `values` for each key, or zeros if it is not found, and which were found."""
 
-    only_moves = True
-
     def shape(self, lookups: Array, keys: Array, values: Array) -> list[Shape]:
         require_rank("lookups", lookups, 1)
         require_rank("keys", keys, 1)

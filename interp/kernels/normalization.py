@@ -85,6 +85,9 @@ class LocalResponseNormalize(RowStep):
     def multiply_adds(self, input: Array) -> int:
         return input.size * min(2 * self.radius + 1, 2 * input.shape[-1])
 
+    def other_work(self, input: Array) -> int:
+        return 10 * self.multiply_adds(input)
+
     def rows(self, input: Array) -> Array:
         squares = np.square(input)
         sums = squares.copy()

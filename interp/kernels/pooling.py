@@ -36,6 +36,11 @@ class Pool(Step):
     def multiply_adds(self, input: Array) -> int:
         return prod(self.pooled_shape(input)) * prod(self.window.size)
 
+    def other_work(self, input: Array) -> int:
+        # Each tap of each window is a strided run over the channels.
+        *pixels, channels = self.pooled_shape(input)
+        return prod(pixels) * prod(self.window.size) * (100 + 10 * channels)
+
     def scratch_bytes(self, input: Array) -> int:
         return self.geometry(input).padded_bytes(input.shape)
 

@@ -87,6 +87,9 @@ class WindowGather(Step):
         self.windows.check(operand, indices)
         return self.windows.shape(operand, indices, self.sizes)
 
+    def other_work(self, operand: Array, indices: Array) -> int:
+        return 15 * self.scratch_bytes(operand, indices)
+
     def scratch_bytes(self, operand: Array, indices: Array) -> int:
         return 8 * operand.ndim * prod(self.shape(operand, indices))
 

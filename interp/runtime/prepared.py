@@ -134,13 +134,14 @@ class PreparedNode:
         if not step.only_moves and operands and operands[0] is not None:
             elements = max(elements, operands[0].size)
         work_each, bytes_each = self._rates
-        listing = _WORK_PER_OPERAND * (len(operands) + len(tensors))
+        scratch = int(step.scratch_bytes(*operands))
+        overhead = _WORK_PER_OPERAND * (len(operands) + len(tensors)) + scratch
         return Cost(
             shapes,
             sum(n * tensor.dtype.numpy.itemsize for n, tensor in zip(sizes, tensors, strict=True)),
-            int(step.scratch_bytes(*operands)) + bytes_each * elements,
+            scratch + bytes_each * elements,
             multiply_adds,
-            multiply_adds + int(step.other_work(*operands)) + work_each * elements + listing,
+            multiply_adds + int(step.other_work(*operands)) + work_each * elements + overhead,
         )
 
     @cached_property

@@ -113,6 +113,9 @@ class Convolution(_Gathering):
 class DepthwiseConvolution(_Gathering):
     """Weights are [1, height, width, input channels * depth multiplier]."""
 
+    def other_work(self, input: Array, weights: Array, bias: Array | None) -> int:
+        return 4 * self.multiply_adds(input, weights, bias)  # These do not go through BLAS.
+
     def check_ranks(self, input: Array, weights: Array) -> None:
         super().check_ranks(input, weights)
         if len(weights) != 1:

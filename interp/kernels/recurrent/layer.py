@@ -151,7 +151,7 @@ class Layer(EffectStep):
 
     def scratch_bytes(self, *operands: Array | None, **_: Any) -> int:
         time, batch = self.extent(operands)
-        return 8 * time * batch * max(len(d.cell.gates) * d.cell.units for d in self.directions)
+        return 24 * time * batch * max(len(d.cell.gates) * d.cell.units for d in self.directions)
 
 
 def require_declared_shapes(parameters: Sequence[Slot], operands: Operands) -> None:
