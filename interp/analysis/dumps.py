@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path, PurePosixPath
+from tokenize import TokenError
 
 import numpy as np
 
@@ -167,7 +168,7 @@ class Dump:
 def _parse_npy(content: bytes) -> Array:
     try:
         return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    except (ValueError, MemoryError) as error:
+    except (ValueError, MemoryError, OverflowError, SyntaxError, TokenError) as error:
         raise InputError(f"it is not a plain .npy file ({error})") from None
 
 

@@ -129,21 +129,29 @@ def _narrow_tensors(model: Model) -> int:
 
 def _stored(tensor: Tensor, real: Array) -> Array:
     if tensor.quantization is None or tensor.dtype.numpy.kind not in "iu":
-        return tensor.dtype.cast(real)
+        return tensor.dtype.cast(real if tensor.dtype.numpy.kind in "cO" else real.real)
     scales, zero_points = tensor.quantization.spread(real.shape)
     with np.errstate(all="ignore"):
-        return tensor.dtype.cast(np.clip(np.rint(real / scales) + zero_points, *tensor.dtype.range))
+        return tensor.dtype.cast(
+            np.clip(np.rint(real.real / scales) + zero_points, *tensor.dtype.range)
+        )
+
+
+def _form(tensor: Tensor) -> tuple[int, str]:
+    """What quantising leaves as it is."""
+    kind = tensor.dtype.numpy.kind
+    return tensor.size, "real" if kind in "biuf" else kind
 
 
 def _pair(ours: dict[int, Tensor], theirs: dict[int, Tensor]) -> dict[int, int]:
-    """Pairs inputs or outputs of one size: those of one name, and then the rest in order."""
+    """Pairs inputs or outputs of one form: those of one name, and then the rest in order."""
     pairs: dict[int, int] = {}
     for by_name in (True, False):
         for index, tensor in ours.items():
             for other, candidate in theirs.items():
                 free = index not in pairs and other not in pairs.values()
                 named = not by_name or tensor.name == candidate.name
-                if free and named and tensor.size == candidate.size:
+                if free and named and _form(tensor) == _form(candidate):
                     pairs[index] = other
     return pairs
 

@@ -73,9 +73,6 @@ class Runner:
         frame = dict(zip(self.graph.inputs, inputs, strict=True))
         values = {**plan.known, **executor.state_for(plan)}
         values |= {index: value.copy() for index, value in frame.items()}
-        for index in self.graph.outputs:
-            if index in plan.known:
-                frame[index] = plan.known[index]
         executor.begin()
         executor.spend(plan.work)
         for planned in plan.nodes:
@@ -93,6 +90,9 @@ class Runner:
                     values[index] = guide[index]
             for index in planned.last_uses:
                 del values[index]
+        for index in set(self.graph.outputs) - frame.keys():
+            if holds_values(self.graph.tensors[index]):
+                frame[index] = values[index].copy()
         for index, state in executor.state_for(plan).items():
             if _fits(guide.get(index), state):
                 state[...] = guide[index]
