@@ -40,9 +40,8 @@ class TextReport:
             if remark not in self._said:
                 note(remark)
         self._said = remarks
-        for name, output in result.outputs.items():
-            for line in _describe(name, output):
-                _print(printable("  " * self._several + line))
+        lines = (line for item in result.outputs.items() for line in _describe(*item))
+        _print("\n".join(printable("  " * self._several + line) for line in lines))
 
     def finish(self) -> None:
         pass
