@@ -43,7 +43,7 @@ class Sweep(GraphBuilder):
     def check(self, *profiles, also=(), tolerance=1e-5, **options):
         """Every result that no node uses is an output."""
         used = {index for node in self.nodes for index in node.inputs}
-        outputs = [node.outputs[0] for node in self.nodes if node.outputs[0] not in used]
+        outputs = [index for node in self.nodes for index in node.outputs if index not in used]
         case = Case("", self.model(*outputs, *also), [self.fed], tolerance=tolerance)
         for profile in profiles or ("reference",):
             check_compiled(case, profile, **options)

@@ -53,6 +53,29 @@ def test_arg_max_finds_the_first(target, dtype):
 
 
 @each_width
+@pytest.mark.parametrize("dtype", [F32, I8, DType.UINT32], ids=str)
+def test_top_k_keeps_equals_in_order(target, dtype):
+    sweep = Sweep()
+    for n, k in (
+        (1, 1),
+        (5, 0),
+        (7, 7),
+        (17, 3),
+        (64, 1),
+        (49, 49),
+        (65, 33),
+        (3000, 1),
+        (1000, 100),
+    ):
+        values = sweep.rng.integers(-(2**31), 2**31, (4, n)).astype(dtype.numpy)
+        few = [-0.0, 0, np.nan, -np.inf, np.inf] if dtype is F32 else [*dtype.range, 1]
+        values[0], values[1], values[2] = sweep.rng.choice(few, n), few[0], np.sort(values[2])
+        outputs = [sweep.tensor((), I32), sweep.tensor((), dtype)]
+        sweep.node("TOPK_V2", [sweep.feed(values), sweep.constant(np.int32(k))], outputs[::-1])
+    sweep.check(tolerance=0)
+
+
+@each_width
 def test_float_rows(target):
     sweep = Sweep()
     for n in (0, *EDGES):

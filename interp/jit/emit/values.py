@@ -193,6 +193,9 @@ class Value:
         """A vector of conditions as one unsigned number, with lane 0 in the lowest bit."""
         return self._cast("bitcast", Type("u", self.type.lanes))
 
+    def trailing_zeros(self) -> Value:
+        return self.code.call(f"llvm.cttz.{self.type.suffix}", self.type, self, "i1 false")
+
     def any(self) -> Value:
         return self.bit_mask().differs(0)
 

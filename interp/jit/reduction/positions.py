@@ -47,8 +47,7 @@ class FindInRows(_Finding):
             for distance in code.range(0, count, lanes):
                 offset = last - distance
                 hits = combine(worst, (values + offset).load(lanes)).equals(best).bit_mask().to(I64)
-                lane = code.call("llvm.cttz.i64", I64, hits, "i1 false")
-                first.value = hits.differs(0).select(offset + lane, first.value)
+                first.value = hits.differs(0).select(offset + hits.trailing_zeros(), first.value)
             output[row] = first.value.to(self.output)
 
 

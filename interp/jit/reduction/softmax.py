@@ -106,10 +106,11 @@ def _look_up(table: Pointer, indices: Value) -> Value:
 @dataclass(frozen=True)
 class FloatRows(RowKernel):
     logarithmic: bool
+    negative_beta: bool
 
     def row(self, values: Pointer, count: Value) -> _AtOffset:
         below, beta = self.below_top(values, count), values.code.real("beta")
-        exponential = real.exp if values.code.has("rising") else real.exp_nonpositive
+        exponential = real.exp if self.negative_beta else real.exp_nonpositive
         powers, _ = self.keep_powers(count, F32, lambda at: exponential(below(at) * beta))
         total = self.total(count, F32, powers)
         if self.logarithmic:
@@ -241,8 +242,7 @@ def _call(
 
 @lowering(Softmax)
 def lower_softmax(scope: Scope, node: PreparedNode, step: Softmax) -> None:
-    rising = {"rising": 1} if step.beta < 0 else {}
-    _call(scope, node, FloatRows, step.logarithmic, beta=float(step.beta), **rising)
+    _call(scope, node, FloatRows, step.logarithmic, step.beta < 0, beta=float(step.beta))
 
 
 @lowering(L2Normalize)

@@ -21,7 +21,8 @@ from interp.kernels.elementwise.steps import (
     SameShapeFunction,
     is_quantized,
 )
-from interp.kernels.fused_activation import UNBOUNDED, quantized_bounds, real_bounds
+from interp.kernels.fused_activation import UNBOUNDED, real_bounds
+from interp.kernels.products.scales import stored_bounds
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
@@ -29,7 +30,8 @@ Quantized = Callable[[Setup, str, Affine, Affine, Affine], Step]
 
 
 def _requantizer(setup: Setup, scale: float, rounding: Rounding = Rounding.TWICE) -> Requantizer:
-    low, high = quantized_bounds(real_bounds(setup), setup.output)
+    # Only XNNPACK rounds in another way, and it rounds the bounds in its own way too.
+    low, high = stored_bounds(real_bounds(setup), setup.output, rounding is not Rounding.TWICE)
     return Requantizer(rounding, np.asarray(scale), setup.output.zero_point, low, high)
 
 

@@ -165,6 +165,12 @@ def special_quantized(rng):
     for op in ("ADD", "MUL"):
         pair, output = every_pair(rng, I8, 1e-4, 3), result(I8, spanning(rng, I8, 3))
         yield single("scales that XNNPACK leaves", op, pair, output).but(profiles=("xnnpack",))
+    for op, zero_point in (("ADD", 0), ("ADD", -1), ("MUL", 3)):
+        # The activation's bounds fall halfway between two steps.
+        pair, output = every_pair(rng, I8, 8, 8), result(I8, quantization(0.4, zero_point))
+        name = f"bounds on ties {zero_point}"
+        case = single(name, op, pair, output, fused_activation_function="RELU_N1_TO_1")
+        yield case.but(profiles=profiles_for(I8, I8))
     values = given(random_values(rng, (500,), I8), spanning(rng, I8, 4))
     scalar = constant(np.int8(77), spanning(rng, I8, 2))
     for op in ("ADD", "SUB", "MUL"):
