@@ -16,7 +16,7 @@ from interp.formats.loading import Source
 from interp.formats.writer import write_tflite
 from interp.graph.builder import GraphBuilder
 from tests.conftest import needs
-from tests.support.severing import is_stepwise, rounds_its_own_state, sever
+from tests.support.severing import is_stepwise, rounds_on_every_time_step, sever
 from tests.support.shared import SHARED, shared
 from tools.check_profiles import is_all_integer, output_difference, profile_difference, run_steps
 
@@ -76,9 +76,7 @@ def two_invokes(peer, relative):
 
 def test_matches_the_official_runtime_over_two_invokes(peer, model_file, backend):
     content, model, steps, theirs = two_invokes(peer, model_file)
-    graph = model.subgraphs[0]
-    recurrent = any(rounds_its_own_state(graph, node) for node in graph.nodes)
-    tolerance = ONE_ACTIVATION_STEP if recurrent else TOLERANCE
+    tolerance = ONE_ACTIVATION_STEP if rounds_on_every_time_step(model) else TOLERANCE
     difference = output_difference(model, run_steps(content, steps, backend), theirs, tolerance)
     assert difference.agrees, f"{difference}: {difference.first}"
     assert difference.elements

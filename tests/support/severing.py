@@ -19,11 +19,16 @@ def is_stepwise(graph, node):
     return (node.op in _STEPWISE or dynamic_range) and bool(_computed_floats(graph, node))
 
 
-def rounds_its_own_state(graph, node):
-    """A dynamic-range recurrent operator rounds on every time step, where no cut can reach."""
-    operands = [graph.tensors[index] for index in node.inputs if index >= 0]
-    floats = [tensor for tensor in operands if tensor.dtype.numpy.kind == "f"]
-    return any(tensor.is_variable for tensor in floats) and any(t.quantization for t in operands)
+def rounds_on_every_time_step(model):
+    """No cut can reach inside a dynamic-range recurrent operator, or the body of a loop."""
+    for position, graph in enumerate(model.subgraphs):
+        for node in graph.nodes:
+            operands = [graph.tensors[index] for index in node.inputs if index >= 0]
+            floats = [tensor for tensor in operands if tensor.dtype.numpy.kind == "f"]
+            repeats = position > 0 or any(tensor.is_variable for tensor in floats)
+            if repeats and floats and any(tensor.quantization for tensor in operands):
+                return True
+    return False
 
 
 def _computed_floats(graph, node):
