@@ -20,7 +20,7 @@ Observer = Callable[[PreparedNode, Sequence[Array | None], Sequence[Array]], Non
 
 _PLANS_KEPT = 32
 _PLANS_SHARE = 8  # Of the memory limit, for the values that kept plans have folded.
-_WORK_PER_CALL, _WORK_TO_CHECK, _WORK_TO_PLAN = 40_000, 150_000, 300_000
+_WORK_PER_CALL, _WORK_TO_CHECK, _WORK_TO_PLAN = 150_000, 150_000, 300_000
 _LONG_WORK = 10**8
 
 

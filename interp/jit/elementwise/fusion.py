@@ -8,7 +8,13 @@ from interp.graph import Shape
 from interp.jit.elementwise.domains import check_domain, forbidden
 from interp.jit.elementwise.lookup import byte_table, needed_outside
 from interp.jit.elementwise.passes import Instruction, Sink, Source, run_pass
-from interp.jit.elementwise.translation import MOST_OPERANDS, TYPES, Translation, element_type, translate
+from interp.jit.elementwise.translation import (
+    MOST_OPERANDS,
+    TYPES,
+    Translation,
+    element_type,
+    translate,
+)
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.scope import Scope
 from interp.kernels.elementwise.conversion import Cast
