@@ -3,12 +3,13 @@
 import importlib
 import io
 import sys
+import warnings
 from typing import Any
 
 import click
 
 from interp import __version__
-from interp.cli.output import describe_error
+from interp.cli.output import describe_error, note
 from interp.errors import InterpError
 
 COMMANDS = ("run", "exec", "inspect", "compare", "trace", "extract", "bench", "convert")
@@ -49,5 +50,9 @@ def main(context: click.Context) -> None:
     Example:
       interp run models/digits_bilstm.tflite models/digits_sample.npy
     """
-    if context.invoked_subcommand != "exec" and isinstance(sys.stdout, io.TextIOWrapper):
+    if context.invoked_subcommand == "exec":
+        return  # The user's program runs as it would on its own.
+    context.with_resource(warnings.catch_warnings())
+    warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,14 +1,12 @@
 """Chooses a product's arithmetic from its operands' types and the profile."""
 
-import warnings
-
 import numpy as np
 
 from interp.arithmetic.profiles import Profile
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import UnsupportedModelError
 from interp.graph import Array, DType, Tensor
-from interp.kernels.checks import QUANTIZED, require_type
+from interp.kernels.checks import QUANTIZED, require_type, warn_of_fault
 from interp.kernels.fused_activation import Bounds, real_bounds
 from interp.kernels.products.arithmetic import (
     Arithmetic,
@@ -103,12 +101,10 @@ def _integer_arithmetic(
 def _scale_as_misread(profile: Profile, weights: Tensor, scales: Array) -> Array:
     """No runtime has an integer BATCH_MATMUL for per-channel scales, yet each runs one."""
     first = profile is Profile.MICRO
-    warnings.warn(
+    warn_of_fault(
         f"BATCH_MATMUL has a scale for each channel of {weights}, but the {profile.value} runtime "
-        f"uses {'only the first' if first else 'a scale of 0'}. Its wrong result is reproduced; "
+        f"uses {'only the first' if first else 'a scale of 0'}",
         "quantise this operand per tensor, or convert the node to FULLY_CONNECTED",
-        RuntimeWarning,
-        stacklevel=1,
     )
     return np.asarray(scales[0] if first else 0, np.float32)
 

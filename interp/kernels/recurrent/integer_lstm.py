@@ -10,6 +10,7 @@ from interp.arithmetic.profiles import Profile
 from interp.arithmetic.requantize import Rounding
 from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.graph import DType
+from interp.kernels.checks import warn_of_fault
 from interp.kernels.recurrent.cell import Cell
 from interp.kernels.recurrent.curves import GATE_BITS, Curve, Method
 from interp.kernels.recurrent.integer import (
@@ -150,6 +151,16 @@ class _UsualCell(_Builder):
         has_tanh = rules.generic or bits <= 15
         if not has_tanh and lstm.gates[0].name != "input":
             self.cell_bits(range(9, 16))  # The official kernels would read unwritten memory.
+        if not has_tanh:
+            warn_of_fault(
+                f"an LSTM's cell state has scale 2**-{bits}, for which LiteRT has no tanh",
+                "calibrate on data that excites the cell, or use the micro arithmetic",
+            )
+        if lstm.outputs < lstm.units and any(gate.peephole for gate in lstm.gates):
+            warn_of_fault(
+                "LiteRT misplaces an integer LSTM's peepholes when its projection is narrower",
+                "convert the model without peepholes, or keep this layer in float",
+            )
         arithmetic = FixedPointArithmetic(
             Curve("logistic", rules.curves),
             Curve("tanh", rules.curves),

@@ -51,7 +51,10 @@ def _post_processing(rng):
         "nms_score_threshold": 0.2,
         "nms_iou_threshold": 0.4,
         "num_classes": 3,
-        "y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0,
+        "y_scale": 10.0,
+        "x_scale": 10.0,
+        "h_scale": 5.0,
+        "w_scale": 5.0,
     }
     regular = {"use_regular_nms": True}
     for name, operands, changes in [
