@@ -1,13 +1,14 @@
 import pickle
 import re
 from functools import partial
+from random import Random
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from interp import BrokenModelError, Interpreter, UnsupportedModelError
+from interp import BrokenModelError, InterpError, Interpreter, UnsupportedModelError
 from interp.cli.main import main
 from interp.formats.loading import load_model
 from tests.formats.ir_networks import bidirectional, iterate, run_openvino, save_network
@@ -149,3 +150,17 @@ def test_convert_never_overwrites_the_network(network):
         main, ["convert", str(network), "-o", str(network.with_suffix(".bin"))]
     )
     assert (result.exit_code, network.with_suffix(".bin").read_bytes()) == (2, before)
+
+
+def test_a_wrong_number_anywhere_gives_a_result_or_a_refusal(network):
+    text, rng, outcomes = network.read_text(), Random(0), set()
+    numbers = list(re.finditer(r'(?<=[">])-?\d+(?=["<])', text))
+    for number in rng.sample(numbers, 250):
+        wrong = rng.choice(["0", "1", "2", "3", "-1", "-7", "2147483647", "", "x"])
+        network.write_text(text[: number.start()] + wrong + text[number.end() :])
+        try:
+            Interpreter(network, backend="numpy").invoke()
+            outcomes.add("ran")
+        except InterpError:
+            outcomes.add("refused")
+    assert outcomes == {"ran", "refused"}
