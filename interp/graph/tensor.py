@@ -127,4 +127,6 @@ class Tensor:
         if self.quantization is None or self.dtype.numpy.kind not in "iu":
             return stored
         scales, zero_points = self.quantization.spread(stored.shape)
-        return np.asarray((stored - zero_points) * scales.astype(np.float64), np.float32)
+        return np.asarray(
+            (stored.astype(np.int64) - zero_points) * scales.astype(np.float64), np.float32
+        )
