@@ -86,7 +86,7 @@ class IntegerBlockwiseDense(BlockwiseDense):
     def pack(self, weights: Array) -> Array:
         assert self.weights.quantization is not None
         scales, zero_points = self.weights.quantization.spread(weights.shape)
-        return np.asarray((weights - zero_points) * scales.astype(np.float64)).T
+        return np.asarray((weights.astype(np.int64) - zero_points) * scales.astype(np.float64)).T
 
     def output_shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
         if bias is not None and self.bias_scales.size not in (1, bias.size):
