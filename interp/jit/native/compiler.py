@@ -92,9 +92,13 @@ def _emitter_version() -> str:
 
 
 def _new_machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     native = any(target.architecture == other.architecture for other in runnable_targets().values())
+    if native:  # The other targets would cost megabytes of memory.
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu=target.cpu,
@@ -111,4 +115,7 @@ _machine = cache(_new_machine)
 @cache
 def _engine() -> Any:
     machine = _new_machine(next(iter(runnable_targets().values())))
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    empty = llvm.parse_assembly("")
+    engine = llvm.create_mcjit_compiler(empty, machine)
+    engine.remove_module(empty)  # Or it would be compiled, which a warm cache should spare.
+    return engine

@@ -145,7 +145,7 @@ _OPERANDS = (
 def conv_2d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
     require_same_type(input, setup.output)
     # The official kernel quantises activations asymmetrically only if the weights' scales differ.
-    varied = weights.quantization is not None and np.unique(weights.quantization.scales).size > 1
+    varied = weights.quantization is not None and bool(np.ptp(weights.quantization.scales))
     arithmetic = choose_arithmetic(setup, input, weights, bias, 0, asymmetric=varied)
     return Convolution(arithmetic, weights, Window.from_options(setup, weights.shape[1:3]))
 

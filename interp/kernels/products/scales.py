@@ -14,11 +14,11 @@ def positive_scale(tensor: Tensor) -> float:
 
 
 def checked_zero_point(tensor: Tensor) -> int:
-    points = np.unique(tensor.quantization.zero_points if tensor.quantization else 0)
+    points = sorted(set(tensor.quantization.zero_points.tolist())) if tensor.quantization else [0]
     low, high = tensor.dtype.range
-    if points.size != 1 or not low <= points[0] <= high:
+    if len(points) != 1 or not low <= points[0] <= high:
         raise BrokenModelError(
-            f"{tensor} needs one zero point from {low} to {high}, but has {points[:4].tolist()}"
+            f"{tensor} needs one zero point from {low} to {high}, but has {points[:4]}"
         )
     return int(points[0])
 
