@@ -33,6 +33,8 @@ def encode(values: Array, dtype: DType) -> Array:
     flat = np.ascontiguousarray(dtype.cast(values)).reshape(-1)
     if dtype is DType.STRING:
         return _encode_strings(flat)
+    if dtype.bits == 0:  # Handles are never stored.
+        return np.empty(0, np.uint8)
     if dtype.bits < 8:
         return _pack(flat, dtype)
     if dtype is DType.BFLOAT16:

@@ -71,6 +71,7 @@ def test_a_model_that_contradicts_itself_is_refused_before_it_runs(message):
         (DType.UINT4, b"\x8f\x07", [15, 8, 7]),
         (DType.INT2, b"\x1b", [-1, -2, 1]),
         (DType.BFLOAT16, b"\x80\x3f\x20\xc0", [1.0, -2.5]),
+        (DType.RESOURCE, b"", [None]),
         (DType.STRING, b"\2\0\0\0\x10\0\0\0\x12\0\0\0\x12\0\0\0hi", [b"hi", b""]),
     ],
 )
