@@ -98,12 +98,12 @@ def startup_and_invoke(content: bytes, backend: str) -> str:
 
 
 def repeated(backend: str, times: int, shapes: int) -> str:
-    """The same number of runs again, after the caches have filled."""
+    """Resident memory after a tenth of the runs, when the caches have filled, and after all."""
     interpreter = Interpreter(DIGITS, backend=backend)
-    features, sizes = interpreter.get_input_details()[0]["shape"][2], []
+    (_, steps, features), sizes = interpreter.get_input_details()[0]["shape"], []
     for turn in range(times):
         shape = turn * 919 % shapes  # Large and small alike come early.
-        interpreter.run(np.zeros((1 + shape // 40, 1 + shape % 40, features), np.float32))
+        interpreter.run(np.zeros((1 + shape // 40, steps + shape % 40, features), np.float32))
         if turn + 1 in (times // 10, times):
             sizes.append(f"{megabytes('VmRSS'):.1f} MiB after {turn + 1:,}")
     return ", ".join(sizes)
