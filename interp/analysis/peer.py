@@ -37,7 +37,7 @@ def require_runtime(runtime: str) -> None:
     module = "tflite_micro" if runtime == "micro" else "ai_edge_litert"
     if importlib.util.find_spec(module) is None:
         raise UnsupportedModelError(
-            f"{runtime!r} needs {module.replace('_', '-')}: pip install 'tflite-interp[compare]'"
+            f"{runtime!r} needs the extra [compare]: pip install {module.replace('_', '-')}"
         )
 
 

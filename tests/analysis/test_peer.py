@@ -30,7 +30,7 @@ def test_a_missing_extra_is_named_in_one_line(chain, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     output = interp("compare", chain, "--against", "micro", status=2).output
     assert output.count("\n") == 1
-    assert "tflite-interp[compare]" in output
+    assert "the extra [compare]: pip install tflite-micro" in output
 
 
 @pytest.mark.parametrize(
