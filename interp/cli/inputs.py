@@ -63,13 +63,3 @@ def input_steps(
     for remark in dict.fromkeys(remark_lines(remarks.notes, remarks.warnings)):
         note(remark)
     return steps
-
-
-def input_arrays(
-    model: Model, arguments: Sequence[str], signature: str | None = None
-) -> list[Array]:
-    """The first sample in the files."""
-    first, *others = input_steps(model, arguments, signature)
-    if others:
-        note(f"using only the first of {len(others) + 1} samples")
-    return first

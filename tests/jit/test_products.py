@@ -199,3 +199,31 @@ def test_blockwise_weights(target):
             constant(random_values(rng, channels)),
         ]
         check_compiled(single("", "FULLY_CONNECTED", inputs), whole=target.byte_dot)
+
+
+@pytest.mark.parametrize("zero_point", [0, 128, 255])
+@pytest.mark.parametrize(
+    ("op", "shape", "axis", "weights_as"),
+    [
+        ("CONV_2D", (5, 1, 1, 5), 0, constant),
+        ("CONV_2D", (5, 1, 1, 5), 0, given),
+        ("DEPTHWISE_CONV_2D", (1, 3, 3, 5), 3, constant),
+    ],
+)
+def test_extreme_zero_points_of_weights(target, op, shape, axis, weights_as, zero_point):
+    rng = np.random.default_rng(12)
+    input, weights, bias, output = operands(
+        rng, "uint8", (1, 4, 4, 5), shape, axis, weights_as, 0.2
+    )
+    weights = replace(weights, quantization=quantization(0.01, zero_point))
+    check_compiled(single("", op, [input, weights, bias], output, stride_h=1, stride_w=1))
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "axis"), [("CONV_2D", (5, 3, 3, 5), 0), ("DEPTHWISE_CONV_2D", (1, 3, 3, 5), 3)]
+)
+def test_sums_beyond_32_bits(target, op, shape, axis):
+    rng = np.random.default_rng(13)
+    input, weights, _, output = operands(rng, "16x8", (1, 4, 4, 5), shape, axis, gain=1e-3)
+    bias = constant(rng.integers(-(2**33), 2**33, 5))
+    check_compiled(single("", op, [input, weights, bias], output, stride_h=1, stride_w=1))

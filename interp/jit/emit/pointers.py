@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from interp.jit.emit.types import BOOL, I32, I64, U8, Type
+from interp.jit.emit.types import BOOL, I32, I64, Type
 from interp.jit.emit.values import Index, Value
 
 if TYPE_CHECKING:
@@ -99,10 +99,6 @@ class Pointer:
         """Copy `count` elements with the C library's memmove: best for long runs."""
         size = self.code.index(count * self.element.size)
         self.code.call_void("llvm.memmove.p0.p0.i64", self, source, size, "i1 false")
-
-    def fill_bytes(self, byte: Value, count: Index) -> None:
-        size = self.code.index(count * self.element.size)
-        self.code.call_void("llvm.memset.p0.i64", self, byte.to(U8), size, "i1 false")
 
     def prefetch(self) -> None:
         self.code.call_void("llvm.prefetch.p0", self, "i32 0", "i32 3", "i32 1")

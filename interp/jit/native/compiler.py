@@ -56,15 +56,10 @@ def symbol_for(kernel: Kernel, names: tuple[str, ...], target: Target) -> str:
 
 
 def object_code(kernel: Kernel, names: tuple[str, ...], target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(optimized_module(kernel, names, target)))
+    return bytes(_machine(target).emit_object(_optimized_module(kernel, names, target)))
 
 
-def assembly(kernel: Kernel, names: tuple[str, ...], target: Target) -> str:
-    """For reading while tuning a kernel."""
-    return str(_machine(target).emit_assembly(optimized_module(kernel, names, target)))
-
-
-def optimized_module(kernel: Kernel, names: tuple[str, ...], target: Target) -> Any:
+def _optimized_module(kernel: Kernel, names: tuple[str, ...], target: Target) -> Any:
     code, machine = Code(target, names), _machine(target)
     kernel.emit(code)
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'

@@ -15,7 +15,6 @@ from interp.jit.product.factors import (
     are_constant,
     constant_factor,
     require_ordinary,
-    run_time_factor,
 )
 from interp.jit.product.images import (
     Placement,
@@ -25,6 +24,7 @@ from interp.jit.product.images import (
     window_rows,
     with_border,
 )
+from interp.jit.product.run_time import run_time_factor
 from interp.jit.product.tails import Tail
 from interp.jit.product.winograd import convolve_winograd, suits_winograd
 from interp.jit.scope import Scope

@@ -13,8 +13,8 @@ from interp.jit.product.factors import (
     are_constant,
     constant_factor,
     require_ordinary,
-    run_time_factor,
 )
+from interp.jit.product.run_time import run_time_factor
 from interp.jit.product.tails import Tail
 from interp.jit.product.weights import stored_activation
 from interp.jit.scope import Scope

@@ -146,7 +146,9 @@ class IntegerEpilogue(Epilogue):
             bias = self.slot(columns, vector + 1, -2, lanes).cast(I64).load(lanes)
             for done, row in zip(rescaled, sums, strict=True):
                 done.append(
-                    self.rescaler.apply(row[vector] + bias if self.wide else row[vector], numbers)
+                    self.rescaler.apply(
+                        row[vector].to(I64) + bias if self.wide else row[vector], numbers
+                    )
                 )
         # Narrowing costs the same for four vectors as for one, so short rows go several at once.
         zero, low, high = (code.integer(name, I32) for name in ("zero_point", "low", "high"))

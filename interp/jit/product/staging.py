@@ -1,4 +1,4 @@
-"""Kernels that bring activations, or weights known only at run time, into the product's form."""
+"""Kernels that bring activations into the product's form."""
 
 from __future__ import annotations
 
@@ -6,22 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interp.jit.emit import (
-    F32,
-    F64,
-    I32,
-    I64,
-    U8,
-    Code,
-    Index,
-    Kernel,
-    Pointer,
-    Type,
-    Value,
-    Variable,
-)
-from interp.jit.emit.dot import Dot
-from interp.jit.product.tiles import Tile
+from interp.jit.emit import F32, F64, I32, I64, U8, Code, Kernel, Pointer, Type, Value, Variable
 
 
 @dataclass(frozen=True)
@@ -142,88 +127,6 @@ def _extremes(source: Pointer, depth: Value) -> tuple[Value, Value]:
     for done in code.range(0, whole, lanes):
         include((source + done).load(lanes))
     include(code.first_lanes(depth - whole, lanes).select((source + whole).load(lanes), 0))
-    return (least.value + poison.value).reduce(Value.min), greatest.value.reduce(
-        Value.max
-    ) + poison.value.reduce(Value.__add__)
-
-
-@dataclass(frozen=True)
-class PackWeights(Kernel):
-    """`Tile.pack` and the sums' starting values. Each item is a vector of channels of one matrix.
-
-    Weight (channel, k) is at `channel * channel_stride + k * depth_stride`. `template` is the
-    column table as it would be for weights of zero.
-    """
-
-    tile: Tile
-    source: Type
-    slots: int
-    adjacent_channels: bool
-
-    def emit(self, code: Code) -> None:
-        tile, lanes, depth = self.tile, self.tile.lanes, code.integer("depth")
-        vectors, steps = code.integer("vectors"), code.integer("steps")
-        for item in code.items():
-            matrix, vector = item // vectors, item % vectors
-            source = code.pointer("source", self.source) + matrix * code.integer("matrix_size")
-            target = code.pointer("weights", tile.dot.lane) + item // tile.vectors * steps * (
-                tile.held * lanes
-            )
-            totals = Variable(code.constant(tile.dot.lane.vector(lanes), 0))
-            for step in code.range(steps):
-                place = target + step * (tile.held * lanes)
-                depths = [step * tile.dot.group + n for n in range(tile.dot.group)]
-                values = [
-                    self._fetch(code, source, vector * lanes, k.min(depth - 1)) for k in depths
-                ]
-                if tile.dot is not Dot.FLOATS:
-                    zero_point, excess = (
-                        code.integer(name, I32) for name in ("zero_point", "excess")
-                    )
-                    inside = [k < depth for k in depths]
-                    for value, used in zip(values, inside, strict=True):
-                        totals.value += used.select(value - zero_point, 0)
-                    values = [
-                        self._group([value - zero_point + excess for value in values], inside)
-                    ]
-                    if tile.corrects:
-                        (place + tile.width).store(
-                            self._group([excess.splat(lanes)] * len(depths), inside)
-                        )
-                (place + item % tile.vectors * lanes).store(values[0])
-            self._columns(code, item, vector, totals.value)
-
-    def _fetch(self, code: Code, source: Pointer, first: Value, k: Index) -> Value:
-        lanes, last = self.tile.lanes, code.integer("channels") - 1
-        row = source + code.integer("depth_stride") * k
-        if self.adjacent_channels:
-            return (row + first.min(last)).load(lanes).to(self.tile.dot.lane)
-        channels = (code.constants(I32, range(lanes)) + first.to(I32)).min(last.to(I32))
-        offsets = channels * code.integer("channel_stride", I32)
-        if self.source == F32:
-            return row.gather(offsets)
-        return row.gather(offsets, I32).to(self.source).to(I32)
-
-    def _group(self, values: list[Value], inside: list[Value]) -> Value:
-        bits = 32 // len(values)
-        fields = (
-            used.select(value & (2**bits - 1), 0) << (bits * n)
-            for n, (value, used) in enumerate(zip(values, inside, strict=True))
-        )
-        return sum(fields, start=values[0].like(0))
-
-    def _columns(self, code: Code, item: Value, vector: Value, totals: Value) -> None:
-        lanes, size = self.tile.lanes, self.slots * self.tile.lanes
-        template, columns = (
-            code.pointer("template", I32) + vector * size,
-            code.pointer("columns", I32) + item * size,
-        )
-        for slot in range(1, self.slots):
-            (columns + slot * lanes).store((template + slot * lanes).load(lanes))
-        start = template.cast(self.tile.dot.lane).load(lanes)
-        if code.has("bias"):
-            first = (vector * lanes).min(code.integer("channels"))
-            start += (code.pointer("bias", self.tile.dot.lane) + first).load(lanes)
-        if self.tile.dot is not Dot.FLOATS:
-            start -= totals * code.integer("input_zero_point", I32)
-        columns.cast(self.tile.dot.lane).store(start)
+    nan_or_zero = poison.value.reduce(Value.__add__)
+    low, high = least.value.reduce(Value.min), greatest.value.reduce(Value.max)
+    return low + nan_or_zero, high + nan_or_zero

@@ -62,13 +62,15 @@ def seen_zero_point(arithmetic: IntegerArithmetic, flips: bool) -> int:
 
 def centred(arithmetic: Arithmetic, weights: Array) -> Array:
     """The weights as numbers that stand for zero with 0."""
-    if isinstance(arithmetic, IntegerArithmetic) and arithmetic.weight_zero_point:
+    if isinstance(arithmetic, IntegerArithmetic) and (
+        arithmetic.weight_zero_point or weights.dtype == np.uint8
+    ):
         return np.asarray(weights.astype(np.int16) - arithmetic.weight_zero_point)
     return weights.view(np.int8) if isinstance(arithmetic, DynamicRangeArithmetic) else weights
 
 
 def fits_bytes(weights: Array) -> bool:
-    return weights.itemsize == 1 or bool(weights.min() >= -128 and weights.max() <= 127)
+    return weights.dtype == np.int8 or bool(weights.min() >= -128 and weights.max() <= 127)
 
 
 def pack(
@@ -78,13 +80,14 @@ def pack(
     bias: Array | None,
     groups: int = 1,
     slopes: Array | None = None,
+    tile: Tile | None = None,
 ) -> Packed:
     """`weights` are [channels, runs, depth]: each row of the input is that many runs of `depth`."""
     if weights.dtype == np.int16:
         raise NotCompiled("its weights are int16")
     values, channels = centred(arithmetic, weights), len(weights) // groups
     integers = not isinstance(arithmetic, FloatArithmetic)
-    tile = choose_tile(target, arithmetic, channels, integers and not fits_bytes(values))
+    tile = tile or choose_tile(target, arithmetic, channels, integers and not fits_bytes(values))
     excess = 0
     if tile.corrects:
         assert isinstance(arithmetic, IntegerArithmetic)
@@ -106,14 +109,15 @@ def pack(
         )
         for chosen in (slice(start, start + channels) for start in range(0, len(weights), channels))
     ]
-    unused = tile.panels(channels) * tile.vectors - len(columns[0])
-    table = (
-        np.pad(np.stack(columns), ((0, 0), (0, unused), (0, 0), (0, 0)), "edge")
-        if unused
-        else np.stack(columns)
-    )
+    table = np.stack([in_whole_panels(part, tile) for part in columns])
     packed = parts[0][None] if groups == 1 else aligned_copy(np.stack(parts))
     return Packed(tile, epilogue, packed, aligned_copy(table), channels, limits_of(arithmetic))
+
+
+def in_whole_panels(columns: Array, tile: Tile) -> Array:
+    """A column table, with its last vector repeated to fill the last panel."""
+    vectors = np.arange(len(columns) + -len(columns) % tile.vectors)
+    return np.asarray(columns[np.minimum(vectors, len(columns) - 1)])
 
 
 def _for_channels(arithmetic: Arithmetic, chosen: slice) -> Arithmetic:

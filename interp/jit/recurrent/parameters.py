@@ -16,12 +16,12 @@ from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.product import weights as packing
 from interp.jit.product.calls import Factor, multiply_rows
-from interp.jit.product.epilogues import FloatEpilogue
-from interp.jit.product.staging import PackWeights, QuantizeRows, Widen
+from interp.jit.product.run_time import Matrices, pack_each_run
+from interp.jit.product.staging import QuantizeRows, Widen
 from interp.jit.product.tiles import Tile
 from interp.jit.recurrent.narrow_product import NarrowProduct
 from interp.jit.scope import Scope
-from interp.kernels.products.arithmetic import DynamicRangeArithmetic, FloatArithmetic
+from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.recurrent.linear import Dense
 from interp.kernels.recurrent.slots import REALS, Operands, Slot
 from interp.runtime.memory import aligned_copy
@@ -111,46 +111,13 @@ class Parameters:
     def _factor(self, dense: Dense, tile: Tile) -> Factor:
         if all(slot.tensor.is_constant for slot in (*dense.weights, *dense.biases)):
             return Factor.of(self.scope.packed((dense, tile), self._pack, dense, tile))
-        return self._pack_each_run(dense, tile)
+        matrices = Matrices(self.joined(dense.weights), F32, *dense.shape)
+        bias = self.joined(dense.biases) if dense.biases else None
+        return pack_each_run(self.scope, dense.arithmetic, tile, matrices, bias)
 
     def _pack(self, dense: Dense, tile: Tile) -> packing.Packed:
-        target, arithmetic, (channels, depth) = self.scope.target, dense.arithmetic, dense.shape
+        channels, depth = dense.shape
         size = 4 * tile.panels(channels) * tile.width * tile.steps(depth)
         self.scope.workshop.executor.check_memory(size, "the size of the packed weights")
-        values = packing.centred(arithmetic, dense.matrix(self.constants))
-        bias = dense.bias(self.constants)
-        epilogue = packing.epilogue_for(arithmetic, values, bias)
-        table = packing.column_table(
-            target, arithmetic, epilogue, tile.lanes, tile.flips, values, bias
-        )
-        padded = table[np.minimum(np.arange(tile.panels(channels) * tile.vectors), len(table) - 1)]
-        weights, columns = tile.pack(values[:, None])[None], aligned_copy(padded[None])
-        limits = packing.limits_of(arithmetic)
-        return packing.Packed(tile, epilogue, weights, columns, channels, limits)
-
-    def _pack_each_run(self, dense: Dense, tile: Tile) -> Factor:
-        assert isinstance(dense.arithmetic, FloatArithmetic)
-        channels, depth = dense.shape
-        vectors = tile.panels(channels) * tile.vectors
-        size = 4 * vectors * tile.lanes
-        weights, columns = Address.temporary(size * depth), Address.temporary(size)
-        self.scope.call(
-            PackWeights(tile, F32, slots=1, adjacent_channels=False),
-            {"bias": self.joined(dense.biases)} if dense.biases else {},
-            items=vectors,
-            work=32 * channels * depth,
-            source=self.joined(dense.weights),
-            weights=weights,
-            columns=columns,
-            template=self.scope.table(np.zeros(size, np.uint8)),
-            channels=channels,
-            vectors=vectors,
-            depth=depth,
-            steps=depth,
-            matrix_size=0,
-            channel_stride=depth,
-            depth_stride=1,
-        )
-        sizes = (channels, depth, 1, 4 * depth * tile.width, (0, 0))
-        limits = packing.limits_of(dense.arithmetic)
-        return Factor(tile, FloatEpilogue(), weights, columns, *sizes, limits)
+        weights, bias = dense.matrix(self.constants)[:, None], dense.bias(self.constants)
+        return packing.pack(self.scope.target, dense.arithmetic, weights, bias, tile=tile)
