@@ -15,6 +15,7 @@ from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 from interp.kernels.windows import Geometry, Window
 
+_TAPS_AT_ONCE = 2**24
 _TAPS = (3, 4)
 
 
@@ -49,8 +50,17 @@ class Pool(Step):
         return geometry.patches(geometry.pad(input, fill))
 
     def mean(self, input: Array) -> Array:
-        sums = self.patches(input).sum(axis=_TAPS, dtype=np.float32)
+        sums = _over_taps(np.add, self.patches(input), np.float32)
         return np.asarray(sums / inside_counts(self.geometry(input)).astype(np.float32))
+
+
+def _over_taps(function: np.ufunc, patches: Array, dtype: type | None = None) -> Array:
+    """Large work goes in bands of rows, since nothing can interrupt one NumPy call."""
+    bands = min(patches.size // _TAPS_AT_ONCE, patches.shape[1])
+    if bands < 2:
+        return np.asarray(function.reduce(patches, _TAPS, dtype))
+    parts = np.array_split(patches, bands, axis=1)
+    return np.concatenate([function.reduce(part, _TAPS, dtype) for part in parts], axis=1)
 
 
 @lru_cache(maxsize=64)
@@ -66,7 +76,7 @@ def inside_counts(geometry: Geometry) -> Array:
 class MaxPool(Pool):
     def run(self, input: Array) -> Array:
         lowest = -np.inf if input.dtype.kind == "f" else np.iinfo(input.dtype).min
-        return clamp(self.patches(input, lowest).max(axis=_TAPS), self.bounds)
+        return clamp(_over_taps(np.maximum, self.patches(input, lowest)), self.bounds)
 
 
 class AveragePool(Pool):
@@ -75,7 +85,7 @@ class AveragePool(Pool):
     def run(self, input: Array) -> Array:
         if input.dtype.kind == "f":
             return clamp(self.mean(input), self.bounds)
-        sums = self.patches(input).sum(axis=_TAPS, dtype=np.int64)
+        sums = _over_taps(np.add, self.patches(input), np.int64)
         counts = inside_counts(self.geometry(input))
         return clamp(np.sign(sums) * ((np.abs(sums) + counts // 2) // counts), self.bounds)
 

@@ -12,8 +12,9 @@ import pytest
 from interp import InputError, Interpreter, LimitError, Limits
 from interp.formats.writer import write_tflite
 from interp.graph import DType
+from interp.kernels import pooling
 from interp.runtime import budget
-from tests.support.cases import cases_of
+from tests.support.cases import cases_of, check_case
 from tests.support.graphs import BOOL, F32, I32, Graph, ints
 
 MEGABYTE = 2**20
@@ -208,3 +209,10 @@ def test_the_time_limit_stops_a_long_node_part_way(backend, monkeypatch):
     many = [np.ones((2000, 4), "f"), np.ones(2000, "f"), *thresholds]
     with pytest.raises(LimitError, match=r"NON_MAX_SUPPRESSION_V5.*seconds limit"):
         replace(case, steps=[many]).run(backend=backend, limits=Limits(seconds=1))
+
+
+@pytest.mark.parametrize("op", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])
+def test_pooling_in_interruptible_bands_gives_the_same(op, peer, monkeypatch):
+    monkeypatch.setattr(pooling, "_TAPS_AT_ONCE", 16)
+    for case in [case for case in cases_of("pooling") if op in case.operators][::5]:
+        check_case(peer, case, "numpy", case.profiles[0])
