@@ -16,17 +16,19 @@ class Row(IntEnum):
     WORK = 4
     ON_SIGNAL = 5  # The row to go to if the function returns non-zero.
     SHARES = 6  # How many threads divide the items.
+    CHUNK = 7  # How many items one of them takes at a time.
 
 
 class Slot(IntEnum):
-    """The int64 fields through which one worker is given its share of a call."""
+    """The int64 fields through which a thread gets its share of a call. The caller's is first."""
 
     STATE = 0
     ROW = 1
-    BEGIN = 2
+    NEXT = 2  # The first item of the share that nobody has taken.
     END = 3
     SCRATCH = 4
     STATUS = 5
+    NUMBER = 6
     BUSY = 8  # Set while a table runs, so that the worker keeps spinning. On its own cache line.
 
 
@@ -57,17 +59,31 @@ def _pause(code: Code) -> None:
         code.call_void("llvm.aarch64.hint", code.constant(I32, 1))
 
 
-def _run_if_posted(slot: Pointer) -> None:
-    """Whoever claims a share runs it, so a worker that is asleep or gone delays nobody."""
-    code = slot.code
-    with code.when(_acquire(slot).equals(_POSTED)):
-        swap = code.assign(f"cmpxchg {slot}, i64 {_POSTED}, i64 {_TAKEN} acq_rel acquire")
-        with code.when(
-            code.instruction(I64, f"extractvalue {{i64, i1}} {swap}, 0").equals(_POSTED)
-        ):
-            row = Pointer.at(slot[Slot.ROW], I64)
-            slot[Slot.STATUS] = _call(row, slot[Slot.BEGIN], slot[Slot.END], slot[Slot.SCRATCH])
-            _release(slot, _IDLE)
+def _leave_posted(slot: Pointer, state: int) -> Value:
+    """Whether the slot was posted, and this thread was the one to change that."""
+    swap = slot.code.assign(f"cmpxchg {slot}, i64 {_POSTED}, i64 {state} acq_rel acquire")
+    return slot.code.instruction(BOOL, f"extractvalue {{i64, i1}} {swap}, 1")
+
+
+def _work(slot: Pointer) -> Value:
+    """Do this thread's share, and then what is left of the others': they may be slow or asleep."""
+    code, number, row = slot.code, slot[Slot.NUMBER], Pointer.at(slot[Slot.ROW], I64)
+    shares, chunk, scratch = row[Row.SHARES], row[Row.CHUNK], slot[Slot.SCRATCH]
+    status, begin = Variable(code.index(0)), Variable(code.index(0))
+
+    def finish(share: Pointer) -> None:
+        def take() -> Value:
+            text = f"atomicrmw add {share + Slot.NEXT}, {chunk} monotonic"
+            begin.value = code.instruction(I64, text)
+            return begin.value < share[Slot.END]
+
+        with code.repeat_while(take):
+            end = (begin.value + chunk).min(share[Slot.END])
+            status.value |= _call(row, begin.value, end, scratch)
+
+    for turn in code.range(shares):
+        finish(slot + ((number + turn) % shares - number) * SLOT_FIELDS)
+    return status.value
 
 
 def _wait_until_idle(slot: Pointer) -> None:
@@ -85,7 +101,7 @@ class Driver(Kernel):
 
         def set_busy(busy: int) -> None:
             for worker in code.range(code.integer("workers")):
-                _release(slots + worker * SLOT_FIELDS + Slot.BUSY, busy)
+                _release(slots + (worker + 1) * SLOT_FIELDS + Slot.BUSY, busy)
 
         set_busy(1)
         with code.repeat_while(lambda: code.constant(BOOL, 1)):
@@ -107,17 +123,17 @@ class Driver(Kernel):
         def boundary(share: Index) -> Value:
             return row[Row.BEGIN] + ((row[Row.END] - row[Row.BEGIN]) * share + shares - 1) // shares
 
-        for share in code.range(1, shares):
-            slot = slots + (share - 1) * SLOT_FIELDS
-            slot[Slot.ROW] = row.address
-            slot[Slot.BEGIN], slot[Slot.END] = boundary(share), boundary(share + 1)
+        for share in code.range(shares):
+            slot = slots + share * SLOT_FIELDS
+            slot[Slot.ROW], slot[Slot.NUMBER], slot[Slot.STATUS] = row.address, share, 0
+            slot[Slot.NEXT], slot[Slot.END] = boundary(share), boundary(share + 1)
             slot[Slot.SCRATCH] = scratch + share * code.integer("scratch_size")
-            _release(slot, _POSTED)
-        status = Variable(_call(row, row[Row.BEGIN], boundary(1), scratch))
-        for worker in code.range(shares - 1):
-            _run_if_posted(slots + worker * SLOT_FIELDS)
-        for worker in code.range(shares - 1):
-            slot = slots + worker * SLOT_FIELDS
+        for share in code.range(1, shares):
+            _release(slots + share * SLOT_FIELDS, _POSTED)
+        status = Variable(_work(slots))
+        for share in code.range(1, shares):
+            slot = slots + share * SLOT_FIELDS
+            _leave_posted(slot, _IDLE)
             _wait_until_idle(slot)
             status.value |= slot[Slot.STATUS]
         return status.value
@@ -130,6 +146,8 @@ class Worker(Kernel):
     def emit(self, code: Code) -> None:
         slot, spins = code.scratch.cast(I64), Variable(code.index(0))
         with code.repeat_while(lambda: spins.value < _IDLE_SPINS):
-            _run_if_posted(slot)
+            with code.when(_acquire(slot).equals(_POSTED)), code.when(_leave_posted(slot, _TAKEN)):
+                slot[Slot.STATUS] = _work(slot)
+                _release(slot, _IDLE)
             _pause(code)
             spins.value = _acquire(slot + Slot.BUSY).equals(0).select(spins.value + 1, 0)

@@ -25,7 +25,8 @@ from interp.runtime.memory import ALIGNMENT, SLACK, address_of, allocate
 FINISHED = 0  # Row 0 is where every run ends; the calls start at row 1.
 _SLICE = 2**30  # Work between returns to Python, where signals and the time limit are noticed.
 _CALL_WORK = 256  # What even an empty call costs.
-_SHARE_WORK = 60_000  # Less is not worth handing to another thread.
+_SHARE_WORK = 30_000  # Less is not worth handing to another thread.
+_CHUNK_WORK, _MOST_CHUNKS = 200_000, 16  # A share is taken in chunks, so that others can help.
 
 
 class Supervisor(Protocol):
@@ -100,10 +101,12 @@ class Routine:
                 work = call.work * (end - begin) // call.items
                 shares = min(self._pool.workers + 1, end - begin, work // _SHARE_WORK)
                 shares = max(shares, 1) if call.parallel else 1
-                rows.append([function, arguments, begin, end, work + _CALL_WORK, on_signal, shares])
+                chunk = -((begin - end) // (shares * min(work // _CHUNK_WORK + 1, _MOST_CHUNKS)))
+                work += _CALL_WORK
+                rows.append([function, arguments, begin, end, work, on_signal, shares, chunk])
                 self._owners.append(call.owner)
             arguments += 8 * len(call.arguments)
-        rows.append([function_address(Jump(), (), target), 0, 0, 1, 0, FINISHED, 1])
+        rows.append([function_address(Jump(), (), target), 0, 0, 1, 0, FINISHED, 1, 1])
         self._table = np.array(rows + [rows[0]] * (exits - len(rows)), np.int64)
 
     def run(self) -> None:

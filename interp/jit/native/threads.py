@@ -32,7 +32,7 @@ class Pool:
 
     def __init__(self, threads: int, target: Target) -> None:
         self.workers = min(threads, os.cpu_count() or 1) - 1
-        self.slots = allocate((self.workers, SLOT_FIELDS), np.int64)
+        self.slots = allocate((self.workers + 1, SLOT_FIELDS), np.int64)
         self._target = target
         self._sleepers: list[_Sleeper] = []
         self._process = 0
@@ -43,7 +43,7 @@ class Pool:
             self._process = os.getpid()
             self.slots[...] = 0
             serve = callable_function(Worker(), (), self._target)
-            self._sleepers[:] = [_Sleeper(serve, slot) for slot in self.slots]
+            self._sleepers[:] = [_Sleeper(serve, slot) for slot in self.slots[1:]]
             for sleeper in self._sleepers:
                 sleeper.start()
         for sleeper in self._sleepers:
