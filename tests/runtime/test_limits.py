@@ -13,6 +13,7 @@ from interp import InputError, Interpreter, LimitError, Limits
 from interp.formats.writer import write_tflite
 from interp.graph import DType
 from interp.kernels import pooling
+from interp.kernels.products import matmul
 from interp.runtime import budget
 from tests.support.cases import cases_of, check_case
 from tests.support.graphs import BOOL, F32, I32, Graph, ints
@@ -215,4 +216,12 @@ def test_the_time_limit_stops_a_long_node_part_way(backend, monkeypatch):
 def test_pooling_in_interruptible_bands_gives_the_same(op, peer, monkeypatch):
     monkeypatch.setattr(pooling, "_TAPS_AT_ONCE", 16)
     for case in [case for case in cases_of("pooling") if op in case.operators][::5]:
+        check_case(peer, case, "numpy", case.profiles[0])
+
+
+@pytest.mark.parametrize("op", ["FULLY_CONNECTED", "BATCH_MATMUL", "TRANSPOSE_CONV"])
+def test_products_in_interruptible_pieces_give_the_same(op, peer, monkeypatch):
+    monkeypatch.setattr(matmul, "_MULTIPLY_ADDS_AT_ONCE", 100)
+    cases = [*cases_of("dense"), *cases_of("convolution")]
+    for case in [case for case in cases if op in case.operators][::5]:
         check_case(peer, case, "numpy", case.profiles[0])

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
-import numpy as np
-
 from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_type
+from interp.kernels.products.matmul import matmul
 from interp.kernels.products.product import Product
 from interp.kernels.products.rules import ACTIVATIONS, WEIGHTS, choose_arithmetic
 from interp.kernels.registry import Operand, Setup, operator
@@ -45,7 +44,7 @@ class Dense(Product):
     def multiply(self, input: Array, weights: Array, bias: Array | None) -> Array:
         rows_shape, output_shape = _layout(input.shape, weights.shape, self.keep_dimensions)
         rows, matrix, scales = self.widen(input.reshape(rows_shape), weights)
-        return self.finish(rows.dot(matrix), bias, scales).reshape(output_shape)
+        return self.finish(matmul(rows, matrix), bias, scales).reshape(output_shape)
 
 
 @lru_cache(maxsize=1024)
@@ -96,7 +95,7 @@ class BatchMatmul(Product):
 
     def run(self, left: Array, right: Array) -> Array:
         rows, matrices, scales = self.widen(self._oriented(left, right)[0], right)
-        return self.finish(np.matmul(rows, matrices), None, scales)
+        return self.finish(matmul(rows, matrices), None, scales)
 
 
 @operator(

@@ -17,6 +17,7 @@ from interp.kernels.products.arithmetic import (
     FloatArithmetic,
     IntegerArithmetic,
 )
+from interp.kernels.products.matmul import matmul
 from interp.kernels.recurrent.slots import REALS, Operands, Slot, positive_scales
 from interp.kernels.registry import Setup
 
@@ -57,7 +58,7 @@ class Dense:
 
         def apply(rows: Array) -> Array:
             values, scales = arithmetic.widen(rows, weights, 1)
-            return arithmetic.finish(values @ weights, bias, scales)
+            return arithmetic.finish(matmul(values, weights), bias, scales)
 
         return apply
 
