@@ -14,7 +14,7 @@ def matmul(left: Array, right: Array) -> Array:
         product = left.dot(right) if left.ndim < 3 else left @ right  # `dot` has less overhead.
         return product
     if left.ndim == 1:
-        return matmul(left[None], right)[0]
+        return matmul(left[None], right).squeeze(0)
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     left, right = (np.broadcast_to(side, batch + side.shape[-2:]) for side in (left, right))
     product = np.empty((*left.shape[:-1], right.shape[-1]), np.result_type(left, right))
