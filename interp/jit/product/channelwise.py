@@ -78,7 +78,9 @@ def _prepare(
     flips = dot is Dot.BYTES and element != dot.activation(target)
     width = window_width if window_width <= _WIDEST_STRIP else 1
     strips = values.reshape(units, -1, width)
-    stacks = -(-strips.shape[1] // dot.group)
+    # A small float window is one stack. Its sums then round exactly as XNNPACK's do.
+    whole = dot is Dot.FLOATS and strips[0].size <= 9
+    stacks = 1 if whole else -(-strips.shape[1] // dot.group)
     half = max(target.lanes // 2, 4)
     lanes = half if units <= half else target.lanes
     epilogue = packing.epilogue_for(arithmetic, values, bias, slopes is not None)

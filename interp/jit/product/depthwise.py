@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -18,8 +19,8 @@ class Depthwise(Kernel):
     """Each item is a row of the output.
 
     The window is cut into strips of `width` taps side by side, and `strips` holds each one's
-    (row, column) offset. Integer dot products take `stacked` strips at once. Pixels outside the
-    image are read from `border`, so the input needs no padded copy.
+    (row, column) offset. `stacked` strips are summed together, a column at a time. Pixels outside
+    the image are read from `border`, so the input needs no padded copy.
     """
 
     dot: Dot
@@ -44,22 +45,25 @@ class Depthwise(Kernel):
     def _column(self, pixel: int, tap: int) -> int:
         return pixel * self.stride + tap * self.dilation
 
+    @property
+    def layers(self) -> int:
+        """Dot products for each tap of a stack."""
+        return -(-self.stacked // self.dot.group)
+
     def pack(self, strips: Array) -> Array:
-        """[channels, strips, width] as [vectors, stacks, width, lanes, group]."""
-        channels, count, _ = strips.shape
-        vectors, stacks = -(-channels // self.lanes), -(-count // self.stacked)
+        """[channels, strips, width] as [vectors, stacks, width, layers, lanes, group]."""
+        (channels, count, width), lanes, group = strips.shape, self.lanes, self.dot.group
+        padded = np.pad(strips, ((0, -channels % lanes), (0, -count % self.stacked), (0, 0)))
+        stacks = padded.reshape(len(padded), -1, self.stacked, width)
+        filled = np.pad(stacks, ((0, 0), (0, 0), (0, -self.stacked % group), (0, 0)))
+        split = filled.reshape(len(padded) // lanes, lanes, -1, self.layers, group, width)
         element = f"{self.dot.weight.kind}{self.dot.weight.size}"
-        padded = np.zeros((vectors * self.lanes, stacks * self.stacked, self.width), element)
-        padded[:channels, :count] = strips
-        grouped = np.zeros((vectors, stacks, self.width, self.lanes, self.dot.group), element)
-        split = padded.reshape(vectors, self.lanes, stacks, self.stacked, self.width)
-        grouped[..., : self.stacked] = split.transpose(0, 2, 4, 1, 3)
-        return aligned_copy(grouped)
+        return aligned_copy(split.transpose(0, 2, 5, 3, 1, 4).astype(element))
 
     def emit(self, code: Code) -> None:
         height, width = code.integer("output_height"), code.integer("output_width")
         channels, stacks = code.integer("channels"), code.integer("stacks")
-        slots = self.epilogue.slots(code.target)
+        slots, taps = self.epilogue.slots(code.target), self.width * self.layers
         for item in code.items():
             self._find_inputs(code, item // height, item % height)
             for start in code.range(0, width, self.pixels):
@@ -69,14 +73,14 @@ class Depthwise(Kernel):
                 offsets = [corner + pixel * channels for pixel in range(self.pixels)]
                 for channel in code.range(0, channels, self.lanes):
                     columns = code.pointer("columns", I32) + channel * slots
-                    weights = code.pointer("weights", self.dot.lane) + channel * stacks * self.width
+                    weights = code.pointer("weights", self.dot.lane) + channel * stacks * taps
                     initial = columns.cast(self.dot.lane).load(self.lanes)
                     sums = [Variable(initial) for _ in offsets]
                     for stack in code.range(stacks):
                         self._accumulate(
                             sums,
                             addresses + stack * self.stacked * code.integer("span"),
-                            weights + stack * (self.width * self.lanes),
+                            weights + stack * (taps * self.lanes),
                             channel.to(U64) // self.multiplier,
                         )
                     rows = [Destination(0, offset + channel) for offset in offsets]
@@ -103,16 +107,17 @@ class Depthwise(Kernel):
     def _accumulate(
         self, sums: list[Variable], addresses: Pointer, weights: Pointer, channel: Value
     ) -> None:
-        lanes, span = self.lanes, weights.code.integer("span")
-        taps = [(weights + tap * lanes).load(lanes) for tap in range(self.width)]
+        lanes, span, group = self.lanes, weights.code.integer("span"), self.dot.group
+        vectors = [(weights + n * lanes).load(lanes) for n in range(self.width * self.layers)]
         strips = [addresses + strip * span for strip in range(self.stacked)]
-        for column in self.columns:
-            sources = (Pointer.at(strip[column], self.element) + channel for strip in strips)
+        for column, layer in product(self.columns, range(self.layers)):
+            chosen = strips[layer * group : (layer + 1) * group]
+            sources = (Pointer.at(strip[column], self.element) + channel for strip in chosen)
             groups = self._interleave([source.load(lanes) for source in sources])
-            for pixel, total in enumerate(sums):
-                for tap, vector in enumerate(taps):
-                    if self._column(pixel, tap) == column:
-                        total.value = self.dot.accumulate(total.value, groups, vector)
+            for (pixel, total), tap in product(enumerate(sums), range(self.width)):
+                if self._column(pixel, tap) == column:
+                    vector = vectors[tap * self.layers + layer]
+                    total.value = self.dot.accumulate(total.value, groups, vector)
 
     def _interleave(self, rows: list[Value]) -> Value:
         """Each lane gets its channel's element from every row. Zero weights meet the rest."""
