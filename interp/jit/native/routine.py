@@ -73,10 +73,10 @@ class Routine:
             ],
             np.int64,
         )
-        self._drive = callable_function(Driver(), DRIVER_ARGUMENTS, target)
+        driver = callable_function(Driver(), DRIVER_ARGUMENTS, target)
         # Converted once, since small models notice every fraction of a microsecond.
-        constants = map(ctypes.c_int64, (address_of(self._control), 1, 0, 0))
-        self.start: Callable[[], int] = partial(self._drive, *constants)
+        self._drive = partial(driver, ctypes.c_int64(address_of(self._control)))
+        self.start: Callable[[], int] = partial(self._drive, *map(ctypes.c_int64, (1, 0, 0)))
 
     def _link(self, target: Target) -> None:
         calls = self._calls
@@ -125,16 +125,17 @@ class Routine:
             handle, row = self._handlers[row]
             with np.errstate(all="ignore"):
                 handle()
+            if row in self._handlers:
+                return row
         if self.is_shared:
             self._pool.wake()
-        return self._drive(address_of(self._control), row, 0, 0)
+        return self._drive(row, 0, 0)
 
     def profile(self) -> dict[Hashable, float]:
         """Run once, a call at a time, and give the seconds that each owner's calls took."""
         seconds: dict[Hashable, float] = defaultdict(float)
         budget = DRIVER_ARGUMENTS.index("budget")
-        control, row = address_of(self._control), 1
-        self._control[budget] = 0
+        self._control[budget], row = 0, 1
         try:
             while row != FINISHED:
                 owner = self._owners[row] if row < len(self._owners) else None
@@ -145,7 +146,7 @@ class Routine:
                     handle, row = self._handlers[row]
                     handle()
                 else:
-                    row = self._drive(control, row, 0, 0)
+                    row = self._drive(row, 0, 0)
                 seconds[owner] += perf_counter() - started
         finally:
             self._control[budget] = _SLICE
