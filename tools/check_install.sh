@@ -16,7 +16,8 @@ python3 -m venv venv
 venv/bin/pip wheel -q --no-deps "$checkout"
 wheel=$(echo "$scratch"/tflite_interp-*-py3-none-any.whl)
 sources=("file://$wheel")
-[ -e "$checkout/.git" ] && sources+=("git+file://$checkout")
+# Older versions of pip want a host in a git URL.
+[ -e "$checkout/.git" ] && sources+=("git+file://localhost$checkout")
 for source in "${sources[@]}"; do
     venv/bin/pip install -q "tflite-interp @ $source"
     demo auto
