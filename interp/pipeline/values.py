@@ -29,6 +29,10 @@ def convert(array: Array, samples: Samples, slot: Slot, remarks: Remarks) -> Arr
     with np.errstate(all="ignore"):
         if preparation.mean or preparation.std:
             array = _normalised(array, preparation.mean, preparation.std, samples, remarks)
+        elif preparation.raw and samples.kind is Kind.PICTURE and tensor.dtype is DType.INT8:
+            # TFLite Micro's examples keep their int8 inputs in pictures this way.
+            array = array.view(np.int8)
+            remarks.notes.append("pixel bytes read as int8")
         elif preparation.raw and samples.kind is not Kind.SOUND:
             pass
         elif quantised and samples.typed and array.dtype.name == tensor.dtype.numpy.name:

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from interp import Interpreter
 from interp.graph import DType
 from interp.graph.builder import quantization
-from interp.pipeline import run_files
+from interp.pipeline import Preparation, run_files
 from tests.pipeline.helpers import echo, fed, refusal, results
 from tests.support.shared import shared
 
@@ -91,6 +91,7 @@ def test_grey_layouts_are_resized(picture, wanted):
         ({}, {}, PIXELS / 255),
         ({}, {"mean": [1, 2, 3], "std": 2}, (PIXELS - [1, 2, 3]) / 2),
         ({}, {"raw": True}, PIXELS),
+        ({"dtype": DType.INT8}, {"raw": True}, np.where(PIXELS < 128, PIXELS, PIXELS - 256.0)),
         ({"dtype": DType.INT8, "quantization": quantization(0.5)}, {}, (PIXELS - 128.0) / 2),
         ({"dtype": DType.INT8, "quantization": quantization(0.5, -9)}, {"std": 4}, PIXELS / 4),
     ],
@@ -161,6 +162,9 @@ def test_sound_refusals(sound):
     ],
 )
 def test_real_files_give_the_official_answers(model, file):
+    if file == "parrot.jpg":
+        # Earlier versions resize a tall picture's width first, which rounds other pixels.
+        pytest.importorskip("PIL", minversion="13")
     folder = shared("corpus/samples")
     samples = json.loads((folder / "samples.json").read_text())["samples"]
     (sample,) = (s for s in samples if (s["model"], s["file"]) == (f"{model}.tflite", file))
@@ -171,6 +175,14 @@ def test_real_files_give_the_official_answers(model, file):
     assert (best.index, best.label or str(best.index)) == (official["index"], official["label"])
     scale, zero_point = interpreter.get_output_details()[0]["quantization"]
     assert best.score == pytest.approx((official["output"] - zero_point) * (scale or 1), abs=1e-4)
+
+
+def test_raw_pictures_give_the_scores_of_tflite_micro():
+    interpreter = Interpreter(shared("corpus/micro_person_detect_int8.tflite"), backend="numpy")
+    files = [shared(f"corpus/samples/{name}.bmp") for name in ("no_person", "person")]
+    results = run_files(interpreter, files, preparation=Preparation(raw=True))
+    scores = [output.values.tolist() for result in results for output in result.outputs.values()]
+    assert scores == [[[57, -57]], [[-113, 113]]]
 
 
 def test_detections_are_named():
