@@ -112,6 +112,9 @@ def picture(name, mode, size=None):
 
     with Image.open(shared(f"corpus/samples/{name}")) as image:
         converted = image.convert(mode)
+    if size and converted.height > converted.width:
+        # The answers were recorded with Pillow 13, the first to resize such a height first.
+        converted = converted.resize((converted.width, size[1]), Image.BILINEAR)
     return np.asarray(converted.resize(size, Image.BILINEAR) if size else converted)
 
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +90,7 @@ class _ExternalWeights:
     """Reads each range once, from files that lie inside the model's folder; or maps them."""
 
     def __init__(self, model_path: Path | None, mapped: bool) -> None:
-        self._map = cache(partial(np.memmap, mode="r")) if mapped else None
+        self._map = cache(lambda path: np.memmap(path, np.uint8, "r")) if mapped else None
         self._folder = model_path.parent.resolve() if model_path else None
         self._read: dict[ExternalBuffer, Array] = {}
         self._bytes_read: Counter[int] = Counter()  # By file.

@@ -61,7 +61,7 @@ def _attempt(executor: Executor, plan: Plan, length: int) -> Flattened | tuple[i
     tracer, values = Tracer(graph), dict[int, Traced]()
     for position, planned in enumerate(plan.nodes[:length]):
         node = planned.node
-        if _is_ready_as_planned(planned) and values.keys().isdisjoint(node.inputs):
+        if _is_ready_as_planned(planned) and not any(index in values for index in node.inputs):
             graph.append(planned)
             continue
         operands = [None if index is None else values.get(index, index) for index in node.inputs]
