@@ -22,6 +22,8 @@ if [ ! -d "$arm/packages" ]; then
         numpy flatbuffers tflite defusedxml llvmlite platformdirs pytest hypothesis
 fi
 
+# The cache tests would start Python unemulated, and qemu 7 aborts on a new thread after a fork.
 PYTHONPATH=$arm/packages INTERP_CACHE_DIR=$arm/cache \
     qemu-aarch64 -cpu neoverse-n1 -L "$arm/root" "$arm/root/usr/bin/python3" -m pytest -q tests/jit \
-    --deselect tests/jit/test_native.py::TestObjectCache "$@" # It would start Python unemulated.
+    --deselect tests/jit/test_native.py::TestObjectCache \
+    --deselect tests/jit/test_native.py::test_threads_work_after_a_fork "$@"
