@@ -16,7 +16,7 @@ from interp.kernels import pooling
 from interp.kernels.products import matmul
 from interp.runtime import budget
 from tests.support.cases import cases_of, check_case
-from tests.support.graphs import BOOL, F32, I32, Graph, ints
+from tests.support.graphs import BOOL, F32, I32, VARIANT, Graph, ints
 
 MEGABYTE = 2**20
 ONE = np.float32(1)
@@ -157,6 +157,30 @@ def test_other_limits_are_named(build, limits, backend):
     outputs = build(graph, graph.input())
     with pytest.raises(LimitError, match=f"over the {next(iter(limits))} limit"):
         opened(graph, *outputs, backend=backend, **limits).invoke()
+
+
+LIST_ITEMS, ANY_SHAPE = 1000, ints(-1)
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "types"),
+    [
+        ("ScatterIntoExistingList", (np.ones(LIST_ITEMS, "f"), ints(range(LIST_ITEMS))), [VARIANT]),
+        ("Gather", (ints(range(LIST_ITEMS)), ANY_SHAPE), [F32]),
+        ("Stack", (ANY_SHAPE,), [F32]),
+        ("Resize", (ints(LIST_ITEMS - 1),), [VARIANT]),
+        ("GetItem", (ints(LIST_ITEMS), ANY_SHAPE), [F32]),  # Unset, so its shape is searched for.
+    ],
+)
+def test_going_through_a_list_counts_as_work(op, operands, types):
+    graph = Graph()
+    items = graph.flex("TensorListFromTensor", graph.input((LIST_ITEMS,)), ANY_SHAPE)
+    items = graph.flex("TensorListResize", items, ints(LIST_ITEMS + 1))
+    results = [graph.flex(f"TensorList{op}", items, *operands, types=types) for _ in range(10)]
+    if types == [VARIANT]:
+        results = [graph.flex("TensorListLength", result, types=[I32]) for result in results]
+    with pytest.raises(LimitError, match=f"(?s)TensorList{op}.*over the work limit"):
+        opened(graph, *results, work=10**8).invoke()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -36,11 +36,18 @@ def merged(first: PartialShape, second: PartialShape) -> PartialShape:
     return tuple(map(max, pairs))
 
 
-def _with_leaf(node: dict[int, Any], index: int, item: Array | None, level: int = 0) -> Any:
-    if level == len(_SHIFTS):
-        return item
-    key = index >> _SHIFTS[level] & 0xFF
-    return {**node, key: _with_leaf(node.get(key, {}), index, item, level + 1)}
+def _with_leaves(tree: dict[int, Any], leaves: Mapping[int, Array | None]) -> dict[int, Any]:
+    """A tree that shares every branch but those that lead to these leaves."""
+    root, twigs = dict(tree), dict[int, Any]()
+    for index, item in leaves.items():
+        if index >> 8 not in twigs:
+            node = root
+            for key in (index >> shift & 0xFF for shift in _SHIFTS[:-1]):
+                node[key] = dict(node.get(key, {}))
+                node = node[key]
+            twigs[index >> 8] = node
+        twigs[index >> 8][index & 0xFF] = item
+    return root
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,43 +81,42 @@ class TensorList:
             level = [(at << 8 | key, child) for at, node in level for key, child in node.items()]
         return ((index, item) for index, item in level if item is not None)
 
-    def with_item(self, index: int, item: Array | None) -> TensorList:
-        old, dtype, nbytes = self.item(index), self.dtype, self.nbytes
-        if old is not None:
-            nbytes -= old.nbytes + _ITEM_BYTES
-        if item is not None:
-            merged(self.element_shape, item.shape)
-            self.require_type(item.dtype)
-            dtype, nbytes = item.dtype, nbytes + item.nbytes + _ITEM_BYTES
-        tree = _with_leaf(self._tree, index, item)
+    @property
+    def most_items(self) -> int:
+        """A bound on how many are set."""
+        return min(self.length, self.nbytes // _ITEM_BYTES)
+
+    def replacing(self, items: Mapping[int, Array | None]) -> TensorList:
+        """With these items set, or unset by None."""
+        dtype, nbytes = self.dtype, self.nbytes
+        for index, item in items.items():
+            if (old := self.item(index)) is not None:
+                nbytes -= old.nbytes + _ITEM_BYTES
+            if item is not None:
+                merged(self.element_shape, item.shape)
+                _require_type(dtype, item.dtype)
+                dtype, nbytes = item.dtype, nbytes + item.nbytes + _ITEM_BYTES
+        tree = _with_leaves(self._tree, items)
         return TensorList(dtype, self.element_shape, self.length, self.capacity, nbytes, tree)
 
     def with_items(self, items: Iterable[tuple[int, Array]]) -> TensorList:
         """With these set, and longer if they need it."""
-        result = self
-        for index, item in items:
-            result = result.resized(max(result.length, index + 1)).with_item(index, item)
-        return result
+        by_index = dict(items)
+        return self.resized(max(self.length, max(by_index, default=-1) + 1)).replacing(by_index)
 
     def resized(self, length: int) -> TensorList:
         result = self
         if length == self.length - 1:
-            result = self.with_item(length, None)
+            result = self.replacing({length: None})
         elif length < self.length:
             kept = ((index, item) for index, item in self.items() if index < length)
             result = replace(self, nbytes=0, _tree={}).with_items(kept)
         return result if length == result.length else replace(result, length=length)
 
     def require_type(self, dtype: np.dtype[Any]) -> None:
-        if self.dtype is not None and self.dtype != dtype:
-            raise InputError(f"the list holds {self.dtype}, not {dtype}")
+        _require_type(self.dtype, dtype)
 
-    def full_shape(self, hint: PartialShape) -> Shape:
-        """The one shape that all elements have, which unset ones take too."""
-        shape = merged(self.element_shape, hint)
-        if shape is None or -1 in shape:
-            for _, item in self.items():
-                shape = merged(shape, item.shape)
-        if shape is None or -1 in shape:
-            raise InputError("nothing says what shape the list's elements have")
-        return shape
+
+def _require_type(held: np.dtype[Any] | None, dtype: np.dtype[Any]) -> None:
+    if held is not None and held != dtype:
+        raise InputError(f"the list holds {held}, not {dtype}")

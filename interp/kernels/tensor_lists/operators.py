@@ -19,14 +19,16 @@ from interp.kernels.tensor_lists.lists import PartialShape, TensorList, merged, 
 
 _ELEMENTS, _LISTS = DATA - {DType.STRING}, frozenset({DType.VARIANT})
 _TYPES = {"list": _LISTS, "other": _LISTS, "lists": _LISTS, "item": _ELEMENTS, "tensor": _ELEMENTS}
-_BYTES_PER_ROW = 256  # A view and its place in the list.
+_BYTES_PER_ITEM = 256  # A view and its place in the list.
+_WORK_PER_ITEM = 30_000  # Items are handled one at a time, in Python.
+_ITEMS_PER_LIST = 8  # Making a list takes about as long as this many items.
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, eq=False)
 class ListStep(EffectStep):
-    """Its shapes lie inside the lists, so it checks the memory that it needs as it runs."""
+    """Its shapes lie inside the lists, so it counts its memory and work as it runs."""
 
     function: Callable[..., Any]
     attributes: Mapping[str, Any]
@@ -53,6 +55,25 @@ class _Job:
     step: ListStep
     context: Context
 
+    def charge(self, count: int) -> None:
+        """Call before going through so many items."""
+        self.context.check_memory(count * _BYTES_PER_ITEM, "the size of the list")
+        self.context.spend(count * _WORK_PER_ITEM)
+
+    def items(self, source: TensorList) -> Iterable[tuple[int, Array]]:
+        self.charge(source.most_items)
+        return source.items()
+
+    def full_shape(self, source: TensorList, hint: Array) -> Shape:
+        """The one shape that all elements have, which unset ones take too."""
+        shape = merged(source.element_shape, partial_shape(hint))
+        if shape is None or -1 in shape:
+            for _, item in self.items(source):
+                shape = merged(shape, item.shape)
+        if shape is None or -1 in shape:
+            raise InputError("nothing says what shape the list's elements have")
+        return shape
+
     def zeros(self, source: TensorList, shape: Shape) -> Array:
         dtype = self.step.dtype.numpy
         source.require_type(dtype)
@@ -61,14 +82,14 @@ class _Job:
 
     def item(self, source: TensorList, index: int, element_shape: Array) -> Array:
         if (item := source.item(index)) is None:
-            return self.zeros(source, source.full_shape(partial_shape(element_shape)))
+            return self.zeros(source, self.full_shape(source, element_shape))
         source.require_type(self.step.dtype.numpy)
         return item
 
     def stacked(
         self, source: TensorList, count: int, items: Iterable[tuple[int, Any]], hint: Array
     ) -> Array:
-        shape = source.full_shape(partial_shape(hint))
+        shape = self.full_shape(source, hint)
         output = self.zeros(source, (count, *shape))
         for row, item in items:
             if item is not None:
@@ -79,7 +100,7 @@ class _Job:
     def rows(self, tensor: Array, places: Sequence[int] | None = None) -> list[tuple[int, Array]]:
         if tensor.ndim == 0 or (places is not None and len(places) != len(tensor)):
             raise InputError(f"tensor {list(tensor.shape)} must have one row for each index")
-        self.context.check_memory(len(tensor) * _BYTES_PER_ROW, "the size of the list")
+        self.charge(len(tensor))
         return [(at, tensor[row, ...]) for row, at in enumerate(places or range(len(tensor)))]
 
 
@@ -153,6 +174,7 @@ def scatter_into(job: _Job, handle: Array, tensor: Array, indices: Array) -> Ten
 
 @_list_operator("TensorListSplit", "tensor element_shape lengths", "list")
 def split(job: _Job, tensor: Array, element_shape: Array, lengths: Array) -> TensorList:
+    job.charge(lengths.size)
     edges = list(accumulate(sizes("lengths", lengths), initial=0))
     if tensor.shape[:1] != (edges[-1],):
         raise InputError(f"lengths add up to {edges[-1]}, but tensor is {list(tensor.shape)}")
@@ -165,7 +187,7 @@ def set_item(job: _Job, handle: Array, index: Array, item: Array) -> TensorList:
     source, position = _list(handle), _number("index", index)
     if job.step.attributes.get("resize_if_index_out_of_bounds"):
         return source.with_items([(position, item)])
-    return source.with_item(position, item)
+    return source.replacing({position: item})
 
 
 @_list_operator("TensorListGetItem", "list index element_shape", "item")
@@ -181,6 +203,7 @@ def push_back(job: _Job, handle: Array, item: Array) -> TensorList:
 
 @_list_operator("TensorListPushBackBatch", "lists tensor", "lists")
 def push_back_batch(job: _Job, handles: Array, tensor: Array) -> Array:
+    job.charge(handles.size * _ITEMS_PER_LIST)
     rows = job.rows(tensor, range(handles.size))
     pushed = [push_back(job, handles.reshape(-1)[at, ...], row) for at, row in rows]
     return np.array(pushed, object).reshape(handles.shape)
@@ -195,17 +218,21 @@ def pop_back(job: _Job, handle: Array, element_shape: Array) -> tuple[TensorList
 
 @_list_operator("TensorListResize", "list size", "list")
 def resize(job: _Job, handle: Array, size: Array) -> TensorList:
-    return _list(handle).resized(_number("size", size))
+    source, length = _list(handle), _number("size", size)
+    if length < source.length - 1:
+        job.charge(source.most_items)
+    return source.resized(length)
 
 
 @_list_operator("TensorListConcatLists", "list other", "lists")
 def concat_lists(job: _Job, firsts: Array, seconds: Array) -> Array:
     if firsts.shape != seconds.shape:
         raise InputError(f"cannot pair lists of shapes {firsts.shape} and {seconds.shape}")
+    job.charge(firsts.size * _ITEMS_PER_LIST)
     joined = np.empty(firsts.shape, object)
     for at in np.ndindex(firsts.shape):
         first, second = (_list(np.asarray(lists[at])) for lists in (firsts, seconds))
-        moved = ((first.length + index, item) for index, item in second.items())
+        moved = ((first.length + index, item) for index, item in job.items(second))
         joined[at] = first.resized(first.length + second.length).with_items(moved)
     return joined
 
@@ -226,12 +253,13 @@ def stack(job: _Job, handle: Array, element_shape: Array) -> Array:
     source = _list(handle)
     if (stated := job.step.attributes.get("num_elements", -1)) not in (-1, source.length):
         raise InputError(f"the list has {source.length} items, but num_elements is {stated}")
-    return job.stacked(source, source.length, source.items(), element_shape)
+    return job.stacked(source, source.length, job.items(source), element_shape)
 
 
 @_list_operator("TensorListGather", "list indices element_shape", "tensor")
 def gather(job: _Job, handle: Array, indices: Array, element_shape: Array) -> Array:
     source = _list(handle)
+    job.charge(indices.size)
     chosen = [source.item(index) for index in integers("indices", indices.reshape(-1))]
     return job.stacked(source, len(chosen), enumerate(chosen), element_shape)
 
@@ -242,7 +270,7 @@ def concat(
     job: _Job, handle: Array, element_shape: Array | None = None, leading_dims: Array | None = None
 ) -> tuple[Array, Array]:
     source = _list(handle)
-    job.context.check_memory(source.length * _BYTES_PER_ROW, "the size of the list")
+    job.charge(source.length)
     stated = job.step.attributes.get("element_shape")
     hint = partial_shape(element_shape) if element_shape is not None else stated
     if not isinstance(hint, tuple | None):
