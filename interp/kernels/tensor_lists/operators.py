@@ -20,7 +20,7 @@ from interp.kernels.tensor_lists.lists import PartialShape, TensorList, merged, 
 _ELEMENTS, _LISTS = DATA - {DType.STRING}, frozenset({DType.VARIANT})
 _TYPES = {"list": _LISTS, "other": _LISTS, "lists": _LISTS, "item": _ELEMENTS, "tensor": _ELEMENTS}
 _BYTES_PER_ITEM = 256  # A view and its place in the list.
-_WORK_PER_ITEM = 30_000  # Items are handled one at a time, in Python.
+_WORK_PER_ITEM = 50_000  # Items are handled one at a time, in Python.
 _ITEMS_PER_LIST = 8  # Making a list takes about as long as this many items.
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
