@@ -162,9 +162,6 @@ def test_sound_refusals(sound):
     ],
 )
 def test_real_files_give_the_official_answers(model, file):
-    if file == "parrot.jpg":
-        # Earlier versions resize a tall picture's width first, which rounds other pixels.
-        pytest.importorskip("PIL", minversion="13")
     folder = shared("corpus/samples")
     samples = json.loads((folder / "samples.json").read_text())["samples"]
     (sample,) = (s for s in samples if (s["model"], s["file"]) == (f"{model}.tflite", file))
@@ -173,6 +170,9 @@ def test_real_files_give_the_official_answers(model, file):
     (output,) = next(run_files(interpreter, [folder / file], labels=labels)).outputs.values()
     best, official = output.top[0][0], sample["official"]["reference"]
     assert (best.index, best.label or str(best.index)) == (official["index"], official["label"])
+    if file == "parrot.jpg":
+        # Earlier versions resize a tall picture's width first, which rounds other pixels.
+        pytest.importorskip("PIL", minversion="13")
     scale, zero_point = interpreter.get_output_details()[0]["quantization"]
     assert best.score == pytest.approx((official["output"] - zero_point) * (scale or 1), abs=1e-4)
 
