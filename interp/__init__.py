@@ -17,7 +17,7 @@ from interp.interpreter import (
     State,
     load_delegate,
 )
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 __version__ = "0.1.0"
 

@@ -13,7 +13,7 @@ from interp.analysis.peer import PeerError
 from interp.analysis.samples import sample_inputs
 from interp.errors import UnsupportedModelError
 from interp.formats.loading import Source
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph.builder import GraphBuilder
 from tests.conftest import needs
 from tests.support.severing import is_stepwise, rounds_on_every_time_step, sever

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import Model
 from interp.graph.builder import GraphBuilder
 

@@ -15,11 +15,11 @@ import atheris
 with atheris.instrument_imports(include=["interp.formats", "interp.graph"]):
     import interp.formats.openvino  # noqa: F401
     from interp.errors import InterpError
-    from interp.formats.flex import read_attributes
-    from interp.formats.flexbuffer import read_options
     from interp.formats.loading import Source
-    from interp.formats.metadata import read_metadata
-    from interp.formats.writer import write_tflite
+    from interp.formats.tflite.flex import read_attributes
+    from interp.formats.tflite.flexbuffer import read_options
+    from interp.formats.tflite.metadata import read_metadata
+    from interp.formats.tflite.writer import write_tflite
 
 from fuzzing.trials import originals
 

@@ -14,7 +14,7 @@ import click
 
 from interp import Interpreter
 from interp.formats.files import atomic_write
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.kernels import checks
 from interp.kernels.registry import OPERATORS, Operand, Operator

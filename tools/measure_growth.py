@@ -21,7 +21,7 @@ from interp import Interpreter
 from interp.analysis.inspection import inspect
 from interp.analysis.peer import Peer
 from interp.formats.loading import load_model
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType, Model
 from interp.graph.builder import GraphBuilder
 

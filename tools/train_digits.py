@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from interp import Interpreter
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, Model
 from interp.graph.builder import GraphBuilder
 from interp.graph.model import Signature

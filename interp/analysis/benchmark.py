@@ -22,7 +22,7 @@ from interp.analysis.stopwatch import OURS, Startup
 from interp.errors import InputError
 from interp.formats.loading import load_model
 from interp.graph import Array, Subgraph
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 _ROUND_SECONDS = 0.025
 _FEWEST_ROUNDS = 3

@@ -33,7 +33,7 @@ from interp.errors import InputError, UnsupportedModelError
 from interp.formats.loading import Source
 from interp.graph import Subgraph
 from interp.interpreter import Interpreter
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 _NAMES_SHOWN = 5
 

@@ -11,8 +11,8 @@ from interp.arithmetic.profiles import Profile
 from interp.errors import InterpError, LimitError, UnsupportedModelError
 from interp.graph import Model, Node, Shape, Subgraph, Tensor, storage
 from interp.graph.model import ABSENT
+from interp.limits import Limits
 from interp.runtime.executor import Executor
-from interp.runtime.limits import Limits
 from interp.runtime.program import Settings
 
 # Constants above this are passed off as inputs, so that no kernel reads them. Those that decide

@@ -16,9 +16,9 @@ import numpy as np
 
 from interp.analysis.running import Frame, Steps, holds_values
 from interp.errors import InputError, InterpError
-from interp.formats.metadata import ZIP_ERRORS
+from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Array, DType, Shape, Subgraph, Tensor, storage
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 MANIFEST = "trace.json"
 FORMAT = "interp-trace"

@@ -18,7 +18,7 @@ from interp.analysis.differences import measure
 from interp.analysis.peer import Peer, PeerError
 from interp.analysis.running import Frame, Steps
 from interp.formats.loading import Source
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import Model
 
 _OUTPUTS_FIELD = 8  # Its place in the vtable of the schema's SubGraph.

@@ -19,9 +19,9 @@ from interp.analysis.running import (
 from interp.analysis.tracing import npy, safe_name, write_archive
 from interp.errors import InputError
 from interp.formats.files import atomic_write
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, DType, Model, Subgraph
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 
 @dataclass(frozen=True)

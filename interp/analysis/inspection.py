@@ -14,7 +14,7 @@ from typing import cast
 from interp.analysis.costs import Costs, NodeCost
 from interp.analysis.running import ModelFile, display_name, open_source
 from interp.formats.loading import Source
-from interp.formats.metadata import ZIP_ERRORS
+from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Array, Model, Shape, Subgraph
 
 _LONGEST_TEXT = 200

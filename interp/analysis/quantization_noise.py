@@ -14,7 +14,7 @@ from interp.analysis.differences import Difference, measure, real_values
 from interp.analysis.running import Frame, Inputs, ModelFile, Runner, display_name, open_source
 from interp.errors import InputError
 from interp.graph import Array, DType, Model, Tensor
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 DEFAULT_MIN_SNR = 20.0
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")

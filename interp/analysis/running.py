@@ -14,8 +14,8 @@ from interp.errors import InputError
 from interp.formats.loading import Source
 from interp.graph import Array, DType, Model, Subgraph, Tensor
 from interp.interpreter.arguments import checked_value
+from interp.limits import Limits
 from interp.runtime.executor import Executor
-from interp.runtime.limits import Limits
 from interp.runtime.prepared import PreparedNode
 from interp.runtime.program import Settings
 

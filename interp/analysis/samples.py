@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from interp.graph import Array, DType, Model, Node, Shape, Subgraph, Tensor
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 _SAMPLE_RATE = 16000
 _WORDS = np.array(b"the a good bad film day is not very".split(), object)

@@ -23,7 +23,7 @@ from interp.analysis.running import Frame, Inputs, ModelFile, Runner, holds_valu
 from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.graph import Array, DType, Model, Tensor, storage
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 from interp.runtime.prepared import PreparedNode
 
 _NAME_LENGTH = 60

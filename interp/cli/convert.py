@@ -8,7 +8,7 @@ from interp.cli.output import note
 from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.formats.loading import Source
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 
 
 @click.command()

@@ -10,7 +10,7 @@ from interp.analysis.extraction import companion_paths, extract
 from interp.cli import sampling
 from interp.cli.options import arithmetic_option, limit_options
 from interp.cli.tables import print_lines
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 
 @click.command("extract")

@@ -11,10 +11,10 @@ from interp.cli.predictions import remark_lines
 from interp.errors import InputError
 from interp.graph import Array, Model
 from interp.graph.interface import Interface
+from interp.limits import Limits
 from interp.pipeline import Preparation
 from interp.pipeline.feeding import Feeder
 from interp.pipeline.values import Remarks
-from interp.runtime.limits import Limits
 
 
 def split_arguments(

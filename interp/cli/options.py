@@ -13,7 +13,7 @@ import click
 from interp.arithmetic.profiles import Profile
 from interp.interpreter import Interpreter
 from interp.interpreter.options import BACKENDS
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 Command = Callable[..., Any]
 

@@ -11,7 +11,7 @@ from interp.cli.options import Command
 from interp.cli.output import note
 from interp.errors import InputError
 from interp.formats.loading import load_model
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 seed_option = click.option(
     "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed for random inputs."

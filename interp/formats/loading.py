@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError, InterpError
-from interp.formats.reader import read_tflite
-from interp.formats.recent import ExternalBuffer
+from interp.formats.tflite.reader import read_tflite
+from interp.formats.tflite.schema_additions import ExternalBuffer
 from interp.graph import Array, Model
 
 _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<|\xff\xfe<\0|\xfe\xff\0<")

@@ -25,8 +25,8 @@ from interp.interpreter.options import (
 )
 from interp.interpreter.session import Session
 from interp.interpreter.signatures import SignatureRunner
+from interp.limits import Limits
 from interp.runtime.entry import Entry
-from interp.runtime.limits import Limits
 from interp.runtime.prepared import PreparedNode
 
 

@@ -13,8 +13,8 @@ from typing import Any
 from interp.arithmetic.profiles import Profile
 from interp.errors import ArgumentTypeError, InputError, UnsupportedModelError
 from interp.formats.loading import Source
+from interp.limits import Limits
 from interp.runtime.entry import Backend
-from interp.runtime.limits import Limits
 
 BACKENDS = ("auto", "numpy", "jit")
 _OLDEST_LLVMLITE = (0, 45)

@@ -3,7 +3,7 @@
 from math import isfinite
 
 from interp.errors import BrokenModelError
-from interp.formats.flexbuffer import read_options
+from interp.formats.tflite.flexbuffer import read_options
 from interp.kernels.registry import Setup
 
 

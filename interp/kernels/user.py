@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from interp.errors import ArgumentTypeError, BrokenModelError, InputError
-from interp.formats.flexbuffer import read_options
+from interp.formats.tflite.flexbuffer import read_options
 from interp.graph import Array, DType, Node, Tensor
 from interp.kernels.registry import Operand, Operator, Setup
 from interp.kernels.step import Step

@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from interp.errors import InputError, InterpError
-from interp.formats.metadata import ZIP_ERRORS
+from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Array, DType, Shape, storage
 from interp.graph.validation import MAX_RANK
 from interp.pipeline.shapes import Cut, cut_array, require_cut

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError, InterpError
-from interp.formats.metadata import TensorMetadata, read_metadata
+from interp.formats.tflite.metadata import TensorMetadata, read_metadata
 from interp.graph import Array, DType, Model
 from interp.graph.interface import interface_of
+from interp.limits import Limits
 from interp.pipeline import arrays, pictures, sound, tables
 from interp.pipeline.slots import Kind, Preparation, Samples, Slot
 from interp.pipeline.values import Remarks, convert
-from interp.runtime.limits import Limits
 
 Job = Mapping[str, Any]  # A path, an array or plain values for each input, by its name.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import BrokenModelError, InterpError
-from interp.formats.metadata import read_packed_file
+from interp.formats.tflite.metadata import read_packed_file
 from interp.graph import Array
 from interp.interpreter import Interpreter
 from interp.pipeline.feeding import Feeder, Job

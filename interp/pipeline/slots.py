@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InputError
-from interp.formats.metadata import TensorMetadata
+from interp.formats.tflite.metadata import TensorMetadata
 from interp.graph import Array, Shape, Tensor
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 
 class Budget:

@@ -11,7 +11,7 @@ import numpy as np
 
 from interp.graph import Array, DType, Shape
 from interp.kernels.step import Context
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 from interp.runtime.prepared import Cost, PreparedNode
 from interp.runtime.program import Program
 

@@ -15,7 +15,7 @@ from interp.graph import Array, DType, Node, Shape, Tensor
 from interp.graph.validation import MAX_RANK, shape_fault
 from interp.kernels.registry import Operand, Setup
 from interp.kernels.step import Context, EffectStep, Step
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 
 _OPERANDS_SHOWN = 8
 

@@ -14,8 +14,8 @@ from interp.graph import DType, Model, Node, Subgraph, Tensor
 from interp.graph.model import ABSENT
 from interp.kernels.registry import OPERATORS, Operator, Setup
 from interp.kernels.support import why_unsupported
+from interp.limits import Limits
 from interp.runtime.budget import Budget
-from interp.runtime.limits import Limits
 from interp.runtime.memory import address_of
 from interp.runtime.prepared import PreparedNode, describe_node
 

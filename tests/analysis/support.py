@@ -8,7 +8,7 @@ import numpy as np
 from click.testing import CliRunner
 
 from interp.cli.main import main
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.graph.builder import GraphBuilder, quantization
 from tests.support.graphs import Graph

@@ -7,7 +7,7 @@ import pytest
 
 from interp.analysis import compare, trace
 from interp.analysis.peer import Peer
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph.builder import GraphBuilder
 from tests.analysis.support import (
     DIGITS,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from interp.analysis import extract, trace
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from tests.analysis.support import DIGITS, dense_chain, doubling_loop, interp, running_sum
 from tests.support.cases import assert_steps_match

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from interp.analysis import inspect
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from tests.analysis.support import (
     DIGITS,

@@ -9,7 +9,7 @@ from interp.analysis.exposure import OfficialRun
 from interp.analysis.peer import Peer, PeerCrashError, PeerError
 from interp.analysis.running import Runner
 from interp.formats.loading import Source
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.graph.builder import GraphBuilder
 from tests.analysis.support import dense_chain, interp

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from interp.analysis import trace
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from tests.analysis.support import HOSTILE, dense_chain, interp, saved, with_shifted_bias
 
 SORT_BY_OWN = '<script>document.querySelectorAll("th button")[3].click()</script>'

@@ -5,7 +5,7 @@ import pytest
 
 from interp import Interpreter
 from interp.analysis import compare, trace
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.graph.builder import GraphBuilder
 from tests.analysis.support import (

@@ -7,7 +7,7 @@ import pytest
 
 from interp import BrokenModelError, Interpreter, LimitError, Limits
 from interp.formats.loading import load_model
-from interp.formats.metadata import TensorMetadata, read_metadata, read_packed_file
+from interp.formats.tflite.metadata import TensorMetadata, read_metadata, read_packed_file
 from interp.pipeline import run_files
 from tests.pipeline.helpers import echo, results
 from tests.support.shared import shared

@@ -9,7 +9,7 @@ import pytest
 
 from interp import BrokenModelError, InputError, Interpreter, UnsupportedModelError
 from interp.formats.loading import Source
-from interp.formats.writer import _Writer, write_tflite
+from interp.formats.tflite.writer import _Writer, write_tflite
 from interp.graph import DType, Tensor
 from tests.support.cases import constant, given, single
 

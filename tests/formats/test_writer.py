@@ -3,7 +3,7 @@ import pytest
 
 from interp.analysis.samples import sample_inputs
 from interp.formats.loading import Source, load_model
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from tests.support.shared import shared
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from interp import BrokenModelError, Interpreter
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType, Model, Node, Quantization, Signature, Tensor
 from interp.graph.builder import quantization
 from interp.graph.sparsity import Level, Sparsity

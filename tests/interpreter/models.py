@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType, Model, Signature
 from interp.graph.builder import GraphBuilder, quantization
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal, assert_equal
 
 import interp
 from interp import InputError, Interpreter, OpResolverType, UnsupportedModelError
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.graph.builder import GraphBuilder
 from tests.interpreter import models

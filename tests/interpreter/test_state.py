@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from interp import InputError, Interpreter
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph.builder import GraphBuilder
 from tests.interpreter import models
 from tests.interpreter.test_contract import ONES, X, Y

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from interp import InputError, Interpreter, LimitError, Limits
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import Model, Signature
 from interp.jit.flow.flatten import flatten
 from interp.jit.flow.steps import CountedLoop

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from interp import Interpreter
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph.builder import GraphBuilder
 from interp.jit.native import buffers, compiler
 from tests.support.shared import ROOT

@@ -3,7 +3,7 @@
 import pytest
 
 from interp import InputError, Interpreter
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.jit import backend
 from interp.jit.emit.targets import TARGETS
 from interp.jit.native import compiler, routine

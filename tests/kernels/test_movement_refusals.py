@@ -4,8 +4,8 @@ from hypothesis import given as for_all
 from hypothesis import strategies as st
 
 from interp import BrokenModelError, InputError, Interpreter, LimitError, UnsupportedModelError
-from interp.formats.flex import read_attributes
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.flex import read_attributes
+from interp.formats.tflite.writer import write_tflite
 from interp.kernels.tensor_lists.lists import TensorList
 from tests.support.cases import constant, given, result, single
 from tests.support.graphs import BOOL, F32, I32, Graph, flex_options, floats, ints

@@ -10,7 +10,7 @@ from interp.errors import BrokenModelError, InputError, LimitError, UnsupportedM
 from interp.graph import DType
 from interp.graph.builder import quantization
 from interp.kernels.windows import blocks
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 from tests.conftest import needs
 from tests.support.cases import check_case, constant, given, result, single
 

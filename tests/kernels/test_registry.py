@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from interp.formats.reader import OPERATOR_NAMES
+from interp.formats.tflite.reader import OPERATOR_NAMES
 from interp.kernels.registry import OPERATORS
 from tests.conftest import needs
 from tools.generate_schema import SCHEMA, compiled_operators, generated

@@ -5,8 +5,8 @@ import pytest
 from flatbuffers import flexbuffers
 
 from interp import BrokenModelError, InputError, Interpreter
-from interp.formats.flexbuffer import read_options
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.flexbuffer import read_options
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from tests.support.cases import given, result, single
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from interp import Interpreter
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.graph.builder import GraphBuilder
 from interp.pipeline import Failure, Preparation, run_files

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from interp import InputError, Interpreter, LimitError, Limits
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
-from interp.kernels import pooling
+from interp.kernels.images import pooling
 from interp.kernels.products import matmul
 from interp.runtime import budget
 from tests.support.cases import cases_of, check_case

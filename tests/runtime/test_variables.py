@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from interp import InputError, Interpreter
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from tests.support.cases import Case, check_case
 from tests.support.graphs import I32, Graph, ints
 

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from interp import Interpreter
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType, Model, Quantization
 from interp.graph.builder import GraphBuilder
 

@@ -8,7 +8,7 @@ same values, and what used to feed it is an output.
 from dataclasses import replace
 
 from interp import Interpreter
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 
 _STEPWISE = {"QUANTIZE", "MaxPoolingWithArgmax2D"}
 

@@ -13,8 +13,8 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from interp.errors import BrokenModelError
-from interp.formats.flexbuffer import read_options
-from interp.formats.options import ENUMERATIONS, members, options_table
+from interp.formats.tflite.flexbuffer import read_options
+from interp.formats.tflite.option_tables import ENUMERATIONS, members, options_table
 from interp.graph import Array, DType, Model, Node, Quantization, Shape, Subgraph, Tensor
 from interp.graph.builder import quantization
 from interp.kernels.registry import OPERATORS

@@ -27,7 +27,7 @@ from interp import InterpError, Interpreter
 from interp.analysis.inspection import inspect
 from interp.analysis.samples import sample_inputs
 from interp.formats.loading import Source, load_model
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, Model, Subgraph
 
 SECONDS = 20  # Of processor time, for each backend.

@@ -12,9 +12,9 @@ from interp.jit.flow.graph import LATE, FlatGraph, work_of
 from interp.jit.flow.tracing import Traced, Tracer
 from interp.jit.flow.variables import Layout
 from interp.jit.lowering import NotCompiled
-from interp.kernels.control_flow import Calling
+from interp.kernels.control.control_flow import Calling
+from interp.kernels.stateful.variables import AssignVariable, ReadVariable, Variable
 from interp.kernels.tensor_lists.operators import ListStep
-from interp.kernels.variables import AssignVariable, ReadVariable, Variable
 from interp.runtime.executor import Executor
 from interp.runtime.plan import Plan, PlannedNode
 from interp.runtime.prepared import PreparedNode

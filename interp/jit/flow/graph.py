@@ -14,8 +14,8 @@ from interp.graph import Array, DType, Node, Shape, Tensor
 from interp.jit.lowering import NotCompiled
 from interp.kernels.movement.base import Viewing
 from interp.kernels.movement.gathering import Gather
+from interp.kernels.movement.reshaping import Reshape
 from interp.kernels.registry import Operand
-from interp.kernels.reshaping import Reshape
 from interp.kernels.step import Step
 from interp.runtime.executor import Executor
 from interp.runtime.plan import Plan, PlannedNode, placeholder

@@ -19,8 +19,8 @@ from interp.kernels.elementwise.conversion import Conversion
 from interp.kernels.elementwise.steps import Elementwise
 from interp.kernels.movement.gathering import EmbeddingLookup, Gather
 from interp.kernels.movement.reordering import Transpose
+from interp.kernels.movement.reshaping import Reshaping
 from interp.kernels.products.dense import BatchMatmul, FullyConnected
-from interp.kernels.reshaping import Reshaping
 from interp.runtime.plan import PlannedNode
 from interp.runtime.prepared import PreparedNode
 

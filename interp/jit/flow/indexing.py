@@ -16,8 +16,8 @@ from interp.kernels.elementwise.steps import Function
 from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.movement.gathering import Gather
 from interp.kernels.movement.joining import Concatenation, Pack
+from interp.kernels.movement.reshaping import Reshaping
 from interp.kernels.movement.slicing import Slice, StridedSlice
-from interp.kernels.reshaping import Reshaping
 from interp.runtime.prepared import PreparedNode
 
 _DEEPEST = 8

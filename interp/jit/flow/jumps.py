@@ -14,12 +14,12 @@ from interp.jit.emit import I32, I64, U8, Code, Kernel, Type
 from interp.jit.flow.graph import bound, work_of_turn
 from interp.jit.flow.steps import Block, Branches, ConditionalLoop, CountedLoop, Loop, SetRow
 from interp.jit.lowering import lowering
-from interp.jit.movement.indexed import move_rows, require_elements
-from interp.jit.movement.views import MOVABLE
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Handler, Label
+from interp.jit.ops.movement.indexed import move_rows, require_elements
+from interp.jit.ops.movement.views import MOVABLE
 from interp.jit.scope import Scope
-from interp.runtime.limits import Limits
+from interp.limits import Limits
 from interp.runtime.prepared import PreparedNode
 
 _ANY = tuple(DType)

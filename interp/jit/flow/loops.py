@@ -14,7 +14,7 @@ from interp.jit.flow.hoisting import hoist
 from interp.jit.flow.indexing import terms
 from interp.jit.flow.steps import Block, ConditionalLoop, CountedLoop, Loop, free_tensors
 from interp.kernels.elementwise.steps import Elementwise
-from interp.kernels.reshaping import Reshaping
+from interp.kernels.movement.reshaping import Reshaping
 from interp.runtime.prepared import PreparedNode
 
 _TRIAL_TURNS = (2**8, 2**13, 2**18)

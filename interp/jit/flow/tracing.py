@@ -15,11 +15,11 @@ from interp.jit.flow.loops import Carried, add_loop
 from interp.jit.flow.steps import Block, Branches, free_tensors
 from interp.jit.flow.variables import Layout
 from interp.jit.lowering import NotCompiled
-from interp.kernels.control_flow import Call, CallOnce, Switch, While
+from interp.kernels.control.control_flow import Call, CallOnce, Switch, While
 from interp.kernels.elementwise.conversion import Cast
 from interp.kernels.movement.slicing import Slice, StridedSlice
+from interp.kernels.stateful.variables import AssignVariable, ReadVariable, Variable, variable_of
 from interp.kernels.tensor_lists.operators import ListStep
-from interp.kernels.variables import AssignVariable, ReadVariable, Variable, variable_of
 from interp.runtime.prepared import PreparedNode
 
 # What one of the model's tensors stands for. An int is a tensor of the flat graph.

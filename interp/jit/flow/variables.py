@@ -12,7 +12,7 @@ from interp.graph import Array, DType, Shape
 from interp.jit.lowering import lowering
 from interp.jit.native.buffers import Address
 from interp.jit.scope import Scope, Workshop
-from interp.kernels.variables import AssignVariable, ReadVariable, Variable, variable_of
+from interp.kernels.stateful.variables import AssignVariable, ReadVariable, Variable, variable_of
 from interp.runtime.memory import allocate
 from interp.runtime.prepared import PreparedNode
 

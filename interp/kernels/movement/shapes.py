@@ -9,8 +9,8 @@ from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor, storage
 from interp.kernels.checks import DATA, INDICES, require_same_type, require_type, single_value
 from interp.kernels.movement.base import parameter, sizes
+from interp.kernels.movement.reshaping import Reshaping
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.reshaping import Reshaping
 from interp.kernels.step import Step
 
 _MEASURED = Operand("input", shape_only=True)

@@ -8,7 +8,7 @@ import numpy as np
 from interp.arithmetic.profiles import Profile
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
-from interp.formats.flexbuffer import read_options
+from interp.formats.tflite.flexbuffer import read_options
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_type
 from interp.kernels.fused_activation import UNBOUNDED, real_bounds

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
-from interp.formats.flex import read_attributes
+from interp.formats.tflite.flex import read_attributes
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, INDICES, require_type, single_value
 from interp.kernels.movement.base import integers, sizes

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from interp import Interpreter
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.jit.native import routine
-from interp.jit.recurrent import layer
+from interp.jit.ops.recurrent import layer
 from tests.jit.harness import check_compiled
 from tests.support.cases import assert_steps_match
 from tests.support.recurrent import (

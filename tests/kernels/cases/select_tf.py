@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from interp.kernels.select_tf import BUILTIN_NAMES
+from interp.kernels.select_tf.twins import BUILTIN_NAMES
 from tests.support.cases import constant, given, random_values, result, single
 from tests.support.graphs import flex_options
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from tests.kernels.recurrent.strategies import nets
 from tests.support.cases import Spec, check_case, constant
 from tests.support.recurrent import (

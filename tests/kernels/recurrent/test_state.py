@@ -6,7 +6,7 @@ import pytest
 from interp import Interpreter, Limits
 from interp.arithmetic.profiles import Profile
 from interp.errors import LimitError
-from interp.formats.writer import write_tflite
+from interp.formats.tflite.writer import write_tflite
 from interp.runtime.executor import Executor
 from interp.runtime.program import Settings
 from tests.support.recurrent import LSTMS, ONE_WAY_LSTM, RNNS, TWO_WAY_LSTM, TWO_WAY_RNN, Net

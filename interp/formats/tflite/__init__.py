@@ -1,0 +1,1 @@
+"""The TFLite flatbuffer: reading, writing, options and metadata."""

@@ -1,0 +1,1 @@
+"""Lowerings: a package for each family of steps."""

@@ -1,0 +1,181 @@
+"""Schedules the depthwise kernel, for convolutions in which each output reads one channel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from interp.graph import Array
+from interp.jit.emit import F32, Target
+from interp.jit.emit.dot import Dot
+from interp.jit.native.buffers import Address
+from interp.jit.ops.product import weights as packing
+from interp.jit.ops.product.depthwise import Depthwise
+from interp.jit.ops.product.factors import constant_value
+from interp.jit.ops.product.images import Placement, grid_offsets
+from interp.jit.ops.product.staging import QuantizeRows
+from interp.jit.ops.product.tails import Tail
+from interp.jit.scope import Scope
+from interp.kernels.products.arithmetic import (
+    Arithmetic,
+    DynamicRangeArithmetic,
+    FloatArithmetic,
+    IntegerArithmetic,
+)
+from interp.kernels.products.convolution import WindowedProduct
+from interp.runtime.memory import aligned_copy
+from interp.runtime.prepared import PreparedNode
+
+_WIDEST_STRIP = 7
+_MOST_TAPS = 256  # So many products of 16 by 8 bits still fit a 32-bit sum.
+
+
+def is_channelwise(at: Placement, units: int, depth: int) -> bool:
+    window, channels = at.window, at.shape[-1]
+    modest = prod(window.size) <= _MOST_TAPS and max(*window.stride, *window.dilation) < 2**10
+    return (
+        modest
+        and len(window.size) == 2
+        and depth == 1 < channels
+        and units // channels in (1, 2, 4)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Prepared:
+    kernel: Depthwise
+    weights: Array
+    columns: Array
+    border: Array
+    limits: dict[str, float]
+
+
+def _prepare(
+    target: Target,
+    step: WindowedProduct,
+    at: Placement,
+    turned: bool,
+    bias: Array | None,
+    slopes: Array | None,
+) -> _Prepared:
+    arithmetic: Arithmetic = step.arithmetic
+    values = packing.centred(arithmetic, step.channels_first(step.weights.value)[..., 0])
+    values = values.swapaxes(1, 2) if turned else values
+    units, _, window_width = values.shape
+    if isinstance(arithmetic, DynamicRangeArithmetic):
+        # With so few products to a sum, floats are as quick as integers.
+        values = values * arithmetic.weight_scales.reshape(-1, 1, 1)
+        arithmetic = FloatArithmetic(arithmetic.bounds)
+    element, dot = packing.stored_activation(arithmetic), Dot.FLOATS
+    if element != F32:
+        dot = (
+            Dot.BYTES
+            if target.byte_dot and element.bits == 8 and packing.fits_bytes(values)
+            else Dot.WORDS
+        )
+    flips = dot is Dot.BYTES and element != dot.activation(target)
+    width = window_width if window_width <= _WIDEST_STRIP else 1
+    strips = values.reshape(units, -1, width)
+    # A small float window is one stack. Its sums then round exactly as XNNPACK's do.
+    whole = dot is Dot.FLOATS and strips[0].size <= 9
+    stacks = 1 if whole else -(-strips.shape[1] // dot.group)
+    half = max(target.lanes // 2, 4)
+    lanes = half if units <= half else target.lanes
+    epilogue = packing.epilogue_for(arithmetic, values, bias, slopes is not None)
+    kernel = Depthwise(
+        dot,
+        element,
+        flips,
+        epilogue,
+        lanes,
+        1,
+        width,
+        -(-strips.shape[1] // stacks),
+        at.window.stride[1],
+        at.window.dilation[1] if width > 1 else 1,
+        units // at.shape[-1],
+    )
+    columns = packing.column_table(target, arithmetic, epilogue, lanes, flips, values, bias, slopes)
+    zero = arithmetic.input_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0
+    border = np.full(at.shape[-1], zero, f"{element.kind}{element.size}")
+    return _Prepared(
+        kernel,
+        kernel.pack(strips),
+        aligned_copy(columns),
+        aligned_copy(border),
+        packing.limits_of(arithmetic),
+    )
+
+
+def _pixels(target: Target, width: int) -> int:
+    """The tile width that wastes least on a row, counting a pixel's time for setting each up."""
+    fitting = (
+        count
+        for count in (8, 7, 6, 5, 4, 3, 2, 1)
+        if count <= min(width, target.registers // 2 - 2)
+    )
+    return min(fitting, key=lambda count: -(-width // count) * (count + 1))
+
+
+def convolve_channelwise(
+    scope: Scope, node: PreparedNode, step: WindowedProduct, at: Placement, tail: Tail
+) -> None:
+    # A column of pixels lies in memory like a row, and tiles run along rows.
+    turned = at.shape[2] == at.output[1] == 1
+    at = at.transposed() if turned else at
+    (images, height, width, channels), window = at.shape, at.window
+    bias = constant_value(scope, node.inputs[2])
+    key = (node, channels, turned, tail.slopes is None)
+    prepared = scope.packed(key, _prepare, scope.target, step, at, turned, bias, tail.slopes)
+    pixels = _pixels(scope.target, at.output[1])
+    kernel = replace(prepared.kernel, pixels=pixels, epilogue=tail.extend(prepared.kernel.epilogue))
+    counts, stacks = (window.size[0], window.size[1] // kernel.width), prepared.weights.shape[1]
+    strips = np.zeros((stacks * kernel.stacked, 2), np.int64)
+    for axis, steps in enumerate(np.diag(window.dilation)):
+        strips[: prod(counts), axis] = grid_offsets(counts, steps) - at.before[axis]
+    source = scope.read(at.source)
+    if isinstance(step.arithmetic, DynamicRangeArithmetic):
+        source = _rounded(scope, step.arithmetic, source, images, height * width * channels)
+    output, extra = tail.take(scope)
+    units = channels * kernel.multiplier
+    span = (at.output[1] - pixels) * kernel.stride + kernel.columns[-1] + 1
+    scope.call(
+        kernel,
+        prepared.limits | extra,
+        items=images * at.output[0],
+        work=images * prod(at.output) * max(units, kernel.lanes) * (prod(window.size) + 8),
+        scratch=8 * len(strips) * span,
+        span=span,
+        input=source,
+        border=Address.of(prepared.border),
+        weights=Address.of(prepared.weights),
+        columns=Address.of(prepared.columns),
+        output=output,
+        strips=scope.table(strips),
+        stacks=stacks,
+        height=height,
+        width=width,
+        pixel_bytes=channels * kernel.element.size,
+        row_stride=window.stride[0],
+        output_height=at.output[0],
+        output_width=at.output[1],
+        channels=units,
+    )
+
+
+def _rounded(
+    scope: Scope, arithmetic: DynamicRangeArithmetic, source: Address, images: int, size: int
+) -> Address:
+    target = Address.temporary(4 * images * size)
+    scope.call(
+        QuantizeRows(arithmetic.asymmetric, F32),
+        items=images,
+        work=8 * images * size,
+        source=source,
+        target=target,
+        ranges=Address.temporary(8 * images),
+        depth=size,
+    )
+    return target

@@ -1,0 +1,135 @@
+"""Plain, grouped, dilated and three-dimensional convolutions, with any padding node before them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from interp.graph import Array, DType
+from interp.jit.lowering import NotCompiled, lowering
+from interp.jit.ops.product.calls import multiply
+from interp.jit.ops.product.channelwise import convolve_channelwise, is_channelwise
+from interp.jit.ops.product.factors import (
+    are_constant,
+    constant_factor,
+    require_ordinary,
+)
+from interp.jit.ops.product.images import (
+    Placement,
+    images_at_once,
+    require_small,
+    runs_of,
+    window_rows,
+    with_border,
+)
+from interp.jit.ops.product.run_time import run_time_factor
+from interp.jit.ops.product.tails import Tail
+from interp.jit.ops.product.winograd import convolve_winograd, suits_winograd
+from interp.jit.scope import Scope
+from interp.kernels.movement.padding import Pad
+from interp.kernels.products.arithmetic import IntegerArithmetic
+from interp.kernels.products.convolution import (
+    Convolution,
+    Convolution3D,
+    DepthwiseConvolution,
+    WindowedProduct,
+)
+from interp.runtime.plan import placeholder
+from interp.runtime.prepared import PreparedNode
+
+_CACHED_BYTES = 2**19
+_CONVOLUTIONS = (Convolution, DepthwiseConvolution, Convolution3D)
+
+
+@lowering(*_CONVOLUTIONS)
+def convolution(scope: Scope, node: PreparedNode, step: WindowedProduct) -> None:
+    _convolve(scope, node, step, _placement(scope, node, step))
+
+
+@lowering(Pad, fuses=True)
+def padded_convolution(scope: Scope, node: PreparedNode, step: Pad) -> None:
+    """A border of zeros round the image only moves the window."""
+    (source, paddings, border), user = node.inputs, scope.sole_consumer(node.outputs[0])
+    if (
+        user is None
+        or not isinstance(user.step, _CONVOLUTIONS)
+        or node.outputs[0] in user.inputs[1:]
+    ):
+        raise NotCompiled("no convolution follows")
+    arithmetic, amounts = user.step.arithmetic, np.asarray(scope.known(paddings), np.int64)
+    zero = arithmetic.input_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0
+    if border is not None or step.zero != zero or amounts[[0, -1]].any() or not scope.size(source):
+        raise NotCompiled("it is not a border of zeros round an image")
+    at = _placement(scope, user, user.step)
+    before = tuple((amounts[1:-1, 0] + at.before).tolist())
+    assert source is not None
+    _convolve(
+        scope, user, user.step, replace(at, source=source, shape=scope.shape(source), before=before)
+    )
+    scope.absorb(user)
+
+
+def _placement(scope: Scope, node: PreparedNode, step: WindowedProduct) -> Placement:
+    input, weights = (placeholder(scope.shape(i), scope.dtype(i)) for i in node.inputs[:2])
+    geometry = step.geometry(input, weights)
+    assert node.inputs[0] is not None
+    return Placement(node.inputs[0], input.shape, geometry.window, geometry.before, geometry.output)
+
+
+def _convolve(scope: Scope, node: PreparedNode, step: WindowedProduct, at: Placement) -> None:
+    require_ordinary(scope, node)
+    require_small((at.shape[0], *at.padded, at.shape[-1]), scope.shape(node.outputs[0]))
+    _, weights, bias = node.inputs
+    units, *_, depth = step.channels_first(
+        placeholder(scope.shape(weights), scope.dtype(weights))
+    ).shape
+    groups = at.shape[-1] // depth
+    runs = prod(runs_of(at.window, groups))
+
+    def arrange() -> Array:
+        return step.channels_first(step.weights.value).reshape(units, runs, -1)
+
+    if are_constant(scope, weights, bias):
+        tail = Tail.after(scope, node, step.arithmetic)
+        if is_channelwise(at, units, depth):
+            convolve_channelwise(scope, node, step, at, tail)
+            return
+        if suits_winograd(step, at, units, depth):
+            convolve_winograd(scope, node, step, at, tail)
+            return
+        factor = constant_factor(
+            scope, (node, groups), step.arithmetic, arrange, bias, groups, tail.slopes
+        )
+    elif isinstance(step, Convolution) and groups == 1:
+        tail, run_depth = Tail(node.outputs[0]), scope.size(weights) // (units * runs)
+        factor = run_time_factor(
+            scope, step.arithmetic, weights, bias, units, True, run_depth, runs
+        )
+    else:
+        raise NotCompiled("its weights or bias are not constant")
+    factor = replace(factor, epilogue=tail.extend(factor.epilogue))
+    output, extra = tail.take(scope)
+    if scope.dtype(tail.output) is DType.FLOAT32 and scope.nbytes(tail.output) > _CACHED_BYTES:
+        extra["output_ahead"] = 2 * factor.tile.rows * units
+    images = images_at_once(step.arithmetic, at.shape[0])
+    shape, rows = (images, *at.shape[1:]), images * prod(at.output)
+    padded = (images, *at.padded, shape[-1])
+    for image in range(0, at.shape[0], images):  # Only floats take several turns.
+        source = scope.read(at.source) + 4 * image * prod(shape[1:])
+        values = with_border(
+            scope, step.arithmetic, factor.tile.dot, source, shape, at.before, at.padded
+        )
+        batch = np.arange(groups)[:, None] * (depth * values.element.size, 1, factor.channels)
+        multiply(
+            scope,
+            factor.reading(values.element, scope.target),
+            rows,
+            batch if groups > 1 else None,
+            input=values.address,
+            output=output + 4 * image * rows * units,
+            output_stride=units,
+            **window_rows(scope, values, padded, at.window, at.output, groups),
+            **extra,
+        )

@@ -1,0 +1,88 @@
+"""FULLY_CONNECTED and BATCH_MATMUL."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from interp.jit.lowering import NotCompiled, lowering
+from interp.jit.native.buffers import Address
+from interp.jit.ops.movement.strided import Axis, copy_strided
+from interp.jit.ops.product.calls import Activations, multiply, multiply_rows, widened
+from interp.jit.ops.product.factors import (
+    are_constant,
+    constant_factor,
+    require_ordinary,
+)
+from interp.jit.ops.product.run_time import run_time_factor
+from interp.jit.ops.product.tails import Tail
+from interp.jit.ops.product.weights import stored_activation
+from interp.jit.scope import Scope
+from interp.kernels.products.arithmetic import DynamicRangeArithmetic
+from interp.kernels.products.dense import BatchMatmul, FullyConnected
+from interp.runtime.prepared import PreparedNode
+
+
+@lowering(FullyConnected)
+def fully_connected(scope: Scope, node: PreparedNode, step: FullyConnected) -> None:
+    require_ordinary(scope, node)
+    input, weights, bias = node.inputs
+    units, depth = scope.shape(weights)
+    arithmetic, rows = step.arithmetic, scope.size(input) // depth
+    if are_constant(scope, weights, bias):
+        tail = Tail.after(scope, node, arithmetic)
+        factor = constant_factor(
+            scope, node, arithmetic, lambda: step.weights.value[:, None], bias, 1, tail.slopes
+        )
+    else:
+        tail = Tail(node.outputs[0])
+        factor = run_time_factor(scope, arithmetic, weights, bias, units, True, depth)
+    factor = replace(factor, epilogue=tail.extend(factor.epilogue))
+    output, extra = tail.take(scope)
+    multiply_rows(scope, arithmetic, factor, scope.read(input), rows, depth, output, **extra)
+
+
+@lowering(BatchMatmul)
+def batch_matmul(scope: Scope, node: PreparedNode, step: BatchMatmul) -> None:
+    require_ordinary(scope, node)
+    (left, right), arithmetic = node.inputs, step.arithmetic
+    *outer, rows, channels = scope.shape(node.outputs[0])
+    depth = scope.shape(right)[-1 if step.transpose_right else -2]
+    lefts, rights = (
+        np.arange(prod(shape[:-2])).reshape(shape[:-2]) for shape in map(scope.shape, node.inputs)
+    )
+    if rights.size > 1 and isinstance(arithmetic, DynamicRangeArithmetic):
+        raise NotCompiled("it has a batch of dynamic-range weights")
+    if are_constant(scope, right) and rights.size == 1:
+        matrix = step.weights.value.reshape(scope.shape(right)[-2:])
+        ordered = matrix if step.transpose_right else matrix.T
+        factor = constant_factor(scope, node, arithmetic, lambda: ordered[:, None], None)
+    else:
+        factor = run_time_factor(
+            scope, arithmetic, right, None, channels, step.transpose_right, depth
+        )
+    source, output = scope.read(left), scope.write(node.outputs[0])
+    if step.transpose_left:
+        size = scope.dtype(left).numpy.itemsize
+        axes = [(lefts.size, rows * depth, rows * depth), (rows, depth, 1), (depth, 1, rows)]
+        source = Address.temporary(scope.nbytes(left))
+        steps = [Axis(length, size * written, size * read) for length, written, read in axes]
+        copy_strided(scope, source, scope.read(left), steps, size)
+    if rights.size == 1:
+        multiply_rows(scope, arithmetic, factor, source, prod(outer) * rows, depth, output)
+        return
+    stored = Activations(source, stored_activation(arithmetic))
+    values = widened(scope, factor.tile.dot, stored, scope.size(left))
+    row_bytes = depth * values.element.size
+    outputs = np.arange(prod(outer)).reshape(outer) * (rows * channels)
+    batch = np.stack(np.broadcast_arrays(lefts * (rows * row_bytes), rights, outputs), axis=-1)
+    multiply(
+        scope,
+        factor,
+        rows,
+        batch.reshape(-1, 3),
+        input=values.address,
+        input_stride=row_bytes,
+        output=output,
+        output_stride=channels,
+    )

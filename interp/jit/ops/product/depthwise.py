@@ -1,0 +1,136 @@
+"""Depthwise convolution: a few neighbouring pixels and one vector of channels at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from interp.graph import Array
+from interp.jit.emit import F32, I16, I32, I64, U64, Code, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit.dot import Dot, flip_signs
+from interp.jit.ops.product.epilogues import Destination, Epilogue
+from interp.runtime.memory import aligned_copy
+
+
+@dataclass(frozen=True)
+class Depthwise(Kernel):
+    """Each item is a row of the output.
+
+    The window is cut into strips of `width` taps side by side, and `strips` holds each one's
+    (row, column) offset. `stacked` strips are summed together, a column at a time. Pixels outside
+    the image are read from `border`, so the input needs no padded copy.
+    """
+
+    dot: Dot
+    element: Type
+    flips: bool
+    epilogue: Epilogue
+    lanes: int
+    pixels: int
+    width: int
+    stacked: int
+    stride: int
+    dilation: int
+    multiplier: int  # Output channels for each input channel; it divides `lanes`.
+
+    @property
+    def columns(self) -> list[int]:
+        """The input columns that one strip of a tile reads."""
+        return sorted(
+            {self._column(p, tap) for p in range(self.pixels) for tap in range(self.width)}
+        )
+
+    def _column(self, pixel: int, tap: int) -> int:
+        return pixel * self.stride + tap * self.dilation
+
+    @property
+    def layers(self) -> int:
+        """Dot products for each tap of a stack."""
+        return -(-self.stacked // self.dot.group)
+
+    def pack(self, strips: Array) -> Array:
+        """[channels, strips, width] as [vectors, stacks, width, layers, lanes, group]."""
+        (channels, count, width), lanes, group = strips.shape, self.lanes, self.dot.group
+        padded = np.pad(strips, ((0, -channels % lanes), (0, -count % self.stacked), (0, 0)))
+        stacks = padded.reshape(len(padded), -1, self.stacked, width)
+        filled = np.pad(stacks, ((0, 0), (0, 0), (0, -self.stacked % group), (0, 0)))
+        split = filled.reshape(len(padded) // lanes, lanes, -1, self.layers, group, width)
+        element = f"{self.dot.weight.kind}{self.dot.weight.size}"
+        return aligned_copy(split.transpose(0, 2, 5, 3, 1, 4).astype(element))
+
+    def emit(self, code: Code) -> None:
+        height, width = code.integer("output_height"), code.integer("output_width")
+        channels, stacks = code.integer("channels"), code.integer("stacks")
+        slots, taps = self.epilogue.slots(code.target), self.width * self.layers
+        for item in code.items():
+            self._find_inputs(code, item // height, item % height)
+            for start in code.range(0, width, self.pixels):
+                first = start.min(width - self.pixels)  # The last tile overlaps its neighbour.
+                addresses = code.scratch.cast(I64) + first * self.stride
+                corner = (item * width + first) * channels
+                offsets = [corner + pixel * channels for pixel in range(self.pixels)]
+                for channel in code.range(0, channels, self.lanes):
+                    columns = code.pointer("columns", I32) + channel * slots
+                    weights = code.pointer("weights", self.dot.lane) + channel * stacks * taps
+                    initial = columns.cast(self.dot.lane).load(self.lanes)
+                    sums = [Variable(initial) for _ in offsets]
+                    for stack in code.range(stacks):
+                        self._accumulate(
+                            sums,
+                            addresses + stack * self.stacked * code.integer("span"),
+                            weights + stack * (taps * self.lanes),
+                            channel.to(U64) // self.multiplier,
+                        )
+                    rows = [Destination(0, offset + channel) for offset in offsets]
+                    totals = [[total.value] for total in sums]
+                    self.epilogue.store(code, totals, columns, rows, channels - channel)
+
+    def _find_inputs(self, code: Code, image: Value, row: Value) -> None:
+        """Fill the scratch memory with the addresses of the `span` pixels under each strip."""
+        height, width, span = (code.integer(name) for name in ("height", "width", "span"))
+        pixel_bytes, lanes = code.integer("pixel_bytes"), code.target.vector_bytes // 8
+        steps = code.constants(I64, range(lanes))
+        step_bytes = steps * pixel_bytes
+        for strip in code.range(code.integer("stacks") * self.stacked):
+            place = code.pointer("strips", I64) + 2 * strip
+            y = row * code.integer("row_stride") + place[0]
+            line = code.integer("input") + (image * height + y) * width * pixel_bytes
+            limit = (y.to(U64) < height).select(width, 0)
+            for done in code.range(0, span, lanes):
+                x = done + place[1]
+                inside = (steps + x).to(U64) < limit
+                found = inside.select(step_bytes + (line + x * pixel_bytes), code.integer("border"))
+                (code.scratch.cast(I64) + strip * span + done).store(found)
+
+    def _accumulate(
+        self, sums: list[Variable], addresses: Pointer, weights: Pointer, channel: Value
+    ) -> None:
+        lanes, span, group = self.lanes, weights.code.integer("span"), self.dot.group
+        vectors = [(weights + n * lanes).load(lanes) for n in range(self.width * self.layers)]
+        strips = [addresses + strip * span for strip in range(self.stacked)]
+        for column, layer in product(self.columns, range(self.layers)):
+            chosen = strips[layer * group : (layer + 1) * group]
+            sources = (Pointer.at(strip[column], self.element) + channel for strip in chosen)
+            groups = self._interleave([source.load(lanes) for source in sources])
+            for (pixel, total), tap in product(enumerate(sums), range(self.width)):
+                if self._column(pixel, tap) == column:
+                    vector = vectors[tap * self.layers + layer]
+                    total.value = self.dot.accumulate(total.value, groups, vector)
+
+    def _interleave(self, rows: list[Value]) -> Value:
+        """Each lane gets its channel's element from every row. Zero weights meet the rest."""
+        lanes, group = self.lanes, self.dot.group
+        # Missing rows are arbitrary, not repeats: LLVM 22 hangs on a shuffle of repeated bytes.
+        picks = [
+            row * lanes + lane // self.multiplier for lane in range(lanes) for row in range(group)
+        ]
+        if self.element == F32:
+            return rows[0].shuffle(picks)
+        if self.dot is Dot.WORDS:
+            return rows[0].joined(rows[-1]).to(I16).opaque().shuffle(picks).reinterpret(I32)
+        first, second, third, fourth = (rows + [rows[0].code.undefined(rows[0].type)] * 3)[:4]
+        stack = first.joined(second).joined(third.joined(fourth))
+        groups = stack.opaque().shuffle(picks).reinterpret(I32)
+        return flip_signs(groups) if self.flips else groups

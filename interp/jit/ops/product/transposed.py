@@ -1,0 +1,106 @@
+"""Transposed convolutions. The outputs at each phase of the stride are an ordinary convolution."""
+
+from __future__ import annotations
+
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from interp.graph import Array, Shape
+from interp.jit.lowering import NotCompiled, lowering
+from interp.jit.ops.product.calls import multiply
+from interp.jit.ops.product.factors import are_constant, constant_factor, require_ordinary
+from interp.jit.ops.product.images import (
+    dense_strides,
+    grid_offsets,
+    images_at_once,
+    require_small,
+    window_rows,
+    with_border,
+)
+from interp.jit.scope import Scope
+from interp.kernels.products.arithmetic import IntegerArithmetic
+from interp.kernels.products.transposed import Scattering, TransposedConvolutionWithBias
+from interp.kernels.windows import Window
+from interp.runtime.prepared import PreparedNode
+
+_MOST_PHASES = 256
+
+
+def _phase_weights(step: Scattering, phase: Shape) -> Array:
+    """The taps that reach this phase, backwards, as [channels, runs, depth]."""
+    weights = step.channels_first(step.weights.value)
+    taps = (
+        slice(start, None, stride) for start, stride in zip(phase, step.window.stride, strict=True)
+    )
+    chosen = np.flip(weights[(slice(None), *taps)], tuple(range(1, weights.ndim - 1)))
+    if not chosen.size:  # The stride is longer than the window, so these outputs are the bias.
+        zero = (
+            step.arithmetic.weight_zero_point
+            if isinstance(step.arithmetic, IntegerArithmetic)
+            else 0
+        )
+        return np.full((len(weights), 1, weights.shape[-1]), zero, weights.dtype)
+    return chosen.reshape(len(chosen), prod(chosen.shape[1:-2]), -1)
+
+
+@lowering(Scattering)
+def transposed_convolution(scope: Scope, node: PreparedNode, step: Scattering) -> None:
+    require_ordinary(scope, node)
+    source = node.inputs[0 if isinstance(step, TransposedConvolutionWithBias) else 2]
+    weights, bias, window = node.inputs[1], node.inputs[-1], step.window
+    if not are_constant(scope, weights, bias):
+        raise NotCompiled("its weights or bias are not constant")
+    if max(window.dilation) > 1 or prod(window.stride) > _MOST_PHASES:
+        raise NotCompiled("it is dilated, or its strides are very long")
+    whole, (batch, *_, units) = scope.shape(source), scope.shape(node.outputs[0])
+    geometry = step.reverse_geometry(scope.shape(node.outputs[0])[1:-1], step.weights.value)
+    stride, size, before, space = map(
+        np.array, (window.stride, geometry.window.size, geometry.before, geometry.input)
+    )
+    # Output o is at step (o + before) // stride of its phase, and reads the inputs up to that.
+    margin = (size - 1) // stride
+    padded = tuple((margin + np.maximum((space - 1 + before) // stride + 1, whole[1:-1])).tolist())
+    require_small((batch, *padded, whole[-1]), scope.shape(node.outputs[0]))
+    factors = {
+        phase: constant_factor(
+            scope, (node, phase), step.arithmetic, partial(_phase_weights, step, phase), bias
+        )
+        for phase in np.ndindex(window.stride)
+    }
+    output, images = scope.write(node.outputs[0]), images_at_once(step.arithmetic, batch)
+    shape, dot = (images, *whole[1:]), next(iter(factors.values())).tile.dot
+    bordered, ones = (images, *padded, shape[-1]), (1,) * len(padded)
+    output_strides = dense_strides((images, *geometry.input, units))[:-1]
+    for image in range(0, batch, images):  # Only floats take several turns.
+        start = scope.read(source) + 4 * image * prod(shape[1:])
+        values = with_border(
+            scope, step.arithmetic, dot, start, shape, tuple(margin.tolist()), padded
+        )
+        for phase, factor in factors.items():
+            first = (np.array(phase) - before) % stride
+            counts = tuple((-((first - space) // stride)).tolist())
+            taps = -((np.array(phase) - size) // stride)
+            taps = taps if taps.all() else np.array(ones)
+            corner = (first + before) // stride + margin - (taps - 1)
+            outputs = (
+                grid_offsets((images, *counts), output_strides * (1, *stride))
+                + first @ output_strides[1:]
+            )
+            multiply(
+                scope,
+                factor.reading(values.element, scope.target),
+                len(outputs),
+                None,
+                input=values.address + corner @ dense_strides(bordered)[1:-1] * values.element.size,
+                output=output + 4 * image * int(output_strides[0]),
+                output_rows=scope.table(outputs.astype(np.int32)),
+                **window_rows(
+                    scope,
+                    values,
+                    bordered,
+                    Window(tuple(taps.tolist()), ones, ones, "VALID"),
+                    counts,
+                ),
+            )

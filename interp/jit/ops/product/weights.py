@@ -1,0 +1,190 @@
+"""Constant weights, bias and arithmetic, turned into what the kernels read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from interp.graph import Array, DType
+from interp.jit.emit import F32, I8, I16, Target, Type
+from interp.jit.emit.dot import Dot
+from interp.jit.emit.requantize import Rescaler, by_vector
+from interp.jit.lowering import NotCompiled
+from interp.jit.ops.product.epilogues import (
+    DynamicRangeEpilogue,
+    Epilogue,
+    FloatEpilogue,
+    IntegerEpilogue,
+)
+from interp.jit.ops.product.tiles import Tile
+from interp.kernels.products.arithmetic import (
+    Arithmetic,
+    DynamicRangeArithmetic,
+    FloatArithmetic,
+    IntegerArithmetic,
+)
+from interp.runtime.memory import aligned_copy
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    tile: Tile
+    epilogue: Epilogue
+    weights: Array  # [groups, panels, runs, steps, held * lanes, group]
+    columns: Array  # [groups, vectors, slots, lanes]
+    channels: int  # In each group.
+    limits: dict[str, float]  # The epilogue's scalar arguments.
+
+
+def stored_activation(arithmetic: Arithmetic) -> Type:
+    if isinstance(arithmetic, IntegerArithmetic):
+        return Type.of(arithmetic.input_type)
+    return F32 if isinstance(arithmetic, FloatArithmetic) else I8
+
+
+def choose_tile(target: Target, arithmetic: Arithmetic, channels: int, corrects: bool) -> Tile:
+    stored = stored_activation(arithmetic)
+    if stored == I16 or not (stored == F32 or target.byte_dot):
+        return Tile.best(target, Dot.WORDS, channels)
+    if stored == F32:
+        return Tile.best(target, Dot.FLOATS, channels)
+    # Dynamic-range activations are quantised straight to the signedness that the target needs.
+    flips = isinstance(arithmetic, IntegerArithmetic) and stored != Dot.BYTES.activation(target)
+    return Tile.best(target, Dot.BYTES, channels, flips, corrects)
+
+
+def seen_zero_point(arithmetic: IntegerArithmetic, flips: bool) -> int:
+    """The input's zero point as the dot product sees it."""
+    shift = 128 if arithmetic.input_type is DType.INT8 else -128
+    return arithmetic.input_zero_point + flips * shift
+
+
+def centred(arithmetic: Arithmetic, weights: Array) -> Array:
+    """The weights as numbers that stand for zero with 0."""
+    if isinstance(arithmetic, IntegerArithmetic) and (
+        arithmetic.weight_zero_point or weights.dtype == np.uint8
+    ):
+        return np.asarray(weights.astype(np.int16) - arithmetic.weight_zero_point)
+    return weights.view(np.int8) if isinstance(arithmetic, DynamicRangeArithmetic) else weights
+
+
+def fits_bytes(weights: Array) -> bool:
+    return weights.dtype == np.int8 or bool(weights.min() >= -128 and weights.max() <= 127)
+
+
+def pack(
+    target: Target,
+    arithmetic: Arithmetic,
+    weights: Array,
+    bias: Array | None,
+    groups: int = 1,
+    slopes: Array | None = None,
+    tile: Tile | None = None,
+) -> Packed:
+    """`weights` are [channels, runs, depth]: each row of the input is that many runs of `depth`."""
+    if weights.dtype == np.int16:
+        raise NotCompiled("its weights are int16")
+    values, channels = centred(arithmetic, weights), len(weights) // groups
+    integers = not isinstance(arithmetic, FloatArithmetic)
+    tile = tile or choose_tile(target, arithmetic, channels, integers and not fits_bytes(values))
+    excess = 0
+    if tile.corrects:
+        assert isinstance(arithmetic, IntegerArithmetic)
+        excess = arithmetic.weight_zero_point - 128 * (weights.dtype == np.uint8)
+    parts = [
+        tile.pack(part + excess if excess else part, excess) for part in np.split(values, groups)
+    ]
+    epilogue = epilogue_for(arithmetic, values, bias, slopes is not None)
+    columns = [
+        column_table(
+            target,
+            _for_channels(arithmetic, chosen),
+            epilogue,
+            tile.lanes,
+            tile.flips,
+            values[chosen],
+            None if bias is None else bias.reshape(-1)[chosen],
+            None if slopes is None else slopes[chosen],
+        )
+        for chosen in (slice(start, start + channels) for start in range(0, len(weights), channels))
+    ]
+    table = np.stack([in_whole_panels(part, tile) for part in columns])
+    packed = parts[0][None] if groups == 1 else aligned_copy(np.stack(parts))
+    return Packed(tile, epilogue, packed, aligned_copy(table), channels, limits_of(arithmetic))
+
+
+def in_whole_panels(columns: Array, tile: Tile) -> Array:
+    """A column table, with its last vector repeated to fill the last panel."""
+    vectors = np.arange(len(columns) + -len(columns) % tile.vectors)
+    return np.asarray(columns[np.minimum(vectors, len(columns) - 1)])
+
+
+def _for_channels(arithmetic: Arithmetic, chosen: slice) -> Arithmetic:
+    if isinstance(arithmetic, DynamicRangeArithmetic) and arithmetic.weight_scales.size > 1:
+        return replace(arithmetic, weight_scales=arithmetic.weight_scales[chosen])
+    if isinstance(arithmetic, IntegerArithmetic) and (requantizer := arithmetic.requantizer):
+        scale = requantizer.scale
+        if scale.size > chosen.stop - chosen.start:
+            return replace(arithmetic, requantizer=replace(requantizer, scale=scale[chosen]))
+    return arithmetic
+
+
+def epilogue_for(
+    arithmetic: Arithmetic, values: Array, bias: Array | None, slopes: bool = False
+) -> Epilogue:
+    if isinstance(arithmetic, FloatArithmetic):
+        return FloatEpilogue(slopes=slopes)
+    if isinstance(arithmetic, DynamicRangeArithmetic):
+        return DynamicRangeEpilogue()
+    wide = False
+    if arithmetic.accumulator is DType.INT64:  # Most such sums still fit in 32 bits.
+        heaviest = np.abs(values, dtype=np.float64).reshape(len(values), -1).sum(axis=1).max()
+        offset = 0 if bias is None else np.abs(bias, dtype=np.float64).max()
+        wide = bool(heaviest * (2**15 + abs(arithmetic.input_zero_point)) + offset >= 2**31)
+    requantizer = arithmetic.requantizer
+    if wide and requantizer is None:
+        raise NotCompiled("it gives 64-bit sums")
+    rescaler = Rescaler.of(requantizer) if requantizer else None
+    return IntegerEpilogue(rescaler, Type.of(arithmetic.output_type), wide)
+
+
+def limits_of(arithmetic: Arithmetic) -> dict[str, float]:
+    if not isinstance(arithmetic, IntegerArithmetic):
+        return {"low": float(arithmetic.bounds[0]), "high": float(arithmetic.bounds[1])}
+    if (requantizer := arithmetic.requantizer) is None:
+        return {}
+    return {"zero_point": requantizer.zero_point, "low": requantizer.low, "high": requantizer.high}
+
+
+def column_table(
+    target: Target,
+    arithmetic: Arithmetic,
+    epilogue: Epilogue,
+    lanes: int,
+    flips: bool,
+    values: Array,
+    bias: Array | None,
+    slopes: Array | None = None,
+) -> Array:
+    """The epilogue's slots. `values` are the centred weights, channels first."""
+    channels = len(values)
+
+    def slot(numbers: Array | int, dtype: type) -> Array:
+        return by_vector(np.asarray(numbers).astype(dtype), channels, lanes)
+
+    offsets = 0 if bias is None else bias.reshape(-1)
+    if isinstance(arithmetic, FloatArithmetic):
+        slots = [slot(offsets, np.float32), *([] if slopes is None else [slot(slopes, np.float32)])]
+        return np.concatenate(slots, axis=1)
+    totals = values.reshape(channels, -1).sum(axis=1, dtype=np.int64)
+    if isinstance(arithmetic, DynamicRangeArithmetic):
+        scales = slot(arithmetic.weight_scales, np.float32)
+        slots = [slot(0, np.int32), slot(totals, np.int32), scales, slot(offsets, np.float32)]
+        return np.concatenate(slots, axis=1)
+    assert isinstance(epilogue, IntegerEpilogue)
+    start = offsets - totals * seen_zero_point(arithmetic, flips)
+    slots = [slot(0 if epilogue.wide else start, np.int32)]
+    if epilogue.rescaler and arithmetic.requantizer:
+        slots.append(epilogue.rescaler.table(arithmetic.requantizer, channels, lanes, target))
+    return np.concatenate(slots + [slot(start, np.int64)] * epilogue.wide, axis=1)

@@ -1,0 +1,192 @@
+"""Float 3 x 3 convolution by Winograd's F(2 x 2, 3 x 3): 16 products for 4 outputs, not 36.
+
+Larger patches would save more, but only this size rounds about as little as the direct sum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from interp.graph import Array
+from interp.jit.emit import F32, I32, U64, Code, Kernel, Pointer, Target, Value, Variable
+from interp.jit.emit.dot import Dot
+from interp.jit.native.buffers import Address
+from interp.jit.ops.product import weights as packing
+from interp.jit.ops.product.epilogues import Destination, Epilogue, FloatEpilogue
+from interp.jit.ops.product.factors import constant_value
+from interp.jit.ops.product.images import Placement
+from interp.jit.ops.product.tails import Tail
+from interp.jit.ops.product.tiles import Tile
+from interp.jit.scope import Scope
+from interp.kernels.products.arithmetic import FloatArithmetic
+from interp.kernels.products.convolution import WindowedProduct
+from interp.runtime.memory import aligned_copy, allocate
+from interp.runtime.prepared import PreparedNode
+
+_POINTS = 16
+_WEIGHT_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
+_Transform = Callable[[Sequence[Value]], list[Value]]
+
+
+def _input_transform(d: Sequence[Value]) -> list[Value]:
+    return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]
+
+
+def _output_transform(m: Sequence[Value]) -> list[Value]:
+    return [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
+
+
+def _along_both_axes(transform: _Transform, points: Sequence[Value]) -> list[Value]:
+    columns = [transform(points[column::4]) for column in range(4)]
+    return [value for row in zip(*columns, strict=True) for value in transform(row)]
+
+
+@dataclass(frozen=True)
+class Winograd(Kernel):
+    """Each item is `block` patches, held in scratch memory as [patch, point, channel]."""
+
+    tile: Tile
+    epilogue: Epilogue
+
+    def emit(self, code: Code) -> None:
+        block = code.integer("block")
+        inputs = code.scratch.cast(F32)
+        sums = inputs + block * code.integer("input_pitch")
+        for item in code.items():
+            count = (code.integer("patches") - item * block).min(block)
+            for patch in code.range(count):
+                self._transform_input(
+                    code, item * block + patch, inputs + patch * code.integer("input_pitch")
+                )
+            for point in code.range(_POINTS):
+                for panel in code.range(code.integer("panels")):
+                    # Rows past the count hold leftovers, and their sums are never read.
+                    for first in code.range(0, count, self.tile.rows):
+                        self._multiply(code, inputs, sums, point, panel, first)
+            for patch in code.range(count):
+                self._transform_output(
+                    code, item * block + patch, sums + patch * code.integer("sums_pitch")
+                )
+
+    def _locate(self, code: Code, patch: Value) -> tuple[Value, Value, Value]:
+        """The image, and the patch's first output row and column."""
+        across, down = ((code.integer(f"output_{side}") + 1) >> 1 for side in ("width", "height"))
+        row = patch // across
+        return row // down, 2 * (row % down), 2 * (patch % across)
+
+    def _transform_input(self, code: Code, patch: Value, target: Pointer) -> None:
+        height, width, depth = (code.integer(name) for name in ("height", "width", "depth"))
+        image, top, left = self._locate(code, patch)
+        top, left = top - code.integer("top"), left - code.integer("left")
+        corner = code.pointer("input", F32) + ((image * height + top) * width + left) * depth
+        pixels = []
+        for y, x in product(range(4), repeat=2):
+            inside = ((top + y).to(U64) < height) & ((left + x).to(U64) < width)
+            address = (corner + (y * width + x) * depth).address
+            pixels.append(Pointer.at(inside.select(address, code.integer("border")), F32))
+        lanes = code.target.lanes
+        for channel in code.range(0, depth, lanes):
+            loaded = [(pixel + channel).load(lanes) for pixel in pixels]
+            for point, value in enumerate(_along_both_axes(_input_transform, loaded)):
+                (target + point * code.integer("padded_depth") + channel).store(value)
+
+    def _multiply(
+        self, code: Code, inputs: Pointer, sums: Pointer, point: Value, panel: Value, first: Value
+    ) -> None:
+        tile, depth = self.tile, code.integer("depth")
+        column = (point * code.integer("panels") + panel) * tile.width
+        zero = code.constant(F32.vector(tile.lanes), 0)
+        totals = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+        start = inputs + point * code.integer("padded_depth")
+        rows = [start + (first + row) * code.integer("input_pitch") for row in range(tile.rows)]
+        tile.accumulate(totals, rows, code.pointer("weights", F32) + column * depth, depth)
+        for row, vector in product(range(tile.rows), range(tile.vectors)):
+            place = sums + (first + row) * code.integer("sums_pitch") + column
+            (place + vector * tile.lanes).store(totals[row][vector].value)
+
+    def _transform_output(self, code: Code, patch: Value, sums: Pointer) -> None:
+        height, width = code.integer("output_height"), code.integer("output_width")
+        channels, lanes = code.integer("channels"), self.tile.lanes
+        image, top, left = self._locate(code, patch)
+        # An output beyond the edge goes to its neighbour's place, and the neighbour overwrites it.
+        down, right = (top + 1 < height).select(width, 0), (left + 1 < width).to(U64)
+        first = (image * height + top) * width + left
+        offsets = [(first + step) * channels for step in (down + right, down, right, 0)]
+        for channel in code.range(0, channels, lanes):
+            columns = code.pointer("columns", I32) + channel * self.epilogue.slots(code.target)
+            stride = code.integer("panels") * self.tile.width
+            points = [(sums + point * stride + channel).load(lanes) for point in range(_POINTS)]
+            points[5] += columns.cast(F32).load(lanes)  # This point reaches all four outputs.
+            outputs = [[value] for value in reversed(_along_both_axes(_output_transform, points))]
+            places = [Destination(0, offset + channel) for offset in offsets]
+            self.epilogue.store(code, outputs, columns, places, channels - channel)
+
+
+def suits_winograd(step: WindowedProduct, at: Placement, units: int, depth: int) -> bool:
+    window = at.window
+    plain = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+    large = depth == at.shape[-1] >= 8 and depth * units >= 128 and min(at.output) >= 4
+    return plain and large and isinstance(step.arithmetic, FloatArithmetic)
+
+
+def _pack(
+    target: Target, step: WindowedProduct, bias: Array | None, slopes: Array | None
+) -> tuple[Tile, Array, Array]:
+    weights = step.weights.value
+    units, *_, depth = weights.shape
+    tile = Tile.best(target, Dot.FLOATS, units)
+    points = np.zeros((_POINTS, tile.panels(units) * tile.width, depth), np.float32)
+    transform = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM)
+    points[:, :units] = np.tensordot(transform, weights.reshape(units, 9, depth), (1, 1))
+    epilogue = FloatEpilogue(slopes=slopes is not None)
+    columns = packing.column_table(
+        target, step.arithmetic, epilogue, tile.lanes, False, weights, bias, slopes
+    )
+    return tile, tile.pack(points.reshape(-1, 1, depth)), aligned_copy(columns)
+
+
+def convolve_winograd(
+    scope: Scope, node: PreparedNode, step: WindowedProduct, at: Placement, tail: Tail
+) -> None:
+    bias, key = constant_value(scope, node.inputs[2]), (node, Winograd, tail.slopes is None)
+    tile, weights, columns = scope.packed(key, _pack, scope.target, step, bias, tail.slopes)
+    (images, height, width, depth), units = at.shape, step.weights.shape[0]
+    patches = images * -(-at.output[0] // 2) * -(-at.output[1] // 2)
+    panels, lanes = tile.panels(units), scope.target.lanes
+    padded_depth = -(-depth // lanes) * lanes
+    # One more vector keeps the patches from all falling on the same sets of the cache.
+    input_pitch, sums_pitch = (_POINTS * n + lanes for n in (padded_depth, panels * tile.width))
+    # Small weights stay in cache anyway; large ones should serve many patches on each visit.
+    tiles = min(weights.nbytes // 2**17 + 1, 4, -(-patches // (tile.rows * scope.workshop.threads)))
+    block = tiles * tile.rows
+    output, extra = tail.take(scope)
+    scope.call(
+        Winograd(tile, tail.extend(FloatEpilogue(slopes=tail.slopes is not None))),
+        packing.limits_of(step.arithmetic) | extra,
+        items=-(-patches // block),
+        work=patches * _POINTS * (depth + 8) * panels * tile.width,
+        scratch=4 * block * (input_pitch + sums_pitch),
+        input=scope.read(at.source),
+        border=Address.of(allocate((depth,), np.float32)),
+        weights=Address.of(weights),
+        columns=Address.of(columns),
+        output=output,
+        height=height,
+        width=width,
+        depth=depth,
+        top=at.before[0],
+        left=at.before[1],
+        output_height=at.output[0],
+        output_width=at.output[1],
+        channels=units,
+        panels=panels,
+        patches=patches,
+        block=block,
+        padded_depth=padded_depth,
+        input_pitch=input_pitch,
+        sums_pitch=sums_pitch,
+    )

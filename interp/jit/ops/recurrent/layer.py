@@ -1,0 +1,204 @@
+"""Lowers the RNN and LSTM operators."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from interp.graph import Array
+from interp.jit.emit import Kernel, Type
+from interp.jit.lowering import NotCompiled, lowering
+from interp.jit.native.buffers import Address
+from interp.jit.native.schedule import Argument
+from interp.jit.ops.recurrent.arithmetic import RealVectors, VectorArithmetic
+from interp.jit.ops.recurrent.fixed_point import FixedPointVectors
+from interp.jit.ops.recurrent.parameters import TYPES, Parameters
+from interp.jit.ops.recurrent.walk import REGIONS, BothWays, Walk
+from interp.jit.scope import Scope
+from interp.kernels.recurrent.cell import Cell
+from interp.kernels.recurrent.curves import Curve, table_of
+from interp.kernels.recurrent.integer import FixedPointArithmetic, NarrowArithmetic, Rescale
+from interp.kernels.recurrent.layer import Direction, Layer, Layout
+from interp.kernels.recurrent.linear import Dense
+from interp.kernels.recurrent.real import RealArithmetic
+from interp.runtime.memory import ALIGNMENT, aligned_copy
+from interp.runtime.prepared import PreparedNode
+
+Arguments = dict[str, Argument]
+
+_MOST_TOGETHER = 16  # Sequences that share one pass over the recurrent weights.
+_CALL_WORK = 2**29  # A longer walk is cut into calls, between which it can be interrupted.
+_GATE_WORK = 64  # An activation and its share of the cell update, in multiply-adds.
+
+
+@dataclass(frozen=True)
+class _Extent:
+    time: int
+    batch: int
+    time_step: int  # In rows of the input and the output.
+    batch_step: int
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """One direction, ready to be called."""
+
+    kernel: Walk
+    arguments: Arguments
+    backward: bool
+    pitch: int
+    work: int  # For one step of one sequence.
+
+    def over(self, extent: _Extent, start: int, stop: int) -> Arguments:
+        first = extent.time - 1 - start if self.backward else start
+        return self.arguments | {
+            "steps": stop - start,
+            "first_row": first * extent.time_step,
+            "row_step": -extent.time_step if self.backward else extent.time_step,
+            "batch": extent.batch,
+            "batch_step": extent.batch_step,
+            "pitch": self.pitch,
+        }
+
+
+@lowering(Layer, types=TYPES)
+def layer(scope: Scope, node: PreparedNode, step: Layer) -> None:
+    parameters = Parameters(scope, node, step.parameters)
+    time, batch = step.layout.extent(scope.shape(node.inputs[0]))
+    for direction in step.directions:
+        _require_compilable(parameters, direction.cell, batch)
+    outputs = [scope.write(index) for index in node.outputs]
+    if not time * batch:
+        return
+    extent = _Extent(time, batch, *((1, time) if step.layout is Layout.BATCH_MAJOR else (batch, 1)))
+    type, waiting = Type.of(scope.dtype(node.outputs[0])), []
+    for direction, (index, column) in zip(step.directions, step.placements(), strict=True):
+        place: Arguments = {
+            "output": outputs[index] + column * type.size,
+            "output_stride": scope.shape(node.outputs[index])[-1],
+        }
+        waiting.append(_prepare(parameters, direction, batch, type, place))
+        # One thread walks each direction at once, while its products are still in the cache.
+        if scope.workshop.threads == 1:
+            _walk(scope, extent, [waiting.pop()])
+    if len({(one.kernel, tuple(one.arguments)) for one in waiting}) == 1:
+        _walk(scope, extent, waiting)
+    else:
+        for one in waiting:
+            _walk(scope, extent, [one])
+
+
+def _require_compilable(parameters: Parameters, cell: Cell, batch: int) -> None:
+    if isinstance(cell.arithmetic, NarrowArithmetic):
+        raise NotCompiled("it is the 8x8->8 form")
+    weights = cell.recurrent.weights
+    if len({slot.tensor.shape for slot in weights}) > 1:
+        raise NotCompiled("only some of its recurrent weights are diagonal")
+    for name, slot in cell.states.items():
+        parameters.require_state(slot, batch * cell.width(name))
+
+
+def _walk(scope: Scope, extent: _Extent, passes: list[_Pass]) -> None:
+    shares = -(-scope.workshop.threads // len(passes))
+    groups = max(-(-extent.batch // _MOST_TOGETHER), min(shares, extent.batch))
+    group = -(-extent.batch // groups)
+    groups, step_work = -(-extent.batch // group), sum(one.work for one in passes)
+    # A few rows cost far more than their multiply-adds, since all the weights must be read.
+    calls = min(extent.time, extent.time * (group + 2) * step_work // _CALL_WORK + 1)
+    for start, stop in pairwise(extent.time * call // calls for call in range(calls + 1)):
+        each = [one.over(extent, start, stop) | {"group": group} for one in passes]
+        kernel: Kernel = passes[0].kernel
+        arguments = each[0]
+        if len(passes) == 2:
+            kernel = BothWays(kernel, tuple(arguments))
+            arguments = {f"{n}_{key}": own[key] for n, own in enumerate(each) for key in own}
+            arguments["half"] = groups
+        scope.call(
+            kernel,
+            arguments,
+            items=groups * len(passes),
+            work=(stop - start) * groups * (group + 2) * step_work,
+            scratch=len(REGIONS) * group * max(one.pitch for one in passes),
+        )
+
+
+def _prepare(
+    parameters: Parameters, direction: Direction, batch: int, type: Type, place: Arguments
+) -> _Pass:
+    """Schedules the input products."""
+    cell, target = direction.cell, parameters.scope.target
+    arithmetic, arguments = _arithmetic(parameters, cell, batch)
+    arguments |= place | {"units": cell.units, "outputs": cell.outputs}
+    arguments |= {f"{name}_state": parameters.read(slot) for name, slot in cell.states.items()}
+    arguments |= {f"{g.name}_norm": parameters.joined(g.norm) for g in cell.gates if g.norm}
+    arguments["driven"] = parameters.multiply(cell.input, direction.input)
+    if cell.aux and direction.aux_input:
+        arguments["aux"] = parameters.multiply(cell.aux, direction.aux_input)
+    products, channels = {}, len(cell.gates) * cell.units
+    work = _GATE_WORK * channels
+    for name, linear in (("recurrent", cell.recurrent), ("projection", cell.projection)):
+        if isinstance(linear, Dense):
+            products[name], own = parameters.narrow(name, linear)
+            arguments, work = arguments | own, work + linear.size
+        elif linear:
+            arguments["diagonal"] = parameters.joined(linear.weights)
+    kernel = Walk(
+        arithmetic,
+        tuple(gate.name for gate in cell.gates),
+        products.get("recurrent"),
+        products.get("projection"),
+        type,
+        tuple((name, Type.of(slot.tensor.dtype)) for name, slot in cell.states.items()),
+    )
+    # Room for a last panel's padding. An odd number of cache lines spreads rows over the cache.
+    lines = 4 * (max(channels, cell.outputs) + 4 * target.lanes) // ALIGNMENT + 2
+    return _Pass(kernel, arguments, direction.backward, (lines | 1) * ALIGNMENT, work)
+
+
+def _arithmetic(
+    parameters: Parameters, cell: Cell, batch: int
+) -> tuple[VectorArithmetic, Arguments]:
+    arithmetic = cell.arithmetic
+    peepholes = {f"{gate.name}_peephole": gate.peephole for gate in cell.gates if gate.peephole}
+    if isinstance(arithmetic, RealArithmetic):
+        low, high = map(float, arithmetic.cell_bounds)
+        arguments: Arguments = {"cell_low": low, "cell_high": high, "peephole_stride": 0}
+        arguments |= {name: parameters.joined([slot]) for name, slot in peepholes.items()}
+        return RealVectors(arithmetic.activation, arithmetic.hybrid), arguments
+    assert isinstance(arithmetic, FixedPointArithmetic)
+    arguments = _fixed_point_numbers(arithmetic) | {"peephole_stride": cell.units}
+    for name, slot in peepholes.items():
+        weights = arithmetic.peephole_weights(slot.tensor.value, batch)
+        arguments[name] = parameters.scope.table(weights.astype(np.int32))
+    has_cell_curve = arithmetic.cell_curve is not None
+    return FixedPointVectors(arithmetic.kept, arithmetic.admitted, has_cell_curve), arguments
+
+
+def _fixed_point_numbers(arithmetic: FixedPointArithmetic) -> Arguments:
+    rescales = {"exposed": arithmetic.exposed}
+    rescales |= {f"{gate}_peephole": rescale for gate, rescale in arithmetic.peepholes.items()}
+    rescales |= {f"{gate}_norm": norm.rescale for gate, norm in arithmetic.norms.items()}
+    return {
+        "logistic_table": Address.of(_table(arithmetic.logistic_curve)),
+        "gate_table": Address.of(_table(arithmetic.gate_curve)),
+        "cell_table": Address.of(_table(arithmetic.cell_curve or arithmetic.gate_curve)),
+        "cell_low": arithmetic.cell_bounds[0],
+        "cell_high": arithmetic.cell_bounds[1],
+        "hidden_low": arithmetic.hidden_type.range[0],
+        "hidden_high": arithmetic.hidden_type.range[1],
+        "hidden_zero_point": arithmetic.hidden_zero_point,
+        **{f"{gate}_least_variance": n.least_variance for gate, n in arithmetic.norms.items()},
+        **{
+            f"{name}_{part}": number
+            for name, rescale in rescales.items()
+            for part, number in zip(Rescale._fields, rescale, strict=True)
+        },
+    }
+
+
+@cache
+def _table(curve: Curve) -> Array:
+    return aligned_copy(table_of(curve))

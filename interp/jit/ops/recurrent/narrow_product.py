@@ -1,0 +1,98 @@
+"""The matrix product inside the time loop: a few rows, whose cost is reading the weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from interp.jit.emit import F32, I32, U8, Code, Index, Pointer, Type, Value
+from interp.jit.native.schedule import Argument
+from interp.jit.ops.product.calls import Factor
+from interp.jit.ops.product.epilogues import Epilogue
+from interp.jit.ops.product.matrix import MatrixProduct
+from interp.jit.ops.product.staging import QuantizeRows
+from interp.jit.ops.product.tiles import Tile
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One region of the scratch memory: a row for each sequence, `pitch` bytes apart."""
+
+    start: Pointer
+    pitch: Value
+
+    def row(self, index: Index, element: Type) -> Pointer:
+        return (self.start + self.pitch * index).cast(element)
+
+
+@dataclass(frozen=True)
+class NarrowProduct:
+    """Its arguments in the call are those of `arguments`, under its `name`."""
+
+    name: str
+    tile: Tile  # Its `rows` are a power of two.
+    epilogue: Epilogue
+    limits: tuple[str, ...]
+    element: Type  # Of the rows that it is given.
+    quantize: QuantizeRows | None
+
+    def arguments(self, factor: Factor) -> dict[str, Argument]:
+        own = {
+            "weights": factor.weights,
+            "columns": factor.columns,
+            "steps": factor.steps,
+            "panels": self.tile.panels(factor.channels),
+            **factor.arguments,
+        }
+        return {f"{self.name}_{name}": value for name, value in own.items()}
+
+    def _argument(self, code: Code, name: str) -> Value:
+        return code.integer(f"{self.name}_{name}")
+
+    def emit(
+        self, input: Rows, depth: Value, output: Rows, count: Value, spare: Rows, turn: Value
+    ) -> None:
+        """Multiply `count` rows. Odd turns start with the panels that the cache still holds."""
+        code = count.code
+        if self.quantize:
+            input = self._quantized(input, depth, count, spare)
+        panels, most = self._argument(code, "panels"), self.tile.rows
+        for position in code.range(panels):
+            panel = (turn & 1).equals(0).select(position, panels - 1 - position)
+            for first in code.range(0, count & -most, most):
+                self._multiply(input, output, panel, first, most)
+            for size in (most >> halvings for halvings in range(1, most.bit_length())):
+                with code.when((count & size).differs(0)):
+                    self._multiply(input, output, panel, count & -2 * size, size)
+
+    def _quantized(self, input: Rows, depth: Value, count: Value, spare: Rows) -> Rows:
+        """Each row's scale and zero point take the cache line before it."""
+        assert self.quantize
+        rows = Rows(spare.start + 64, spare.pitch)
+        for row in count.code.range(count):
+            target = rows.row(row, U8)
+            places = {"source": input.row(row, F32), "target": target, "ranges": target + -64}
+            count.code.inline(self.quantize, 0, 1, {**places, "depth": depth})
+        return rows
+
+    def _multiply(self, input: Rows, output: Rows, panel: Value, first: Value, size: int) -> None:
+        code, tile = panel.code, self.tile
+        steps, channel = self._argument(code, "steps"), panel * tile.width
+        weights, columns = (code.pointer(f"{self.name}_{n}", I32) for n in ("weights", "columns"))
+        arguments: dict[str, Index | Pointer] = {
+            **{name: self._argument(code, name) for name in self.limits},
+            "input": input.row(first, U8),
+            "input_stride": input.pitch,
+            "ranges": input.row(first, U8) + -64,
+            "range_step": input.pitch >> 2,
+            "output": output.row(first, I32) + channel,
+            "output_stride": output.pitch >> 2,
+            "weights": weights + channel * steps,
+            "columns": columns + channel * self.epilogue.slots(code.target),
+            "steps": steps,
+            "channels": tile.width,  # The rows are padded to whole panels.
+            "panels": 1,
+            "panel_bytes": 0,
+            "rows": size,
+            "block_rows": size,
+        }
+        code.inline(MatrixProduct(replace(tile, rows=size), self.epilogue), 0, 1, arguments)

@@ -1,0 +1,123 @@
+"""A recurrent node's weights in the forms that compiled code reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from interp.graph import Array, DType
+from interp.jit.emit import F32, Type
+from interp.jit.emit.dot import Dot
+from interp.jit.lowering import PLAIN_TYPES, NotCompiled
+from interp.jit.native.buffers import Address
+from interp.jit.native.schedule import Argument
+from interp.jit.ops.product import weights as packing
+from interp.jit.ops.product.calls import Factor, multiply_rows
+from interp.jit.ops.product.run_time import Matrices, pack_each_run
+from interp.jit.ops.product.staging import QuantizeRows, Widen
+from interp.jit.ops.product.tiles import Tile
+from interp.jit.ops.recurrent.narrow_product import NarrowProduct
+from interp.jit.scope import Scope
+from interp.kernels.products.arithmetic import DynamicRangeArithmetic
+from interp.kernels.recurrent.linear import Dense
+from interp.kernels.recurrent.slots import REALS, Operands, Slot
+from interp.runtime.memory import aligned_copy
+from interp.runtime.prepared import PreparedNode
+
+TYPES = PLAIN_TYPES | {DType.FLOAT16}
+
+
+class Parameters:
+    """Constants are packed once. Floats that are not constant are packed on every run."""
+
+    def __init__(self, scope: Scope, node: PreparedNode, varying: Sequence[Slot]) -> None:
+        self.scope, self.node = scope, node
+        tensors = [tensor for tensor in node.setup.inputs.values() if tensor]
+        if varying and any(tensor.dtype not in REALS for tensor in tensors):
+            raise NotCompiled("it is quantised, and its weights are not constant")
+        halves = [t for t in tensors if t.dtype is DType.FLOAT16]
+        if halves and not scope.target.has_fma:
+            raise NotCompiled("the processor cannot convert float16")
+
+    @cached_property
+    def constants(self) -> Operands:
+        tensors = self.node.setup.inputs.values()
+        return [tensor.value if tensor and tensor.is_constant else None for tensor in tensors]
+
+    def read(self, slot: Slot) -> Address:
+        return self.scope.read(self.node.inputs[slot.position])
+
+    def size(self, slot: Slot) -> int:
+        return self.scope.size(self.node.inputs[slot.position])
+
+    def require_state(self, slot: Slot, size: int) -> None:
+        if self.size(slot) != size:
+            raise NotCompiled(f"{slot.name} does not fit the batch")
+
+    def joined(self, slots: Sequence[Slot]) -> Address:
+        """End to end in 32 bits: int32 if the node's input is an integer, and otherwise float32."""
+        slots = tuple(slots)
+        if all(slot.tensor.is_constant for slot in slots):
+            return Address.of(self.scope.packed(slots, self._joined_constants, slots))
+        if len(slots) == 1 and slots[0].tensor.dtype is DType.FLOAT32:
+            return self.read(slots[0])
+        place = whole = Address.temporary(4 * sum(map(self.size, slots)))
+        for slot in slots:
+            size, kernel = self.size(slot), Widen(Type.of(slot.tensor.dtype), F32)
+            self.scope.call(kernel, items=size, work=size, source=self.read(slot), target=place)
+            place += 4 * size
+        return whole
+
+    def _joined_constants(self, slots: Sequence[Slot]) -> Array:
+        input, constants = self.node.setup.inputs["input"], self.constants
+        if input and input.dtype in REALS:
+            return aligned_copy(np.concatenate([slot.real(constants).ravel() for slot in slots]))
+        return aligned_copy(
+            np.concatenate([slot.of(constants).ravel() for slot in slots], dtype="i4")
+        )
+
+    def multiply(self, dense: Dense, input: Slot) -> Address:
+        """The product for all of the input's rows at once, in 32 bits."""
+        channels, depth = dense.shape
+        rows, is_real = self.size(input) // depth, input.tensor.dtype in REALS
+        factor = self._factor(dense, self._tile(dense))
+        source = self.joined([input]) if is_real else self.read(input)
+        output = Address.temporary(4 * rows * channels)
+        multiply_rows(self.scope, dense.arithmetic, factor, source, rows, depth, output)
+        return output
+
+    def narrow(self, name: str, dense: Dense) -> tuple[NarrowProduct, dict[str, Argument]]:
+        """The product for a few rows at a time, and its arguments."""
+        target, arithmetic = self.scope.target, dense.arithmetic
+        # Even one row needs several independent sums to keep the multipliers busy.
+        vectors = min(4, -(-dense.shape[0] // target.lanes))
+        rows = target.registers // 8
+        tile = replace(self._tile(dense), rows=rows, vectors=vectors, lanes=target.lanes)
+        factor, element, quantize = self._factor(dense, tile), tile.dot.activation(target), None
+        if isinstance(arithmetic, DynamicRangeArithmetic):
+            element, quantize = F32, QuantizeRows(arithmetic.asymmetric, element)
+        elif tile.dot is Dot.BYTES:
+            element = packing.stored_activation(arithmetic)
+        limits = tuple(factor.arguments)
+        product = NarrowProduct(name, tile, factor.epilogue, limits, element, quantize)
+        return product, product.arguments(factor)
+
+    def _tile(self, dense: Dense) -> Tile:
+        return packing.choose_tile(self.scope.target, dense.arithmetic, dense.shape[0], False)
+
+    def _factor(self, dense: Dense, tile: Tile) -> Factor:
+        if all(slot.tensor.is_constant for slot in (*dense.weights, *dense.biases)):
+            return Factor.of(self.scope.packed((dense, tile), self._pack, dense, tile))
+        matrices = Matrices(self.joined(dense.weights), F32, *dense.shape)
+        bias = self.joined(dense.biases) if dense.biases else None
+        return pack_each_run(self.scope, dense.arithmetic, tile, matrices, bias)
+
+    def _pack(self, dense: Dense, tile: Tile) -> packing.Packed:
+        channels, depth = dense.shape
+        size = 4 * tile.panels(channels) * tile.width * tile.steps(depth)
+        self.scope.workshop.executor.check_memory(size, "the size of the packed weights")
+        weights, bias = dense.matrix(self.constants)[:, None], dense.bias(self.constants)
+        return packing.pack(self.scope.target, dense.arithmetic, weights, bias, tile=tile)

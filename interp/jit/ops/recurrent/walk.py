@@ -1,0 +1,183 @@
+"""The time loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from interp.jit.emit import U8, Code, Index, Kernel, Pointer, Type, Value
+from interp.jit.ops.recurrent.arithmetic import Row, VectorArithmetic, row_at
+from interp.jit.ops.recurrent.narrow_product import NarrowProduct, Rows
+
+REGIONS = ("sums", "hidden", "cell", "exposed", "spare")
+
+
+@dataclass(frozen=True)
+class Walk(Kernel):
+    """An item takes `group` sequences of the batch through `steps` steps, in one direction.
+
+    `driven` (and `aux`) hold the inputs' share of the sums. Step t of sequence b is row
+    `first_row + t * row_step + b * batch_step`, there and in the output. The states stay in the
+    scratch memory meanwhile, in `REGIONS` of padded rows, so that whole vectors can be stored.
+    """
+
+    arithmetic: VectorArithmetic
+    gates: tuple[str, ...]
+    recurrent: NarrowProduct | None  # None for `diagonal` weights.
+    projection: NarrowProduct | None
+    output_type: Type
+    state_types: tuple[tuple[str, Type], ...]
+
+    def emit(self, code: Code) -> None:
+        for item in code.items():
+            _Group(self, code, item).walk()
+
+
+class _Group:
+    def __init__(self, kernel: Walk, code: Code, item: Value) -> None:
+        self.kernel, self.code, self.arithmetic = kernel, code, kernel.arithmetic
+        self.lane, self.lanes = kernel.arithmetic.lane, code.target.lanes
+        group, pitch = code.integer("group"), code.integer("pitch")
+        self.first = item * group
+        self.count = (code.integer("batch") - self.first).min(group)
+        self.regions = {
+            name: Rows(code.scratch.cast(U8) + position * group * pitch, pitch)
+            for position, name in enumerate(REGIONS)
+        }
+        self.units, self.outputs = code.integer("units"), code.integer("outputs")
+
+    def place(self, region: str, member: Value) -> Pointer:
+        """What a product reads lies in the type that it reads; all else in the lanes' type."""
+        reader = {"hidden": self.kernel.recurrent, "exposed": self.kernel.projection}.get(region)
+        return self.regions[region].row(member, reader.element if reader else self.lane)
+
+    def vectors(self, width: Value) -> Iterator[Value]:
+        return self.code.range(0, width, self.lanes)
+
+    def walk(self) -> None:
+        code, kernel, sums = self.code, self.kernel, self.regions["sums"]
+        for stored, held, _ in self._state_vectors():
+            held.store(stored.load(self.lanes).to(held.element))
+        for step in code.range(code.integer("steps")):
+            shared = (sums, self.count, self.regions["spare"], step)
+            if kernel.recurrent:
+                kernel.recurrent.emit(self.regions["hidden"], self.outputs, *shared)
+            for member in code.range(self.count):
+                _Step(self, member, step).emit()
+            if kernel.projection:
+                kernel.projection.emit(self.regions["exposed"], self.units, *shared)
+                for member in code.range(self.count):
+                    self.give(member, step, row_at(self.place("sums", member)))
+        for stored, held, remaining in self._state_vectors():
+            stored.store(held.load(self.lanes).to(stored.element), remaining)
+
+    def _state_vectors(self) -> Iterator[tuple[Pointer, Pointer, Value]]:
+        """In native loops: a place in a state tensor, its copy, and the units left in its row."""
+        for name, type in self.kernel.state_types:
+            width = self.outputs if name == "hidden" else self.units
+            for member in self.code.range(self.count):
+                stored = self.code.pointer(f"{name}_state", type) + (self.first + member) * width
+                for unit in self.vectors(width):
+                    yield stored + unit, self.place(name, member) + unit, width - unit
+
+    def row(self, member: Value, step: Value) -> Value:
+        first, by_step, by_batch = map(self.code.integer, ("first_row", "row_step", "batch_step"))
+        return first + step * by_step + (self.first + member) * by_batch
+
+    def give(self, member: Value, step: Value, values: Row) -> None:
+        """Make `values` the hidden state and the step's output."""
+        code, hidden = self.code, self.place("hidden", member)
+        output = code.pointer("output", self.kernel.output_type)
+        output += self.row(member, step) * code.integer("output_stride")
+        for unit in self.vectors(self.outputs):
+            vector = values(unit)
+            (hidden + unit).store(vector.to(hidden.element))
+            (output + unit).store(vector.to(output.element), self.outputs - unit)
+
+
+class _Step:
+    """One step of one sequence, once the recurrent product is in the `sums` region."""
+
+    def __init__(self, group: _Group, member: Value, step: Value) -> None:
+        self.group, self.member, self.step = group, member, step
+        self.code, self.arithmetic, self.gates = group.code, group.arithmetic, group.kernel.gates
+        self.driven_start = group.row(member, step) * group.units * len(self.gates)
+        self.cell = group.place("cell", member)
+
+    def emit(self) -> None:
+        group, arithmetic, cell = self.group, self.arithmetic, row_at(self.cell)
+        if self.gates == ("hidden",):
+            sums = self.finished("hidden")
+            group.give(self.member, self.step, lambda unit: arithmetic.activate(sums(unit)))
+            return
+        admitted = group.place("spare", self.member)
+        early = {gate: self.finished(gate) for gate in self.gates if gate != "output"}
+        for unit in group.vectors(group.units):
+            forget = arithmetic.logistic(early["forget"](unit))
+            if "input" in early:
+                admit = arithmetic.logistic(early["input"](unit))
+            else:
+                admit = arithmetic.complement(forget)
+            candidate = arithmetic.activate(early["cell"](unit))
+            (self.cell + unit).store(arithmetic.remember(forget, cell(unit), admit, candidate))
+            (admitted + unit).store(admit)
+        output = self.finished("output")
+
+        def exposed(unit: Value) -> Value:
+            gate = arithmetic.logistic(output(unit))
+            return arithmetic.expose(gate, cell(unit), row_at(admitted)(unit))
+
+        if not group.kernel.projection:
+            group.give(self.member, self.step, exposed)
+            return
+        place = group.place("exposed", self.member)
+        for unit in group.vectors(group.units):
+            (place + unit).store(exposed(unit).to(place.element))
+
+    def argument_row(self, name: str, offset: Index = 0) -> Row:
+        return row_at(self.code.pointer(name, self.group.lane) + offset)
+
+    def finished(self, gate: str) -> Row:
+        """A gate's sums, ready for its activation. They are worked out afresh on each reading."""
+        code, group, arithmetic = self.code, self.group, self.arithmetic
+        start = self.gates.index(gate) * group.units
+
+        def sums(unit: Value) -> Value:
+            driven = self.argument_row("driven", self.driven_start + start)(unit)
+            if code.has("aux"):
+                driven += self.argument_row("aux", self.driven_start + start)(unit)
+            if group.kernel.recurrent:
+                fed_back = row_at(group.place("sums", self.member) + start)(unit)
+            else:
+                hidden = row_at(group.place("hidden", self.member))(unit)
+                fed_back = hidden * self.argument_row("diagonal", start)(unit)
+            values = arithmetic.add(driven, fed_back)
+            if not code.has(f"{gate}_peephole"):
+                return values
+            offset = (group.first + self.member) * code.integer("peephole_stride")
+            weights = self.argument_row(f"{gate}_peephole", offset)(unit)
+            return arithmetic.peep(gate, values, weights, row_at(self.cell)(unit))
+
+        if not code.has(f"{gate}_norm"):
+            return sums
+        weights, bias = (self.argument_row(f"{gate}_norm", at) for at in (0, group.units))
+        return arithmetic.normalize(code, gate, sums, weights, bias)
+
+
+@dataclass(frozen=True)
+class BothWays(Kernel):
+    """Two calls of one kernel as one, so that threads can share them. Each has `half` the items."""
+
+    kernel: Kernel
+    names: tuple[str, ...]
+
+    def emit(self, code: Code) -> None:
+        half = code.integer("half")
+        for item in code.items():
+            is_first = item < half
+            arguments = {
+                name: is_first.select(code.integer(f"0_{name}"), code.integer(f"1_{name}"))
+                for name in self.names
+            }
+            own = is_first.select(item, item - half)
+            code.inline(self.kernel, own, own + 1, arguments)

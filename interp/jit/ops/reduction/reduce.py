@@ -1,0 +1,213 @@
+"""Sums, products and extremes. A tensor is seen as [outer, count, inner], and loses its middle."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from itertools import groupby
+from math import prod
+
+from interp.graph import DType, Shape
+from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit.rows import Combine, fold, lanes_for
+from interp.jit.lowering import NotCompiled, lowering
+from interp.jit.native.buffers import Address
+from interp.jit.ops.elementwise.operations import ToStored
+from interp.jit.ops.elementwise.passes import map_elements
+from interp.jit.ops.elementwise.translation import Translation, rescaled, stored_arguments
+from interp.jit.scope import Scope
+from interp.kernels.elementwise.steps import Function, rescaled_to
+from interp.kernels.fused_activation import UNBOUNDED
+from interp.kernels.reductions.axes import QuantizedSum, Reduce, Reduction, SumScaling, extremes
+from interp.runtime.plan import placeholder
+from interp.runtime.prepared import PreparedNode
+
+COMBINE: dict[str, Combine] = {
+    "sum": operator.add,
+    "product": operator.mul,
+    "max": Value.max,
+    "min": Value.min,
+}
+
+
+def identity(name: str, dtype: DType) -> float:
+    least, greatest = extremes(dtype.numpy)
+    return {"sum": 0, "product": 1, "max": least, "min": greatest}[name]
+
+
+@dataclass(frozen=True)
+class _Reducing(Kernel):
+    """Float results are multiplied by `scale`."""
+
+    name: str
+    input: Type
+    total: DType
+    lanes: int
+    deviations: bool  # The terms are squared distances from `centres`, one for each result.
+
+    def term(self, values: Pointer, centre: Value | None) -> Value:
+        x = values.load(self.lanes).to(Type.of(self.total))
+        return x if centre is None else (x - centre) * (x - centre)
+
+    def start(self, code: Code) -> Value:
+        return code.constant(
+            Type.of(self.total).vector(self.lanes), identity(self.name, self.total)
+        )
+
+    def finish(self, total: Value) -> Value:
+        return total * total.code.real("scale") if total.type.is_float else total
+
+
+class ReduceRows(_Reducing):
+    """Each item is a row, and inner is 1."""
+
+    def emit(self, code: Code) -> None:
+        count, type = code.integer("count"), Type.of(self.total)
+        input, output = code.pointer("input", self.input), code.pointer("output", type)
+        for row in code.items():
+            output[row] = self.finish(self._row(code, input + row * count, row, count))
+
+    def _row(self, code: Code, values: Pointer, row: Value, count: Value) -> Value:
+        centre = code.pointer("centres", F32)[row].splat(self.lanes) if self.deviations else None
+        return fold(
+            count, self.start(code), COMBINE[self.name], lambda at: self.term(values + at, centre)
+        )
+
+
+class ReduceColumns(_Reducing):
+    """Each item is a vector's width of columns."""
+
+    def emit(self, code: Code) -> None:
+        count, inner, type = code.integer("count"), code.integer("inner"), Type.of(self.total)
+        input, output = code.pointer("input", self.input), code.pointer("output", type)
+        for item in code.items():
+            outer, column = column_block(item, inner, self.lanes)
+            values, total = input + outer * count * inner + column, Variable(self.start(code))
+            centres = code.pointer("centres", F32) + outer * inner + column
+            centre = centres.load(self.lanes) if self.deviations else None
+            for offset in code.range(0, count * inner, inner):
+                total.value = COMBINE[self.name](total.value, self.term(values + offset, centre))
+            (output + outer * inner + column).store(self.finish(total.value), inner - column)
+
+
+def column_block(item: Value, inner: Value, lanes: int) -> tuple[Value, Value]:
+    """The position along the outer axis, and the first column."""
+    blocks = (inner + (lanes - 1)) // lanes
+    return item // blocks, item % blocks * lanes
+
+
+def _stages(shape: Shape, axes: Shape, width: int = 0) -> list[tuple[int, int, int]]:
+    """(outer, count, inner) for each run of neighbouring axes, from the first."""
+    longer = [(axis in axes, size) for axis, size in enumerate(shape) if size != 1]
+    runs = [(gone, prod(n for _, n in run)) for gone, run in groupby(longer, lambda axis: axis[0])]
+    stages, outer = [], 1
+    for position, (gone, count) in enumerate(runs):
+        inner = prod(size for _, size in runs[position + 1 :])
+        if not gone:
+            outer *= count
+            continue
+        # Many narrow rows are first taken several at a time, to fill the vectors.
+        several = range(1, width // inner + 1) if inner > 1 and count > 4 * width else (1,)
+        together = max((n for n in several if count % n == 0), default=1)
+        if together > 1:
+            stages.append((outer, count // together, together * inner))
+        stages.append((outer, together if together > 1 else count, inner))
+    return stages or [(1, 1, outer)]
+
+
+def _reduce(
+    scope: Scope,
+    node: PreparedNode,
+    name: str,
+    total: DType,
+    output: Address,
+    scale: float = 1.0,
+    deviations: tuple[Address, Address] | None = None,
+) -> None:
+    """`deviations` stand in for the input, as values and their centres."""
+    input, target, element = node.inputs[0], scope.target, Type.of(total)
+    source, centres = deviations or (scope.read(input), 0)
+    source_type = Type.of(scope.dtype(input))
+    width = 0 if deviations else lanes_for(2**16, element, target, 4)
+    stages = _stages(scope.shape(input), _axes(scope, node), width)
+    for position, (outer, count, inner) in enumerate(stages, 1):
+        is_last = position == len(stages)
+        result = output if is_last else Address.temporary(outer * inner * element.size)
+        if inner == 1:
+            kind: type[_Reducing] = ReduceRows
+            lanes = lanes_for(count, element, target, 4 if count > 1024 else 1)
+        else:
+            kind, lanes = ReduceColumns, lanes_for(inner, element, target, 4)
+        scope.call(
+            kind(name, source_type, total, lanes, deviations is not None),
+            items=outer * -(-inner // lanes),
+            work=4 * outer * count * inner,
+            input=source,
+            centres=centres,
+            output=result,
+            count=count,
+            inner=inner,
+            scale=scale if is_last else 1.0,
+        )
+        source, source_type = result, element
+
+
+def _axes(scope: Scope, node: PreparedNode) -> Shape:
+    input, axes = node.inputs
+    assert isinstance(node.step, Reduction) and axes is not None
+    return node.step.axes(placeholder(scope.shape(input), DType.BOOL), scope.plan.known[axes])
+
+
+def _count(scope: Scope, node: PreparedNode) -> int:
+    if not scope.size(node.inputs[0]):
+        raise NotCompiled("its input is empty")
+    return scope.size(node.inputs[0]) // scope.size(node.outputs[0])
+
+
+@lowering(Reduce)
+def lower_reduce(scope: Scope, node: PreparedNode, step: Reduce) -> None:
+    dtype, count, name, scale = scope.dtype(node.inputs[0]), _count(scope, node), step.name, 1.0
+    if name == "mean":
+        if dtype is not DType.FLOAT32:
+            raise NotCompiled(f"the mean of {dtype} has no compiled code")
+        name, scale = "sum", 1 / count
+    elif name == "sum" and dtype is DType.BOOL:
+        name = "max"
+    _reduce(scope, node, name, dtype, scope.write(node.outputs[0]), scale)
+
+
+@lowering(Function, types={DType.FLOAT32}, fuses=True)
+def lower_variance(scope: Scope, node: PreparedNode, step: Function) -> None:
+    """The mean of squared differences, as in layer and instance norms, without storing them."""
+    user = scope.sole_consumer(node.outputs[0]) if step.name == "squared_difference" else None
+    if not (user and isinstance(user.step, Reduce) and user.step.name == "mean"):
+        raise NotCompiled("it is not part of a variance")
+    (values, centres), axes, count = node.inputs, _axes(scope, user), _count(scope, user)
+    shape = scope.shape(node.outputs[0])
+    reduced = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    fits = (scope.shape(values), scope.shape(centres)) == (shape, reduced)
+    if not fits or len(_stages(shape, axes)) > 1 or step.bounds != UNBOUNDED:
+        raise NotCompiled("it is not part of a variance")
+    scope.absorb(user)
+    deviations = (scope.read(values), scope.read(centres))
+    _reduce(scope, user, "sum", DType.FLOAT32, scope.write(user.outputs[0]), 1 / count, deviations)
+
+
+@lowering(QuantizedSum)
+def lower_quantized_sum(scope: Scope, node: PreparedNode, step: QuantizedSum) -> None:
+    count, size, dtype = _count(scope, node), scope.size(node.outputs[0]), step.output.dtype
+    sums = Address.temporary(4 * size)
+    _reduce(scope, node, "sum", DType.INT32, sums)
+    if step.scaling is SumScaling.FIXED_POINT:
+        finish = rescaled(
+            scope, rescaled_to(step.output, step.fixed_point(count)), DType.INT32, dtype
+        )
+    else:
+        (factor, offset), to_even = (
+            step.factor_and_offset(count),
+            step.scaling is SumScaling.TO_EVEN,
+        )
+        arguments = stored_arguments(dtype, factor, 0 if to_even else step.output.zero_point)
+        operation = ToStored(Type.of(dtype), divides=False, to_even=to_even, offsets=True)
+        finish = Translation(operation, arguments | {"offset": offset})
+    map_elements(scope, finish, size, (I32, sums), (Type.of(dtype), scope.write(node.outputs[0])))

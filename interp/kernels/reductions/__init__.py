@@ -1,0 +1,1 @@
+"""Operators that work along axes: sums, softmax, norms and searches."""

@@ -1,0 +1,1 @@
+"""TensorFlow's own operators, which a file names with the prefix Flex."""

@@ -1,0 +1,1 @@
+"""Spectra and the audio front end."""

@@ -1,0 +1,1 @@
+"""StableHLO's general forms of indexing and windows."""

@@ -1,0 +1,1 @@
+"""Operators that remember: resource variables, hash tables and random streams."""
