@@ -55,7 +55,7 @@ def read_metadata(model: Model) -> dict[int, TensorMetadata]:
             for slot, indices in ((2, main.inputs), (3, main.outputs))
             for index, table in zip(indices, fields.tables(subgraph, slot), strict=False)
         }
-    except slots.OUT_OF_BOUNDS:
+    except fields.OUT_OF_BOUNDS:
         raise BrokenModelError("the model's metadata is damaged") from None
 
 

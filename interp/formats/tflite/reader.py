@@ -8,7 +8,7 @@ import numpy as np
 import tflite
 
 from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
-from interp.formats.tflite import schema_additions
+from interp.formats.tflite import fields, schema_additions
 from interp.formats.tflite.allowance import Allowance
 from interp.formats.tflite.option_tables import members, options_table, tensor_type
 from interp.graph import Array, DType, Model, Node, Quantization, Signature, Subgraph, Tensor
@@ -33,7 +33,7 @@ def read_tflite(
         model = _Reader(content, read_external).model(check_nodes)
     except InterpError:
         raise
-    except slots.OUT_OF_BOUNDS as error:
+    except fields.OUT_OF_BOUNDS as error:
         raise BrokenModelError(
             f"an offset points outside the file's {len(content)} bytes; it is truncated or "
             "damaged, so download or convert it again"
