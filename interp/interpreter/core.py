@@ -35,6 +35,8 @@ class Interpreter:
 
     `backend` is "auto", "numpy" or "jit". `arithmetic` is "reference", "micro" or "xnnpack": the
     runtime whose integer results to reproduce. `limits` bounds what the model may consume.
+    `stream` makes `run` carry all state from call to call, or none; by default it carries what
+    the model keeps on purpose, and a layer that is given a whole sequence starts from zero.
     The flags that tune delegates are accepted and have no effect.
     """
 
@@ -57,6 +59,7 @@ class Interpreter:
         backend: str = "auto",
         arithmetic: str | None = None,
         limits: Limits | None = None,
+        stream: bool | None = None,
     ) -> None:
         if experimental_delegates:
             raise refuse_delegate("experimental_delegates")
@@ -67,6 +70,7 @@ class Interpreter:
             thread_count(num_threads),
             bool(experimental_preserve_all_tensors),
             bool(experimental_compress_quantization_zero_points),
+            stream,
         )
         self._attach(Session(read_source(model_path, model_content), options, {}))
 
@@ -95,7 +99,11 @@ class Interpreter:
                 f"but got {len(arrays)} by position and {list(named) or 'none'} by name"
             )
         values = {inputs[name]: value for name, value in given.items()}
-        return self._session.run(self._main, values, self._interface.outputs)
+        return self._session.run(self._main, values, self._interface.outputs, self.stream)
+
+    @property
+    def stream(self) -> bool | None:
+        return self._session.options.stream
 
     def allocate_tensors(self) -> None:
         """Plan and compile now, rather than at the first invoke."""

@@ -37,10 +37,13 @@ class Options:
     threads: int
     keep_all: bool
     compress_zero_points: bool
+    stream: bool | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
             raise InputError(f"backend is {self.backend!r}, but must be one of {list(BACKENDS)}")
+        if self.stream not in (None, True, False):
+            raise InputError(f"stream is {self.stream!r}, but must be True, False or None")
         if not isinstance(self.limits, Limits):
             raise ArgumentTypeError(f"limits is {self.limits!r}, but must be an interp.Limits")
 

@@ -16,10 +16,11 @@ from interp.graph import Array
 from interp.interpreter.arguments import checked_shape, checked_value
 from interp.interpreter.details import Details, tensor_details
 from interp.interpreter.options import Options
-from interp.interpreter.state import capture, restore
+from interp.interpreter.state import capture, reset_everything, restore
 from interp.kernels.user import user_operator
 from interp.runtime.entry import Entry, buffer_holding
-from interp.runtime.executor import Executor
+from interp.runtime.executor import Executor, initial_value
+from interp.runtime.plan import placeholder
 from interp.runtime.program import Settings
 
 _PICKLE_VERSION = 1
@@ -65,7 +66,40 @@ class Session:
         return tensor_details(tensor, index, shape, self.options.compress_zero_points)
 
     def run(
-        self, entry: Entry, inputs: Mapping[int, Any], outputs: Mapping[str, int]
+        self,
+        entry: Entry,
+        inputs: Mapping[int, Any],
+        outputs: Mapping[str, int],
+        stream: bool | None = None,
+    ) -> dict[str, Array]:
+        """Run one sample. `stream` says whether all state carries over to it, or none."""
+        with self.lock:
+            return self.call(entry, inputs, outputs, partial(self._begin_sample, entry, stream))
+
+    def _begin_sample(self, entry: Entry, stream: bool | None) -> None:
+        if entry.restored:
+            return
+        entry.resized = False
+        if stream is False:
+            reset_everything(self.executor, self.entries)
+        elif stream is None:
+            plan = entry.allocate()
+            for node in (planned.node for planned in plan.nodes if planned.node.updated):
+                tensors = zip(node.inputs, node.setup.inputs.values(), strict=True)
+                operands = [
+                    t and placeholder(plan.shapes.get(i or 0, t.shape), t.dtype) for i, t in tensors
+                ]
+                if node.step.takes_sequence(*operands):
+                    for index in set(node.updated) & set(plan.program.state):
+                        first = plan.program.first_state[index]
+                        entry.buffers[index][...] = initial_value(first, plan.shapes[index])
+
+    def call(
+        self,
+        entry: Entry,
+        inputs: Mapping[int, Any],
+        outputs: Mapping[str, int],
+        begin: Callable[[], None] | None = None,
     ) -> dict[str, Array]:
         """Resize, set, invoke and read, as one step that no other thread can come between."""
         tensors = entry.subgraph.tensors
@@ -79,6 +113,8 @@ class Session:
             for index, value in values.items():
                 entry.resize(index, value.shape)
                 entry.input_buffer(index)[...] = value
+            if begin:
+                begin()
             entry.invoke()
             return {name: entry.read(index).copy() for name, index in outputs.items()}
 

@@ -44,7 +44,7 @@ class SignatureRunner:
                 raise NotAnArrayError(f"input {name!r} must be a NumPy array, not a {kind}")
         values = {signature.inputs[name]: value for name, value in inputs.items()}
         outputs = dict(sorted(signature.outputs.items()))
-        results = session.run(session.entries[signature.subgraph], values, outputs)
+        results = session.call(session.entries[signature.subgraph], values, outputs)
         return {name: result if result.ndim else result[()] for name, result in results.items()}
 
     def get_input_details(self) -> dict[str, Details]:

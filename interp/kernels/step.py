@@ -73,6 +73,10 @@ class Step(ABC):
         """The shapes that `state` operands must have, by position. They follow the batch size."""
         return {}
 
+    def takes_sequence(self, *operands: Any, **_: Any) -> bool:
+        """Whether it steps through time within the call, so that its state is one sample's."""
+        return False
+
     def initializes(self) -> bool:
         """Whether, on constants, it gives a variable its first value and does not run again."""
         return False

@@ -139,6 +139,9 @@ class Layer(EffectStep):
             for name, slot in direction.cell.states.items()
         }
 
+    def takes_sequence(self, *operands: Array | None, **_: Any) -> bool:
+        return self.extent(operands)[0] > 1
+
     def multiply_adds(self, *operands: Array | None, **_: Any) -> int:
         time, batch = self.extent(operands)
         # A step takes time even when the batch is empty.

@@ -32,14 +32,14 @@ def outputs(interpreter, input):
 
 @pytest.mark.parametrize("net", NETS, ids=str)
 def test_state_carries_over_and_can_be_read_set_and_reset(backend, net):
-    (interpreter, states), input = opened(net, backend=backend), net.feeds[0]["input"]
+    (interpreter, states), input = opened(net, backend=backend, stream=True), net.feeds[0]["input"]
     first = outputs(interpreter, input)
     saved = {index: interpreter.get_tensor(index) for index in states}
     second = outputs(interpreter, input)
     assert not np.array_equal(first, second)
     interpreter.reset_all_variables()
     np.testing.assert_array_equal(outputs(interpreter, input), first)
-    other, _ = opened(net, backend=backend)
+    other, _ = opened(net, backend=backend, stream=True)
     for index, value in saved.items():
         other.set_tensor(index, value)
     np.testing.assert_array_equal(outputs(other, input), second)
@@ -59,7 +59,7 @@ def test_a_resized_model_equals_one_made_at_that_size(backend, net):
 def test_a_sequence_may_be_fed_in_pieces(backend):
     net = Net(ONE_WAY_LSTM, "int8", time=6)
     input = net.feeds[0]["input"]
-    whole, pieces = (opened(net, backend=backend)[0] for _ in range(2))
+    whole, pieces = (opened(net, backend=backend, stream=True)[0] for _ in range(2))
     joined = np.concatenate([outputs(pieces, piece) for piece in np.split(input, 3)])
     np.testing.assert_array_equal(joined, outputs(whole, input))
 
