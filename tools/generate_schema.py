@@ -1,4 +1,4 @@
-"""Writes schema/operators.json and the table in docs/operators.md from the registry.
+"""Writes schema/operators.json, the table in docs/operators.md and the kernels' index.
 
 python -m tools.generate_schema
 """
@@ -17,7 +17,7 @@ from interp.formats.files import atomic_write
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.kernels import checks
-from interp.kernels.registry import OPERATORS, Operand, Operator
+from interp.kernels.registry import INDEX, OPERATORS, Operand, Operator
 from interp.kernels.support import NEWEST_VERSION
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -112,8 +112,15 @@ def page_text(compiled: Collection[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def index_text() -> str:
+    return "".join(
+        f"{operator.name} {operator.kernel.__module__.removeprefix('interp.kernels.')}\n"
+        for operator in _sorted_operators()
+    )
+
+
 def generated(compiled: Collection[str]) -> dict[Path, str]:
-    return {SCHEMA: schema_text(compiled), PAGE: page_text(compiled)}
+    return {SCHEMA: schema_text(compiled), PAGE: page_text(compiled), INDEX: index_text()}
 
 
 @click.command(help=__doc__)

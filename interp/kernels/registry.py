@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import pkgutil
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar
 
 from interp.arithmetic.profiles import Profile
@@ -81,7 +85,47 @@ class Operator:
         return self.kernel(setup, *setup.inputs.values())
 
 
-OPERATORS: dict[str, Operator] = {}
+INDEX = Path(__file__).with_name("index.txt")
+"""Each operator's name and module, a pair to a line. Written by tools/generate_schema.py."""
+
+
+class Registry(Mapping[str, Operator]):
+    """Operators by name. Looking one up imports its module; listing them imports all."""
+
+    def __init__(self) -> None:
+        self._registered: dict[str, Operator] = {}
+
+    def add(self, operator: Operator) -> None:
+        assert operator.name not in self._registered, f"{operator.name} is registered twice"
+        self._registered[operator.name] = operator
+
+    def __getitem__(self, name: str) -> Operator:
+        if name not in self._registered and name in _modules():
+            import_module(f"interp.kernels.{_modules()[name]}")
+        if name not in self._registered:  # A new kernel works before the index lists it.
+            _import_every_module()
+        return self._registered[name]
+
+    def __iter__(self) -> Iterator[str]:
+        _import_every_module()
+        return iter(self._registered)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+@cache
+def _modules() -> dict[str, str]:
+    return dict(line.split() for line in INDEX.read_text().splitlines())
+
+
+@cache
+def _import_every_module() -> None:
+    for module in pkgutil.walk_packages([str(INDEX.parent)], "interp.kernels."):
+        import_module(module.name)
+
+
+OPERATORS = Registry()
 
 
 def operator(
@@ -90,8 +134,7 @@ def operator(
     """Register a kernel: a function from a `Setup` and the operands' `Tensor`s to a `Step`."""
 
     def register(kernel: _KernelT) -> _KernelT:
-        assert name not in OPERATORS, f"{name} is registered twice"
-        OPERATORS[name] = Operator(name, operands, outputs, kernel, custom)
+        OPERATORS.add(Operator(name, operands, outputs, kernel, custom))
         return kernel
 
     return register

@@ -68,7 +68,7 @@ def lstm(setup: Setup, *operands: Tensor | None) -> Step:
     return one_way(setup, Layout.SINGLE_STEP, _cell(setup, Layout.SINGLE_STEP))
 
 
-OPERATORS["LSTM"] = _TwoKernels("LSTM", _ONE_WAY, range(1, 5), lstm)
+OPERATORS.add(_TwoKernels("LSTM", _ONE_WAY, range(1, 5), lstm))
 
 
 @operator("UNIDIRECTIONAL_SEQUENCE_LSTM", *_ONE_WAY)

@@ -4,18 +4,12 @@ The converter leaves them where it doubts the builtin kernel: for float64, say, 
 """
 
 from dataclasses import replace
-from importlib import import_module
 
 from interp.errors import BrokenModelError
 from interp.formats.tflite.flex import read_attributes
 from interp.graph import Tensor
 from interp.kernels.registry import OPERATORS, Operator, Setup, operator
 from interp.kernels.step import Step
-
-for _family in ("elementwise.binary", "elementwise.comparisons", "elementwise.unary"):
-    import_module(f"interp.kernels.{_family}")
-for _family in ("joining", "padding", "reordering", "reshaping", "shapes", "slicing"):
-    import_module(f"interp.kernels.movement.{_family}")
 
 BUILTIN_NAMES = {
     "AddV2": "ADD",
