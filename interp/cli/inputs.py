@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,11 +10,10 @@ from interp.cli.output import note
 from interp.cli.predictions import remark_lines
 from interp.errors import InputError
 from interp.graph import Array, Model
-from interp.graph.interface import Interface
+from interp.graph.interface import Interface, interface_of
 from interp.limits import Limits
-from interp.pipeline import Preparation
-from interp.pipeline.feeding import Feeder
-from interp.pipeline.values import Remarks
+from interp.pipeline import Failure, Preparation
+from interp.pipeline.feeding import Sample, read_samples
 
 
 def split_arguments(
@@ -43,23 +42,49 @@ def _value_or_path(text: str) -> Any:
     return text
 
 
+def given_samples(
+    model: Model,
+    arguments: Sequence[str],
+    preparation: Preparation | None = None,
+    *,
+    signature: str | None = None,
+    limits: Limits | None = None,
+    stream: bool | None = None,
+) -> Iterator[Sample]:
+    """The samples in the files, with a note of how they were prepared. A bad one is raised."""
+    files, named = split_arguments(interface_of(model, signature), arguments)
+    said: list[str] = []
+    for sample in read_samples(
+        model,
+        files,
+        named,
+        preparation=preparation,
+        signature=signature,
+        limits=limits,
+        stream=stream,
+    ):
+        if isinstance(sample, Failure):
+            raise sample.error
+        remarks = remark_lines(sample.preparation, sample.warnings)
+        for remark in remarks:
+            if remark not in said:
+                note(remark)
+        said = remarks
+        yield sample
+
+
 def input_steps(
     model: Model,
     arguments: Sequence[str],
+    preparation: Preparation | None = None,
+    *,
     signature: str | None = None,
     limits: Limits | None = None,
 ) -> list[list[Array]]:
     """For each sample in the files, an array for each input, in the subgraph's order and type."""
-    limits = limits or Limits()
-    feeder = Feeder(model, signature, Preparation(), limits)
-    remarks, steps, size = Remarks(warnings=feeder.warnings), [], 0
-    for job in feeder.jobs(*split_arguments(feeder.interface, arguments)):
-        for sample in feeder.samples(job):
-            values = sample.prepared(remarks)
-            by_index = {feeder.interface.inputs[name]: value for name, value in values.items()}
-            steps.append([by_index[index] for index in feeder.subgraph.inputs])
-            size += sum(value.nbytes for value in values.values())
-            limits.check("memory", size, "the size of the inputs")
-    for remark in dict.fromkeys(remark_lines(remarks.notes, remarks.warnings)):
-        note(remark)
+    limits, steps, size = limits or Limits(), [], 0
+    for sample in given_samples(model, arguments, preparation, signature=signature, limits=limits):
+        steps.append(list(sample.inputs.values()))
+        size += sum(value.nbytes for value in steps[-1])
+        limits.check("memory", size, "the size of the inputs")
     return steps

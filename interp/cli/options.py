@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -14,6 +14,7 @@ from interp.arithmetic.profiles import Profile
 from interp.interpreter import Interpreter
 from interp.interpreter.options import BACKENDS
 from interp.limits import Limits
+from interp.pipeline import Preparation
 
 Command = Callable[..., Any]
 
@@ -98,3 +99,56 @@ def engine_options(command: Command) -> Command:
         return command(engine=Engine(backend, arithmetic, threads, limits), **arguments)
 
     return with_engine
+
+
+stream_option = click.option(
+    "--stream/--no-stream",
+    default=None,
+    help="Carry all of the model's state from sample to sample and file to file, or none of it.  "
+    "[default: only what the model keeps on purpose, through one file]",
+)
+signature_option = click.option("--signature", metavar="KEY", help="The signature to run.")
+labels_option = click.option("--labels", metavar="FILE", help="Class names, one a line.")
+
+
+def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(","))) if text else ()
+    except ValueError:
+        raise click.BadParameter("give a number, or several separated by commas") from None
+
+
+def _names(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",")) if text else ()
+
+
+# The settings of an option for each field of `Preparation`.
+_PREPARATION: dict[str, dict[str, Any]] = {
+    "mean": {"callback": _numbers, "metavar": "X[,X...]", "help": "Subtract this from inputs."},
+    "std": {"callback": _numbers, "metavar": "X[,X...]", "help": "Then divide them by this."},
+    "rate": {"type": click.IntRange(1), "metavar": "HZ", "help": "Resample sound to this rate."},
+    "columns": {"callback": _names, "metavar": "A[,B...]", "help": "Columns to take from tables."},
+    "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark in tables."},
+    "resize": {"is_flag": True, "help": "Resize the model's inputs to fit the files."},
+    "raw": {"is_flag": True, "help": "Neither quantise inputs nor dequantise outputs."},
+}
+
+
+def preparation_options(*, without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Add --columns, --mean and the rest, and pass the command `preparation`.
+
+    `without` names those that mean something else in this command.
+    """
+    names = [name for name in _PREPARATION if name not in without]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_preparation(**arguments: Any) -> Any:
+            chosen = {name: arguments.pop(name) for name in names}
+            return command(preparation=Preparation(**chosen), **arguments)
+
+        for name in reversed(names):
+            click.option(f"--{name.replace('_', '-')}", **_PREPARATION[name])(with_preparation)
+        return with_preparation
+
+    return decorate

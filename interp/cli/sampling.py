@@ -12,6 +12,7 @@ from interp.cli.output import note
 from interp.errors import InputError
 from interp.formats.loading import load_model
 from interp.limits import Limits
+from interp.pipeline import Preparation
 
 seed_option = click.option(
     "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed for random inputs."
@@ -29,9 +30,11 @@ def model_and_inputs(command: Command) -> Command:
     return click.argument("model", type=click.Path(path_type=Path))(with_inputs)
 
 
-def given_inputs(model: Path, files: Sequence[str], limits: Limits) -> Steps | None:
+def given_inputs(
+    model: Path, files: Sequence[str], limits: Limits, preparation: Preparation | None = None
+) -> Steps | None:
     """Each sample in the files is a step."""
-    return input_steps(load_model(model), files, limits=limits) if files else None
+    return input_steps(load_model(model), files, preparation, limits=limits) if files else None
 
 
 def note_if_random(inputs: Steps | None, seed: int) -> None:

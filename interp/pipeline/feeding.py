@@ -18,6 +18,8 @@ from interp.graph import Array, DType, Model
 from interp.graph.interface import interface_of
 from interp.limits import Limits
 from interp.pipeline import arrays, pictures, sound, tables
+from interp.pipeline.folders import files_in
+from interp.pipeline.predictions import Failure
 from interp.pipeline.slots import Kind, Preparation, Samples, Slot
 from interp.pipeline.values import Remarks, convert
 
@@ -45,8 +47,10 @@ def _read(source: Any, slot: Slot) -> Samples:
     if not _is_path(source):
         return arrays.from_values(source, slot)
     path = Path(source)
+    if path.is_dir():
+        raise InputError("it is a folder with no file that can be read, or is given to a NAME")
     if not stat.S_ISREG(path.stat().st_mode):
-        raise InputError("it is a folder or a pipe; name the files themselves")
+        raise InputError("it is a pipe; name a file")
     suffix = path.suffix.lower()
     if suffix == ".txt" and slot.tensor.dtype is DType.STRING:
         return arrays.read_text(path, slot)
@@ -70,28 +74,53 @@ def _naming(source: Any) -> Iterator[None]:
         raise InputError(f"{source}: {error.strerror or error}") from None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
-    """One value for each input, as read."""
+    """One value for each input of a model, ready to run."""
 
-    position: int
-    count: int
-    parts: tuple[tuple[Any, Slot, Samples, Array], ...]
+    source: str
+    """The files that it came from."""
 
-    @property
-    def start(self) -> float | None:
-        """Where its window of sound begins, in seconds."""
-        lengths = [samples.seconds for _, _, samples, _ in self.parts if samples.seconds]
-        return self.position * lengths[0] if lengths else None
+    position: int | None
+    """Its place among their samples, from 0; None if they hold just one."""
 
-    def prepared(self, remarks: Remarks) -> dict[str, Array]:
-        values = {}
-        for source, slot, samples, array in self.parts:
-            own = Remarks(list(samples.notes), remarks.warnings)
-            with _naming(source):
-                values[slot.name] = convert(array, samples, slot, own)
-            remarks.notes += [f"{slot.name}: {', '.join(own.notes)}"] * bool(own.notes)
-        return values
+    first: bool
+    """Whether it is the first that could be read from those files. State starts afresh here."""
+
+    span: range | None
+    """The table's rows, the sound's samples or the stack's items that it is made of, from 0."""
+
+    start_seconds: float | None
+
+    inputs: dict[str, Array]
+    """By the input's name, in the type that the model stores."""
+
+    real: dict[str, Array]
+    """The same before they were quantised: what a float model of the same network takes."""
+
+    preparation: list[str]
+    warnings: list[str]
+    progress: float
+    origins: Mapping[str, Samples]
+
+
+def read_samples(
+    model: Model,
+    files: Sequence[Any] = (),
+    named: Mapping[str, Any] | None = None,
+    *,
+    preparation: Preparation | None = None,
+    signature: str | None = None,
+    limits: Limits | None = None,
+    stream: bool | None = None,
+) -> Iterator[Sample | Failure]:
+    """Turn files, folders and arrays into a model's inputs, a sample at a time.
+
+    The files fill, in turn, the inputs that `named` does not. What would spoil every file is
+    raised, not yielded.
+    """
+    feeder = Feeder(model, signature, preparation or Preparation(), limits or Limits(), stream)
+    return feeder.samples(files, named or {})
 
 
 class Feeder:
@@ -101,7 +130,7 @@ class Feeder:
         signature: str | None,
         preparation: Preparation,
         limits: Limits,
-        stream: bool = False,
+        stream: bool | None = None,
     ) -> None:
         self.interface = interface_of(model, signature)
         self.subgraph = model.subgraphs[self.interface.subgraph]
@@ -120,7 +149,7 @@ class Feeder:
                 preparation,
                 limits,
                 self._is_batched(index),
-                stream,
+                bool(stream),
             )
             for position, (name, index) in enumerate(self.interface.inputs.items())
         }
@@ -138,7 +167,27 @@ class Feeder:
             )
         )
 
-    def jobs(self, files: Sequence[Any], named: Mapping[str, Any]) -> list[Job]:
+    def samples(self, files: Sequence[Any], named: Mapping[str, Any]) -> Iterator[Sample | Failure]:
+        jobs = self._jobs(self._expanded([files] if _is_path(files) else files), named)
+        return (
+            sample for done, job in enumerate(jobs) for sample in self._of(job, done, len(jobs))
+        )
+
+    def _expanded(self, sources: Sequence[Any]) -> list[Any]:
+        """Each folder gives way to its files."""
+        expanded = []
+        for source in sources:
+            inside: list[str] = []
+            if _is_path(source) and os.path.isdir(source):
+                with _naming(source):
+                    inside, others = files_in(os.fspath(source), _READERS)
+                if inside and others:
+                    shown = ", ".join(others[:3] + ["..."] * (len(others) > 3))
+                    self.warnings.append(f"passed over {len(others)} other file(s): {shown}")
+            expanded += inside or [source]
+        return expanded
+
+    def _jobs(self, files: Sequence[Any], named: Mapping[str, Any]) -> list[Job]:
         """The files fill, in turn, the inputs that are not named. Named ones serve every job."""
         shared = {self.interface.input_named(name): source for name, source in named.items()}
         if len(shared) < len(named):
@@ -164,30 +213,43 @@ class Feeder:
         with _naming(file):
             return len(arrays.names_in(Path(file))) > 1
 
-    @staticmethod
-    def describe(job: Job) -> str:
-        return " ".join(dict.fromkeys(os.fspath(s) for s in job.values() if _is_path(s)))
+    def _of(self, job: Job, done: int, total: int) -> Iterator[Sample | Failure]:
+        source = " ".join(dict.fromkeys(os.fspath(s) for s in job.values() if _is_path(s)))
+        try:
+            read = self._read_all(job, source)
+            slots, first = self._normalising(read), True
+            leading = max(read.values(), key=lambda samples: samples.count, default=None)
+            count = leading.count if leading else 1
+            for index, parts in enumerate(_side_by_side(job, read, count)):
+                position = index if count > 1 else None
+                progress = (done + (index + 1) / count) / total
+                notes, warnings, inputs, real = [], list(self.warnings), {}, {}
+                try:
+                    for name, array in parts.items():
+                        own = Remarks(list(read[name].notes), warnings)
+                        with _naming(job[name]):
+                            inputs[name], real[name] = convert(array, read[name], slots[name], own)
+                        notes += [f"{name}: {', '.join(own.notes)}"] * bool(own.notes)
+                except InterpError as error:
+                    yield Failure(source, position, error, progress)
+                    continue
+                place = (leading.span(index), leading.start(index)) if leading else (None, None)
+                yield Sample(
+                    source, position, first, *place, inputs, real, notes, warnings, progress, read
+                )
+                first = False
+        except InterpError as error:
+            yield Failure(source, None, error, (done + 1) / total)
 
-    def samples(self, job: Job) -> Iterator[Sample]:
-        """Stacks go side by side, and a file of one sample goes with each of theirs."""
+    def _read_all(self, job: Job, source: str) -> dict[str, Samples]:
         read = {}
         for name, slot in self.slots.items():
             with _naming(job[name]):
                 read[name] = _read(job[name], slot)
         counts = {name: samples.count for name, samples in read.items()}
         if len(set(counts.values()) - {1}) > 1:
-            raise InputError(f"{self.describe(job)}: the inputs' sample counts differ: {counts}")
-        slots, count = self._normalising(read), max(counts.values(), default=1)
-        latest: dict[str, Array] = {}
-        for position in range(count):
-            for name, samples in read.items():
-                if position < samples.count:
-                    with _naming(job[name]):
-                        if (array := next(samples.arrays, None)) is None:
-                            raise InputError("it ends sooner than it says; it was cut short")
-                    latest[name] = array
-            parts = tuple((job[name], slots[name], read[name], latest[name]) for name in read)
-            yield Sample(position, count, parts)
+            raise InputError(f"{source}: the inputs' sample counts differ: {counts}")
+        return read
 
     def _normalising(self, read: Mapping[str, Samples]) -> dict[str, Slot]:
         """A given mean and std are for the pictures, sound and tables, or else the first input."""
@@ -198,3 +260,16 @@ class Feeder:
             else replace(slot, preparation=replace(slot.preparation, mean=(), std=()))
             for name, slot in self.slots.items()
         }
+
+
+def _side_by_side(job: Job, read: Mapping[str, Samples], count: int) -> Iterator[dict[str, Array]]:
+    """Stacks go side by side, and a file of one sample goes with each of theirs."""
+    latest: dict[str, Array] = {}
+    for position in range(count):
+        for name, samples in read.items():
+            if position < samples.count:
+                with _naming(job[name]):
+                    if (array := next(samples.arrays, None)) is None:
+                        raise InputError("it ends sooner than it says; it was cut short")
+                latest[name] = array
+        yield latest

@@ -9,6 +9,7 @@ import numpy as np
 
 from interp.errors import InputError, InterpError
 from interp.graph import Array, Tensor
+from interp.pipeline.values import dequantised
 
 _SHOWN_BY_DEFAULT = 5
 
@@ -45,6 +46,9 @@ class Prediction:
     outputs: dict[str, Output]
     progress: float
     """How much of all the work is done, from 0 to 1."""
+
+    span: range | None = None
+    """The table's rows or the sound's samples that it is made of, from 0."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +92,7 @@ def assign_labels(
 def describe_output(
     stored: Array, tensor: Tensor, labels: Labels | None, top: int | None, raw: bool
 ) -> Output:
-    fits = tensor.quantization and (tensor.quantization.per_tensor or stored.shape == tensor.shape)
-    real = tensor.dequantize(stored) if fits else stored
+    real = dequantised(stored, tensor)
     values = stored if raw else real
     names: list[str | None] = []
     choices: list[list[Choice]] = []

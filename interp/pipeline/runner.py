@@ -11,7 +11,7 @@ from interp.errors import BrokenModelError, InterpError
 from interp.formats.tflite.metadata import read_packed_file
 from interp.graph import Array
 from interp.interpreter import Interpreter
-from interp.pipeline.feeding import Feeder, Job
+from interp.pipeline.feeding import Feeder, Sample
 from interp.pipeline.predictions import (
     Failure,
     Labels,
@@ -22,7 +22,6 @@ from interp.pipeline.predictions import (
 )
 from interp.pipeline.slots import Preparation
 from interp.pipeline.text import parse_labels
-from interp.pipeline.values import Remarks
 
 
 def run_files(
@@ -34,7 +33,7 @@ def run_files(
     signature: str | None = None,
     labels: str | os.PathLike[str] | Sequence[str] | None = None,
     top: int | None = None,
-    stream: bool = False,
+    stream: bool | None = None,
 ) -> Iterator[Prediction | Failure]:
     """Give a result for each sample in `files`, which are paths or arrays, as it is ready.
 
@@ -42,8 +41,7 @@ def run_files(
     each sample, unless `stream` is set. What would spoil every file is raised, not yielded.
     """
     run = _Run(interpreter, preparation or Preparation(), signature, labels, top, stream)
-    files = [files] if isinstance(files, str | os.PathLike) else files
-    return run.results(run.feeder.jobs(files, named or {}))
+    return map(run.result, run.feeder.samples(files, named or {}))
 
 
 class _Run:
@@ -54,7 +52,7 @@ class _Run:
         signature: str | None,
         labels: str | os.PathLike[str] | Sequence[str] | None,
         top: int | None,
-        stream: bool,
+        stream: bool | None,
     ) -> None:
         self.interpreter, self.session = interpreter, interpreter._session
         self.top, self.stream, self.raw = top, stream, preparation.raw
@@ -85,28 +83,23 @@ class _Run:
                     labels[name] = Labels(names, metadata.labels_are_values)
         return labels
 
-    def results(self, jobs: Sequence[Job]) -> Iterator[Prediction | Failure]:
-        for done, job in enumerate(jobs):
-            source, samples = self.feeder.describe(job), self.feeder.samples(job)
-            while True:
-                try:
-                    sample = next(samples, None)
-                except InterpError as error:
-                    yield Failure(source, None, error, (done + 1) / len(jobs))
-                    break
-                if sample is None:
-                    break
-                position = sample.position if sample.count > 1 else None
-                progress = (done + (sample.position + 1) / sample.count) / len(jobs)
-                remarks = Remarks(warnings=list(self.feeder.warnings))
-                try:
-                    stored = self._invoke(sample.prepared(remarks), source)
-                except InterpError as error:
-                    yield Failure(source, position, error, progress)
-                    continue
-                said = remarks.notes, remarks.warnings
-                outputs = self._described(stored)
-                yield Prediction(source, position, sample.start, *said, outputs, progress)
+    def result(self, sample: Sample | Failure) -> Prediction | Failure:
+        if isinstance(sample, Failure):
+            return sample
+        try:
+            stored = self._invoke(sample.inputs, sample.source)
+        except InterpError as error:
+            return Failure(sample.source, sample.position, error, sample.progress)
+        return Prediction(
+            sample.source,
+            sample.position,
+            sample.start_seconds,
+            sample.preparation,
+            sample.warnings,
+            self._described(stored),
+            sample.progress,
+            sample.span,
+        )
 
     def _invoke(self, values: Mapping[str, Array], source: str) -> dict[str, Array]:
         inputs = {self.interface.inputs[name]: value for name, value in values.items()}

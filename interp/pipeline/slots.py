@@ -34,6 +34,9 @@ class Preparation:
     columns: Sequence[str] = ()
     """The columns to take from a table, by heading or by number from 1."""
 
+    without_columns: Sequence[str] = ()
+    """Columns that are never taken unless `columns` names them, such as the one with the truth."""
+
     decimal: str | None = None
     """A table's decimal mark, where its numbers do not show it."""
 
@@ -103,7 +106,19 @@ class Samples:
     notes: list[str] = field(default_factory=list)
     typed: bool = False  # The file states the element type, so integers may be stored values.
     channel_axis: int = -1
-    seconds: float | None = None  # The length of a window of sound.
+    window: int | None = None  # How many rows, sound samples or items of a stack each array has.
+    hop: int | None = None  # From one window's start to the next, if they do not just touch.
+    rate: float | None = None  # How many of those make a second.
+
+    def span(self, position: int) -> range | None:
+        if self.window is None:
+            return None
+        start = position * (self.hop or self.window)
+        return range(start, start + self.window)
+
+    def start(self, position: int) -> float | None:
+        span = self.span(position)
+        return span.start / self.rate if span and self.rate else None
 
 
 def media_module(name: str) -> Any:

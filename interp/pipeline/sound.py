@@ -60,7 +60,7 @@ def read_sound(path: Path, slot: Slot) -> Samples:
     if length % window:
         notes.append("padded with silence at the end")
     windows = (samples.reshape(shape) for samples in _windows(_blocks(path, rate), window))
-    return Samples(Kind.SOUND, count, windows, notes, seconds=window / rate)
+    return Samples(Kind.SOUND, count, windows, notes, window=window, rate=rate)
 
 
 def _blocks(path: Path, rate: int) -> Iterator[Array]:

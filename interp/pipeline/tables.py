@@ -74,8 +74,8 @@ def _separator(opening: Sequence[str]) -> str:
 
 
 class _Table:
-    def __init__(self, path: Path, wanted: Sequence[str]) -> None:
-        self.path, self.chosen = path, bool(wanted)
+    def __init__(self, path: Path, wanted: Sequence[str], unwanted: Sequence[str] = ()) -> None:
+        self.path, self.chosen = path, bool(wanted or unwanted)
         with closing(_lines(path)) as lines:
             opening = list(islice(lines, _OPENING_LINES))
         self.separator = _separator(opening)
@@ -84,7 +84,11 @@ class _Table:
         self.first = rows[start]
         above = rows[start - 1].cells if start else {}
         self.headings = above if len(above) >= len(self.first.cells) - 1 else {}
-        self.columns = [self._column(name) for name in wanted] or self._measurements(rows[start:])
+        self.columns = [self._column(name) for name in wanted] or [
+            column
+            for column in self._measurements(rows[start:])
+            if column not in map(self._column, unwanted)
+        ]
 
     def _measurements(self, rows: Sequence[_Row]) -> list[int]:
         """The columns that hold numbers, less the row numbers that a data frame saves."""
@@ -194,8 +198,14 @@ def _is_caption(row: _Row, later: Sequence[_Row]) -> bool:
     return len(row.numbers()) < len(row.cells) and any(not below.numbers() for below in later[:-1])
 
 
+def read_column(path: Path, name: str) -> Iterator[str]:
+    """The text of one column, by heading or number, for each row that `read_table` counts."""
+    table = _Table(path, [name])
+    return (row.cells.get(table.columns[0], "") for row in table.rows())
+
+
 def read_table(path: Path, slot: Slot) -> Samples:
-    table = _Table(path, slot.preparation.columns)
+    table = _Table(path, slot.preparation.columns, slot.preparation.without_columns)
     count, mark = table.survey(slot.preparation.decimal)
     shape = (count, len(table.columns))
     described = table.describe(count)
@@ -211,4 +221,6 @@ def read_table(path: Path, slot: Slot) -> Samples:
         except ValueError:
             raise InputError("it changed while it was being read") from None
 
-    return Samples(Kind.TABLE, cut.count, arrays(), notes + cut.notes(shape))
+    return Samples(
+        Kind.TABLE, cut.count, arrays(), notes + cut.notes(shape), window=count // cut.count
+    )

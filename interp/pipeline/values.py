@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from interp.errors import InputError
-from interp.graph import Array, DType
+from interp.graph import Array, DType, Tensor
 from interp.interpreter.arguments import checked_value
 from interp.pipeline.slots import Kind, Samples, Slot
 
@@ -19,10 +19,12 @@ class Remarks:
     warnings: list[str] = field(default_factory=list)
 
 
-def convert(array: Array, samples: Samples, slot: Slot, remarks: Remarks) -> Array:
+def convert(array: Array, samples: Samples, slot: Slot, remarks: Remarks) -> tuple[Array, Array]:
+    """The values as the input stores them, and the real ones that those stand for."""
     tensor, preparation = slot.tensor, slot.preparation
     if tensor.dtype.bits == 0:
-        return checked_value(tensor, array)
+        texts = checked_value(tensor, array)
+        return texts, texts
     if array.dtype.kind not in ("biufc" if tensor.dtype.numpy.kind == "c" else "biuf"):
         raise slot.misfit(f"values of the type {array.dtype.name}")
     quantised = tensor.quantization is not None and tensor.dtype.numpy.kind in "iu"
@@ -45,8 +47,14 @@ def convert(array: Array, samples: Samples, slot: Slot, remarks: Remarks) -> Arr
         else:
             array = _by_default(array, samples, slot, quantised and not preparation.raw, remarks)
         if quantised and not preparation.raw:
-            return _quantised(array, slot, remarks)
-        return _cast(array, slot)
+            return _quantised(array, slot, remarks), array.astype(np.float32)
+        stored = _cast(array, slot)
+        return stored, dequantised(stored, tensor)
+
+
+def dequantised(stored: Array, tensor: Tensor) -> Array:
+    fits = tensor.quantization and (tensor.quantization.per_tensor or stored.shape == tensor.shape)
+    return tensor.dequantize(stored) if fits else stored
 
 
 def _takes_pixels(slot: Slot) -> bool:

@@ -83,7 +83,6 @@ def test_file_refusals():
         (write("broken.json", b"[1,"), "not valid JSON"),
         (write("sheet.xlsx", b"PK"), "save it as one of"),
         ("absent.npy", "absent.npy: No such file"),
-        (".", "folder"),
     ]:
         assert message in refusal(MODEL, file)
 
