@@ -55,7 +55,10 @@ def with_callees(main: Subgraph, model: Model) -> Model:
     now = {index: position for position, index in enumerate(kept, 1)}
 
     def renumber(node: Node) -> Node:
-        calls = {k: now[v] for k, v in node.options.items() if k.endswith("subgraph_index")}
+        named = (name for name in node.options if name.endswith("subgraph_index"))
+        calls: dict[str, object] = {name: now[node.options[name]] for name in named}
+        if branches := node.options.get("branch_subgraph_indices"):
+            calls["branch_subgraph_indices"] = tuple(now[index] for index in branches)
         return replace(node, options={**node.options, **calls})
 
     graphs = (main, *(model.subgraphs[index] for index in kept))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from interp.analysis import extract, trace
+from interp.formats.loading import load_model
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from tests.analysis.support import DIGITS, dense_chain, doubling_loop, interp, running_sum
@@ -73,3 +74,12 @@ def test_refusals_write_nothing(chain, nodes, output, message):
     result = interp("extract", chain, "--nodes", nodes, "-o", chain.parent / output, status=2)
     assert message in result.output
     assert list(chain.parent.iterdir()) == [chain]
+
+
+def test_the_branches_of_a_case_are_renumbered():
+    model = shared("faults/files/two_case_nodes.tflite")
+    piece = extract(model, 1)
+    (step,) = trace(model).steps
+    (expected,) = piece.expected.values()
+    output = load_model(model).subgraphs[0].nodes[1].outputs[0]
+    np.testing.assert_array_equal(expected, step.tensors[output])
