@@ -7,6 +7,7 @@ import click
 import numpy as np
 
 from interp.cli.output import jsonable, note, printable
+from interp.cli.scenes import scene_json, scene_lines
 from interp.graph import Array
 from interp.pipeline import Choice, Failure, Output, Prediction
 
@@ -40,7 +41,11 @@ class TextReport:
             if remark not in self._said:
                 note(remark)
         self._said = remarks
-        lines = (line for item in result.outputs.items() for line in _describe(*item))
+        lines, read = (
+            (scene_lines(result.scene), result.scene.outputs) if result.scene else ([], ())
+        )
+        for name, output in result.outputs.items():
+            lines += [] if name in read else _describe(name, output)
         _print("\n".join(printable("  " * self._several + line) for line in lines))
 
     def finish(self) -> None:
@@ -112,6 +117,7 @@ class JsonReport:
                 "start_seconds": result.start_seconds,
                 "preparation": result.preparation,
                 "warnings": result.warnings,
+                **scene_json(result.scene),
                 "outputs": {name: _as_json(output) for name, output in result.outputs.items()},
             }
         if not self._separator:

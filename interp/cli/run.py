@@ -16,6 +16,7 @@ from interp.cli.options import Engine, engine_options, json_option
 from interp.cli.output import describe_error, note
 from interp.cli.predictions import JsonReport, TextReport
 from interp.cli.progress import progress_bar
+from interp.cli.scenes import Drawings, draw_option
 from interp.graph.interface import interface_of
 from interp.pipeline import Failure, Preparation, run_files
 from interp.pipeline.saving import saving
@@ -29,6 +30,8 @@ from interp.pipeline.saving import saving
 @options.signature_option
 @options.labels_option
 @click.option("--top", type=click.IntRange(0), metavar="N", help="How many classes to show.")
+@click.option("--threshold", type=float, metavar="SCORE", help="The least score to report.")
+@draw_option
 @options.preparation_options()
 @options.stream_option
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For random inputs.")
@@ -41,6 +44,8 @@ def command(
     signature: str | None,
     labels: str | None,
     top: int | None,
+    threshold: float | None,
+    draw: str | None,
     stream: bool | None,
     seed: int,
     engine: Engine,
@@ -63,6 +68,7 @@ def command(
     sources, named = split_arguments(interface, files)
     if output:
         _check_output(output, [model, labels, *sources, *named.values()])
+    drawings = Drawings(draw, [*sources, *named.values()]) if draw else None
     if signature is None and len(graph.signatures) > 1:
         note(f"running the first subgraph; --signature chooses among {list(graph.signatures)}")
     if not files and interface.inputs:
@@ -78,6 +84,7 @@ def command(
         labels=labels,
         top=top,
         stream=stream,
+        threshold=threshold,
     )
     report = JsonReport(model, None if files else seed) if as_json else TextReport()
     failed = False
@@ -93,6 +100,8 @@ def command(
             if collection:
                 collection.add(result)
             report.add(result)
+            if drawings:
+                drawings.add(result)
             advance(result.progress)
     sys.exit(2 if failed else 0)
 

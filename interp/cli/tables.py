@@ -1,6 +1,6 @@
 """Tables for the terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import click
 from rich.cells import cell_len
@@ -17,6 +17,11 @@ def shorten(name: str) -> str:
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for line in table_lines(titles, rows):
+        click.echo(line)
+
+
+def table_lines(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     """A title that starts with > aligns its column to the right. No cell is cut or wrapped."""
     lines = [[title.lstrip(">") for title in titles], *([*map(printable, row)] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -26,7 +31,7 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None
             gap + cell if title.startswith(">") else cell + gap
             for title, cell, gap in zip(titles, line, gaps, strict=True)
         )
-        click.echo("  ".join(cells).rstrip())
+        yield "  ".join(cells).rstrip()
 
 
 def print_lines(lines: Iterable[str]) -> None:

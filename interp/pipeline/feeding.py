@@ -22,6 +22,7 @@ from interp.pipeline.folders import files_in
 from interp.pipeline.predictions import Failure
 from interp.pipeline.slots import Kind, Preparation, Samples, Slot
 from interp.pipeline.values import Remarks, convert
+from interp.pipeline.vision.heads import SceneReader
 
 Job = Mapping[str, Any]  # A path, an array or plain values for each input, by its name.
 
@@ -131,6 +132,7 @@ class Feeder:
         preparation: Preparation,
         limits: Limits,
         stream: bool | None = None,
+        content: bytes = b"",
     ) -> None:
         self.interface = interface_of(model, signature)
         self.subgraph = model.subgraphs[self.interface.subgraph]
@@ -140,6 +142,7 @@ class Feeder:
         except BrokenModelError as error:
             self.metadata = {}
             self.warnings.append(f"{error}, so it was not used")
+        self.scenes = SceneReader(self.subgraph, self.interface, content, limits)
         self.slots = {
             name: Slot(
                 name,
@@ -150,6 +153,7 @@ class Feeder:
                 limits,
                 self._is_batched(index),
                 bool(stream),
+                self.scenes.fit,
             )
             for position, (name, index) in enumerate(self.interface.inputs.items())
         }

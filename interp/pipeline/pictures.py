@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from interp.errors import InputError, InterpError
 from interp.pipeline.shapes import align
 from interp.pipeline.slots import Kind, Samples, Slot, media_module
+from interp.pipeline.vision.framing import Framing
 
 SUFFIXES = ".avif .bmp .gif .jfif .jpe .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp"
 # Pillow goes by content, not suffix, and would hand some other formats to outside programs.
@@ -51,8 +53,9 @@ def _layout(slot: Slot, width: int, height: int) -> _Layout:
     return layout
 
 
-def read_picture(path: Path, slot: Slot) -> Samples:
-    pillow, notes = media_module("PIL.Image"), list[str]()
+def _opened(path: Path, slot: Slot, notes: list[str], mode: str = "") -> tuple[Any, _Layout]:
+    """The picture at its own size, upright, and by default in the input's colours."""
+    pillow = media_module("PIL.Image")
     pillow.init()
     try:
         with pillow.open(path, formats=[name for name in _FORMATS if name in pillow.OPEN]) as file:
@@ -61,20 +64,30 @@ def read_picture(path: Path, slot: Slot) -> Samples:
                 notes.append("turned upright")
             picture = media_module("PIL.ImageOps").exif_transpose(file)
         layout = _layout(slot, *picture.size)
-        picture = _recoloured(picture, _MODES[layout.channels], notes)
+        return _recoloured(picture, mode or _MODES[layout.channels], notes), layout
     except InterpError:
         raise
     except (*_DAMAGE, pillow.DecompressionBombError) as error:
         raise InputError(f"it is not a readable picture: {error}") from None
+
+
+def _original(path: Path, slot: Slot) -> Any:
+    return _opened(path, slot, [], "RGB")[0]
+
+
+def read_picture(path: Path, slot: Slot) -> Samples:
+    notes: list[str] = []
+    picture, layout = _opened(path, slot, notes)
     notes.insert(0, f"{picture.width} x {picture.height} picture")
     size = tuple(
         own if wanted < 0 or slot.preparation.resize else wanted
         for own, wanted in zip(picture.size, (layout.width, layout.height), strict=True)
     )
     slot.check_size((*size, layout.channels))
+    framing = Framing(picture.size, (size[0], size[1]), slot.fit, partial(_original, path, slot))
     if size != picture.size:
-        picture = picture.resize(size, pillow.Resampling.BILINEAR)
-        notes.append(f"resized to {size[0]} x {size[1]}")
+        picture = framing.fitted(picture)
+        notes.append(f"{slot.fit.value} to {size[0]} x {size[1]}")
     pixels = np.atleast_3d(picture)
     if layout.channels_first:
         pixels = np.moveaxis(pixels, -1, 0)
@@ -83,7 +96,7 @@ def read_picture(path: Path, slot: Slot) -> Samples:
     shape = align(pixels.shape, slot.wanted) or align(pixels.shape, (-1,) * rank)
     array = pixels.reshape(shape or slot.tensor.shape)
     axis = -3 if layout.channels_first else -1
-    return Samples(Kind.PICTURE, 1, iter([array]), notes, channel_axis=axis)
+    return Samples(Kind.PICTURE, 1, iter([array]), notes, channel_axis=axis, framing=framing)
 
 
 def _recoloured(picture: Any, mode: str, notes: list[str]) -> Any:

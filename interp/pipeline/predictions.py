@@ -10,6 +10,7 @@ import numpy as np
 from interp.errors import InputError, InterpError
 from interp.graph import Array, Tensor
 from interp.pipeline.values import dequantised
+from interp.pipeline.vision.scenes import Scene
 
 _SHOWN_BY_DEFAULT = 5
 
@@ -49,6 +50,9 @@ class Prediction:
 
     span: range | None = None
     """The table's rows or the sound's samples that it is made of, from 0."""
+
+    scene: Scene | None = None
+    """What a detector or a segmenter found."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,8 @@ from interp.pipeline.predictions import (
 )
 from interp.pipeline.slots import Preparation
 from interp.pipeline.text import parse_labels
+from interp.pipeline.values import dequantised
+from interp.pipeline.vision.scenes import Scene
 
 
 def run_files(
@@ -34,13 +36,14 @@ def run_files(
     labels: str | os.PathLike[str] | Sequence[str] | None = None,
     top: int | None = None,
     stream: bool | None = None,
+    threshold: float | None = None,
 ) -> Iterator[Prediction | Failure]:
     """Give a result for each sample in `files`, which are paths or arrays, as it is ready.
 
     The files fill, in turn, the inputs that `named` does not. The model's state is reset before
     each sample, unless `stream` is set. What would spoil every file is raised, not yielded.
     """
-    run = _Run(interpreter, preparation or Preparation(), signature, labels, top, stream)
+    run = _Run(interpreter, preparation or Preparation(), signature, labels, top, stream, threshold)
     return map(run.result, run.feeder.samples(files, named or {}))
 
 
@@ -53,11 +56,15 @@ class _Run:
         labels: str | os.PathLike[str] | Sequence[str] | None,
         top: int | None,
         stream: bool | None,
+        threshold: float | None,
     ) -> None:
+        self.threshold = threshold
         self.interpreter, self.session = interpreter, interpreter._session
         self.top, self.stream, self.raw = top, stream, preparation.raw
         limits = self.session.options.limits
-        self.feeder = Feeder(self.session.model, signature, preparation, limits, stream)
+        self.feeder = Feeder(
+            self.session.model, signature, preparation, limits, stream, self.session.source.content
+        )
         self.interface = self.feeder.interface
         self.entry = self.session.entries[self.interface.subgraph]
         self.session.executor.program(self.interface.subgraph)
@@ -70,6 +77,8 @@ class _Run:
         def check_size(size: int) -> None:
             self.session.options.limits.check("metadata", size, "the size of the model's labels")
 
+        if self.feeder.scenes.packed_names:
+            return dict.fromkeys(self.interface.outputs, Labels(self.feeder.scenes.packed_names))
         labels = {}
         for name, index in self.interface.outputs.items():
             if (metadata := self.feeder.metadata.get(index)) and metadata.label_file:
@@ -90,16 +99,29 @@ class _Run:
             stored = self._invoke(sample.inputs, sample.source)
         except InterpError as error:
             return Failure(sample.source, sample.position, error, sample.progress)
+        scene = self._scene(sample, stored)
         return Prediction(
             sample.source,
             sample.position,
             sample.start_seconds,
             sample.preparation,
             sample.warnings,
-            self._described(stored),
+            self._described(stored, scene),
             sample.progress,
             sample.span,
+            scene,
         )
+
+    def _scene(self, sample: Sample, stored: Mapping[str, Array]) -> Scene | None:
+        tensors = self.feeder.subgraph.tensors
+        real = {
+            name: dequantised(stored[name], tensors[i])
+            for name, i in self.interface.outputs.items()
+        }
+        framings = {name: read.framing for name, read in sample.origins.items() if read.framing}
+        packed = (labels.names for labels in (self.labels or {}).values())
+        names = self.given_labels or next(packed, ())
+        return self.feeder.scenes.read(sample.inputs, framings, real, names, self.threshold)
 
     def _invoke(self, values: Mapping[str, Array], source: str) -> dict[str, Array]:
         inputs = {self.interface.inputs[name]: value for name, value in values.items()}
@@ -116,10 +138,13 @@ class _Run:
                     error.add_context(source)
                 raise
 
-    def _described(self, stored: Mapping[str, Array]) -> dict[str, Output]:
+    def _described(self, stored: Mapping[str, Array], scene: Scene | None) -> dict[str, Output]:
         if self.labels is None:
             numbered = [name for name in stored if self._holds_class_numbers(name)]
-            self.labels = assign_labels(self.given_labels or (), stored, numbered)
+            if scene:
+                self.labels = dict.fromkeys(numbered, Labels(scene.names, for_values=True))
+            else:
+                self.labels = assign_labels(self.given_labels or (), stored, numbered)
         tensors = self.entry.subgraph.tensors
         return {
             name: describe_output(

@@ -16,6 +16,7 @@ from interp.errors import InputError
 from interp.formats.tflite.metadata import TensorMetadata
 from interp.graph import Array, Shape, Tensor
 from interp.limits import Limits
+from interp.pipeline.vision.framing import Fit, Framing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +70,7 @@ class Slot:
     limits: Limits
     batched: bool  # Whether an open first dimension counts independent samples.
     stream: bool
+    fit: Fit = Fit.STRETCH
 
     @property
     def wanted(self) -> Shape:
@@ -109,6 +111,7 @@ class Samples:
     window: int | None = None  # How many rows, sound samples or items of a stack each array has.
     hop: int | None = None  # From one window's start to the next, if they do not just touch.
     rate: float | None = None  # How many of those make a second.
+    framing: Framing | None = None  # Where a picture lies in the array.
 
     def span(self, position: int) -> range | None:
         if self.window is None:

@@ -1,0 +1,1 @@
+"""Turns the outputs of detectors and segmenters into objects and regions of the picture."""
