@@ -11,7 +11,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 import interp
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 
 __all__ = ["install"]
 
@@ -21,7 +21,7 @@ _defaults: dict[str, Any] = {}
 class Interpreter(interp.Interpreter):
     """Gives the integer results of the official default, which applies XNNPACK."""
 
-    _automatic_profile = Profile.XNNPACK
+    _automatic_runtime = Runtime.XNNPACK
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **_defaults | options)

@@ -72,7 +72,7 @@ class Bench:
         against: str | None = None,
         threads: int = 1,
         backend: str = "auto",
-        arithmetic: str = "reference",
+        arithmetic: str | None = None,
         limits: Limits | None = None,
     ) -> None:
         if against == "micro":
@@ -173,7 +173,7 @@ def bench(
     threads: int = 1,
     seconds: float = 2.0,
     backend: str = "auto",
-    arithmetic: str = "reference",
+    arithmetic: str | None = None,
     limits: Limits | None = None,
 ) -> Benchmark:
     """Time and profile a model, on seeded inputs if none are given."""

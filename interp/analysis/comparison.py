@@ -28,7 +28,7 @@ from interp.analysis.running import (
     open_source,
     results_of,
 )
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.errors import InputError, UnsupportedModelError
 from interp.formats.loading import Source
 from interp.graph import Subgraph
@@ -43,7 +43,7 @@ def compare(
     inputs: Inputs | None = None,
     *,
     against: str | os.PathLike[str] = "reference",
-    arithmetic: str = "reference",
+    arithmetic: str | None = None,
     backend: str = "auto",
     threads: int | None = None,
     samples: int = 3,
@@ -71,7 +71,12 @@ def compare(
             other = _open_dump(Path(against), runner)
             runs = [_inputs_for(other, runner, inputs, steps)]
         blank = Comparison(
-            display_name(source), str(against), arithmetic, len(runs), len(runs[0]), tolerance
+            display_name(source),
+            str(against),
+            arithmetic or "reference",
+            len(runs),
+            len(runs[0]),
+            tolerance,
         )
         try:
             comparer = _Comparer(source, runner, other, runs, tolerance)
@@ -170,7 +175,7 @@ class _Comparer:
             None if path else self.source.content,
             num_threads=threads,
             backend=backend,
-            arithmetic=settings.profile.value,
+            arithmetic=settings.profile.runtime.value,
             limits=settings.limits,
         )
         frames = []
@@ -229,8 +234,8 @@ class _Comparer:
     def other_profiles(self, against: str) -> dict[str, _Tally]:
         """The own differences under each other arithmetic, the other side's namesake first."""
         model, settings, runners = self.runner.model, self.runner.executor.settings, {}
-        for profile in sorted(Profile, key=lambda profile: profile.value != against):
-            if profile is not settings.profile:
+        for profile in sorted(Runtime, key=lambda profile: profile.value != against):
+            if profile is not settings.profile.runtime:
                 with suppress(UnsupportedModelError), warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # They are about arithmetic not asked for.
                     runners[profile.value] = Runner(model, profile.value, settings.limits)

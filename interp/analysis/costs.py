@@ -19,8 +19,8 @@ from interp.runtime.program import Settings
 # a shape are far smaller.
 _LARGEST_READ = 4096
 # Nothing runs here but the folding of small constants, and sizes are only added up.
-_SETTINGS = Settings(Profile.REFERENCE, Limits(memory=2**62, work=2**62), {})
-_FOLDING = Settings(Profile.REFERENCE, Limits(memory=2**24), {})
+_SETTINGS = Settings(Profile(), Limits(memory=2**62, work=2**62), {})
+_FOLDING = Settings(Profile(), Limits(memory=2**24), {})
 
 
 @dataclass(frozen=True)

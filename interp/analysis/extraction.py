@@ -53,7 +53,7 @@ def extract(
     last: int | None = None,
     inputs: Inputs | None = None,
     *,
-    arithmetic: str = "reference",
+    arithmetic: str | None = None,
     seed: int = 0,
     limits: Limits | None = None,
 ) -> Extract:

@@ -81,7 +81,7 @@ def compare_quantized(
     original: ModelFile,
     inputs: Inputs | None = None,
     *,
-    arithmetic: str = "reference",
+    arithmetic: str | None = None,
     samples: int = 3,
     steps: int | None = None,
     seed: int = 0,

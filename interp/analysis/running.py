@@ -51,12 +51,9 @@ def results_of(node: PreparedNode) -> list[int]:
 class Runner:
     """State carries over from one invoke to the next, until `restart`."""
 
-    def __init__(self, model: Model, arithmetic: str, limits: Limits | None) -> None:
-        names = [profile.value for profile in Profile]
-        if arithmetic not in names:
-            raise InputError(f"arithmetic is {arithmetic!r}, but must be one of {', '.join(names)}")
+    def __init__(self, model: Model, arithmetic: str | None, limits: Limits | None) -> None:
         self.model, self.graph = model, model.subgraphs[0]
-        self.executor = Executor(model, Settings(Profile(arithmetic), limits or Limits(), {}))
+        self.executor = Executor(model, Settings(Profile.named(arithmetic), limits or Limits(), {}))
         self.program = self.executor.program(0)
         self.nodes: dict[int, PreparedNode] = {}  # Those that have run, by position.
         self._kept = 0

@@ -106,7 +106,7 @@ def trace(
     model: ModelFile,
     inputs: Inputs | None = None,
     *,
-    arithmetic: str = "reference",
+    arithmetic: str | None = None,
     steps: int | None = None,
     seed: int = 0,
     limits: Limits | None = None,
@@ -116,7 +116,8 @@ def trace(
     runner = Runner(source.parse(), arithmetic, limits)
     recorder = _Recorder(runner)
     taken = tuple(recorder.invoke(values) for values in runner.schedule(inputs, steps, seed))
-    return Trace(taken, arithmetic, hashlib.sha256(source.content).hexdigest(), runner.model)
+    digest = hashlib.sha256(source.content).hexdigest()
+    return Trace(taken, arithmetic or "reference", digest, runner.model)
 
 
 class _Recorder:

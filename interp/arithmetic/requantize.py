@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from interp.arithmetic.fixed_point import quantize_multiplier, wrap32
+from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN, quantize_multiplier, wrap32
 from interp.graph import Array
 
 # Adding this and truncating sends ties away from zero; adding 0.5 would round 0.49999... up too.
@@ -33,6 +33,7 @@ class Requantizer:
     zero_point: int
     low: int
     high: int
+    wraps: bool = False  # Overflows as the official kernels do on x86, instead of saturating.
 
     def __post_init__(self) -> None:
         _ = self.fixed_point  # Refuses impossible scales while the node is being prepared.
@@ -42,10 +43,12 @@ class Requantizer:
         """(multiplier, bits): the scale is multiplier / 2**bits."""
         # Real models have dead branches with absurd scales. x86 takes shift counts modulo 32.
         fraction, exponent = np.frexp(self.scale)
-        wrapped = np.where(exponent > 30, np.minimum(exponent % 32, 30), exponent)
-        multiplier, shift = quantize_multiplier(np.ldexp(fraction, wrapped))
+        if self.wraps:
+            exponent = np.where(exponent > 30, exponent % 32, exponent)
+        multiplier, shift = quantize_multiplier(np.ldexp(fraction, np.minimum(exponent, 30)))
         if self.rounding is Rounding.WIDE:
-            return np.minimum((multiplier + 2**15) >> 16, 0x7FFF), np.maximum(15 - shift, 1)
+            narrow = np.minimum((multiplier + 2**15) >> 16, 0x7FFF)
+            return narrow << np.clip(shift - 14, 0, 3), np.maximum(15 - shift, 1)
         return multiplier, np.maximum(31 - shift, 1)
 
     def __call__(self, accumulators: Array) -> Array:
@@ -83,7 +86,8 @@ class Requantizer:
     def _fixed_point_product(self, steps: Array, multiplier: Array) -> None:
         lift, offset, below_zero, drop = self._shifts
         if lift is not None:
-            steps[...] = wrap32(steps << lift)
+            steps <<= lift
+            steps[...] = wrap32(steps) if self.wraps else steps.clip(INT32_MIN, INT32_MAX)
         steps *= multiplier
         if below_zero is not None:
             steps += (steps >> 63) & below_zero

@@ -38,7 +38,7 @@ def _shimmed(folder: str, options: dict[str, Any]) -> str:
 @click.argument("script")
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 @backend_option
-@arithmetic_option(None, "xnnpack, unless the program names another resolver")
+@arithmetic_option("xnnpack's rounding, unless the program names a resolver")
 @limit_options
 def command(as_module: bool, script: str, args: tuple[str, ...], **options: Any) -> None:
     """Run a Python program that was written for the official runtime, unmodified.

@@ -25,7 +25,7 @@ from interp.limits import Limits
     help="NAME.inputs.npz and NAME.expected.npz are written beside it.",
 )
 @sampling.seed_option
-@arithmetic_option("reference")
+@arithmetic_option()
 @limit_options
 def command(
     model: Path,
@@ -33,7 +33,7 @@ def command(
     nodes: str,
     output: Path,
     seed: int,
-    arithmetic: str,
+    arithmetic: str | None,
     limits: Limits,
 ) -> None:
     """Write some nodes as a model of their own, with inputs and expected outputs.

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import PROFILE_NAMES
 from interp.interpreter import Interpreter
 from interp.interpreter.options import BACKENDS
 from interp.limits import Limits
@@ -29,14 +29,13 @@ backend_option = click.option(
 
 
 def arithmetic_option(
-    default: str | None, shown: str | bool = True
+    default: str = "the reference rounding, without its faults",
 ) -> Callable[[Command], Command]:
     return click.option(
         "--arithmetic",
-        type=click.Choice([profile.value for profile in Profile]),
-        default=default,
-        show_default=shown,
-        help="The runtime whose integer results to reproduce.",
+        type=click.Choice(PROFILE_NAMES),
+        show_default=default,
+        help="The runtime whose integer results to reproduce, faults included.",
     )
 
 
@@ -45,7 +44,7 @@ class Engine:
     """How the user asked for models to be run."""
 
     backend: str
-    arithmetic: str
+    arithmetic: str | None
     threads: int | None
     limits: Limits
 
@@ -87,14 +86,14 @@ def engine_options(command: Command) -> Command:
     """Add --backend, --arithmetic, --threads and the limits, and pass the command `engine`."""
 
     @backend_option
-    @arithmetic_option(Profile.REFERENCE.value)
+    @arithmetic_option()
     @click.option(
         "--threads", type=click.IntRange(1), metavar="N", help="Threads for compiled code."
     )
     @limit_options
     @functools.wraps(command)
     def with_engine(
-        backend: str, arithmetic: str, threads: int | None, limits: Limits, **arguments: Any
+        backend: str, arithmetic: str | None, threads: int | None, limits: Limits, **arguments: Any
     ) -> Any:
         return command(engine=Engine(backend, arithmetic, threads, limits), **arguments)
 

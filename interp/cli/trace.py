@@ -20,7 +20,7 @@ from interp.limits import Limits
 @click.option("--raw", is_flag=True, help="Write little-endian .bin files instead of .npy.")
 @sampling.steps_option
 @sampling.seed_option
-@arithmetic_option("reference")
+@arithmetic_option()
 @limit_options
 def command(
     model: Path,
@@ -29,7 +29,7 @@ def command(
     raw: bool,
     steps: int | None,
     seed: int,
-    arithmetic: str,
+    arithmetic: str | None,
     limits: Limits,
 ) -> None:
     """Save every tensor of a run, as golden data that `compare` reads back.

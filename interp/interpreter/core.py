@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.errors import ArgumentTypeError, InputError, UnsupportedModelError
 from interp.graph import Array
 from interp.graph.interface import interface_of
@@ -40,7 +40,7 @@ class Interpreter:
     The flags that tune delegates are accepted and have no effect.
     """
 
-    _automatic_profile = Profile.REFERENCE
+    _automatic_runtime = Runtime.REFERENCE
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Interpreter:
             raise refuse_delegate("experimental_delegates")
         options = Options(
             backend,
-            choose_profile(arithmetic, experimental_op_resolver_type, self._automatic_profile),
+            choose_profile(arithmetic, experimental_op_resolver_type, self._automatic_runtime),
             Limits() if limits is None else limits,
             thread_count(num_threads),
             bool(experimental_preserve_all_tensors),

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from numbers import Integral
 from typing import Any
 
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Profile, Runtime
 from interp.errors import ArgumentTypeError, InputError, UnsupportedModelError
 from interp.formats.loading import Source
 from interp.limits import Limits
@@ -21,7 +21,7 @@ _OLDEST_LLVMLITE = (0, 45)
 
 
 class OpResolverType(Enum):
-    """The official runtime's choice of kernels. Here it only chooses the default arithmetic."""
+    """The official runtime's choice of kernels. Here it only names an arithmetic profile."""
 
     AUTO = 0
     BUILTIN = 1
@@ -95,13 +95,12 @@ def thread_count(num_threads: Any) -> int:
     return int(num_threads)
 
 
-def choose_profile(arithmetic: Any, resolver: Any, automatic: Profile) -> Profile:
+def choose_profile(arithmetic: Any, resolver: Any, automatic: Runtime) -> Profile:
     # By name, so that the official module's own enumeration works too.
     if not isinstance(resolver, Enum) or resolver.name not in OpResolverType.__members__:
         raise InputError(f"experimental_op_resolver_type is {resolver!r}, not an OpResolverType")
-    if arithmetic is None:
-        return {"AUTO": automatic, "BUILTIN": Profile.XNNPACK}.get(resolver.name, Profile.REFERENCE)
-    names = [profile.value for profile in Profile]
-    if arithmetic not in names:
-        raise InputError(f"arithmetic is {arithmetic!r}, but must be one of {names}")
-    return Profile(arithmetic)
+    if arithmetic is not None:
+        return Profile.named(arithmetic)
+    if resolver.name == "AUTO":
+        return Profile(automatic)
+    return Profile.named("xnnpack" if resolver.name == "BUILTIN" else "reference")

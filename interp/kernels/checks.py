@@ -1,6 +1,5 @@
 """Type groups and checks that operators of every family share."""
 
-import warnings
 from collections.abc import Collection
 
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
@@ -55,10 +54,3 @@ def normalize_axis(axis: int, rank: int, name: str = "axis") -> int:
     if not -rank <= axis < rank:
         raise InputError(f"{name} {axis} is out of range for {rank} dimensions")
     return int(axis) % rank
-
-
-def warn_of_fault(fault: str, remedy: str) -> None:
-    """Being exact to a runtime includes its repeatable faults, but never silently."""
-    warnings.warn(
-        f"{fault}. Its wrong result is reproduced; {remedy}", RuntimeWarning, stacklevel=2
-    )

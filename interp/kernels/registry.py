@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Fault, Profile, Runtime
 from interp.errors import BrokenModelError
 from interp.graph import DType, Model, Node, Tensor
 from interp.kernels.checks import require_type
@@ -43,6 +43,16 @@ class Setup:
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.profile.runtime
+
+    def reproduces(self, what: str) -> bool:
+        """Whether to copy a fault of the runtime that this node meets. If so, it is reported."""
+        if self.profile.on_fault:
+            self.profile.on_fault(Fault(self.runtime, *self.place, self.node.op, what))
+        return self.profile.on_fault is not None
 
     def option(self, name: str, default: Any = 0) -> Any:
         """An option's value. The default applies where the node has no option table."""

@@ -11,8 +11,7 @@ from interp.graph import DType
 from interp.graph.builder import quantization
 from interp.kernels.windows import blocks
 from interp.limits import Limits
-from tests.conftest import needs
-from tests.support.cases import check_case, constant, given, result, single
+from tests.support.cases import constant, given, result, single
 
 SAME = {"stride_h": 1, "stride_w": 1, "padding": "SAME"}
 POOL = SAME | {"filter_height": 2, "filter_width": 2}
@@ -91,17 +90,6 @@ REFUSALS = [
 def test_refusals(case, error, message):
     with pytest.raises(error, match=message):
         case.run(backend="numpy")
-
-
-@pytest.mark.parametrize("profile", ["reference", "micro", "xnnpack"])
-def test_per_channel_matmul_is_as_wrong_as_the_runtime_and_says_so(peer, profile):
-    if profile == "micro":
-        needs("tflite_micro")
-    left = given(np.arange(8, dtype=np.int8).reshape(1, 2, 4), quantization(0.5))
-    right = ones(1, 4, 3, dtype=DType.INT8, parameters=quantization([1, 2, 3], 0, 2))
-    case = single("", "BATCH_MATMUL", [left, right], result(DType.INT8, quantization(0.5, 3)))
-    with pytest.warns(RuntimeWarning, match="wrong result is reproduced"):
-        check_case(peer, case, "numpy", profile)
 
 
 def test_the_work_limit_counts_multiply_adds():

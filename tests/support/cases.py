@@ -5,6 +5,8 @@ Each module in `tests/kernels/cases` has a function `cases()` that yields `Case`
 
 import importlib
 import pkgutil
+import warnings
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -37,7 +39,7 @@ class Case:
 
     def run(self, **options):
         """The outputs of each step on `interp`."""
-        interpreter = Interpreter(model_content=write_tflite(self.model), **options)
+        interpreter = Interpreter(model_content=write_tflite(self.model), stream=True, **options)
         for index, value in self.state.items():
             interpreter.set_tensor(index, value)
         results = []
@@ -155,7 +157,17 @@ def _with_output_shapes(model, outputs):
 
 def check_case(peer, case, backend, profile="reference"):
     expected = case.expected or official_outputs(peer, case, profile)
-    assert_steps_match(case.run(backend=backend, arithmetic=profile), expected, case.tolerance)
+    with faults_allowed():
+        actual = case.run(backend=backend, arithmetic=profile)
+    assert_steps_match(actual, expected, case.tolerance)
+
+
+@contextmanager
+def faults_allowed():
+    """For equalling a runtime, right or wrong. test_faults.py checks the warnings themselves."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*Its wrong result is reproduced")
+        yield
 
 
 def families():

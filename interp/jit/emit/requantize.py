@@ -8,6 +8,7 @@ from functools import reduce
 
 import numpy as np
 
+from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.graph import Array
 from interp.jit.emit.pointers import Pointer
@@ -35,13 +36,14 @@ class Rescaler:
     rounding: Rounding
     shrinks: bool = False  # Rounds twice, and every scale is below a half: the usual, quick case.
     keeps_negatives: bool = True  # Otherwise they are clamped away, and may be rounded wrongly.
+    wraps: bool = False
 
     @classmethod
     def of(cls, requantizer: Requantizer) -> Rescaler:
         multiplier, bits = requantizer.fixed_point
         if requantizer.rounding is Rounding.TWICE and ((bits > 31) | (multiplier == 0)).all():
             return cls(Rounding.TWICE, True, requantizer.low < requantizer.zero_point)
-        return cls(requantizer.rounding)
+        return cls(requantizer.rounding, wraps=requantizer.wraps)
 
     def slots(self, target: Target) -> int:
         if self.shrinks and target.is_x86:
@@ -90,7 +92,8 @@ class Rescaler:
             return shrink(sums.to(I32), *numbers)
         multiplier, bits = (number.to(I64) for number in numbers)
         if self.rounding is Rounding.TWICE:
-            lifted = (sums.to(I64) << (31 - bits).max(0)).to(I32).to(I64)
+            lifted = sums.to(I64) << (31 - bits).max(0)
+            lifted = lifted.to(I32).to(I64) if self.wraps else lifted.clamp(INT32_MIN, INT32_MAX)
             high, right = (lifted * multiplier + 2**30) >> 31, (bits - 31).max(0)
             rescaled = (high + ((1 << right) >> 1) - ((high < 0) & (right > 0)).to(I64)) >> right
         else:

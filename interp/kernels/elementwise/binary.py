@@ -8,7 +8,7 @@ import numpy as np
 
 from interp.arithmetic.affine import Affine, Rescale, power_of_two, single
 from interp.arithmetic.fixed_point import high_multiply, quantize_multiplier, shift_right_rounding
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.arithmetic.transcendental import WORD16, bit_length, reciprocal
 from interp.errors import InputError, UnsupportedModelError
@@ -22,7 +22,7 @@ from interp.kernels.elementwise.steps import (
     is_quantized,
 )
 from interp.kernels.fused_activation import UNBOUNDED, real_bounds
-from interp.kernels.products.scales import stored_bounds
+from interp.kernels.products.scales import output_requantizer
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
@@ -31,13 +31,14 @@ Quantized = Callable[[Setup, str, Affine, Affine, Affine], Step]
 
 def _requantizer(setup: Setup, scale: float, rounding: Rounding = Rounding.TWICE) -> Requantizer:
     # Only XNNPACK rounds in another way, and it rounds the bounds in its own way too.
-    low, high = stored_bounds(real_bounds(setup), setup.output, rounding is not Rounding.TWICE)
-    return Requantizer(rounding, np.asarray(scale), setup.output.zero_point, low, high)
+    xnnpack, bounds = rounding is not Rounding.TWICE, real_bounds(setup)
+    largest = 4.0**setup.output.dtype.bits if setup.node.op in ("MUL", "PRELU") else 1
+    return output_requantizer(setup, rounding, np.asarray(scale), bounds, lambda: largest, xnnpack)
 
 
 def _goes_to_xnnpack(setup: Setup, least: float, *ratios: float) -> bool:
     fits = all(least <= ratio < 256 for ratio in ratios)
-    return setup.profile is Profile.XNNPACK and setup.output.dtype.bits == 8 and fits
+    return setup.runtime is Runtime.XNNPACK and setup.output.dtype.bits == 8 and fits
 
 
 def _sum(setup: Setup, name: str, x: Affine, y: Affine, output: Affine) -> Step:
@@ -62,7 +63,7 @@ def _power_of_two_drops(setup: Setup, x: Affine, y: Affine, output: Affine) -> l
     """Old int16 models, whose scales are powers of two, only shift one operand down."""
     exponents = [power_of_two(tensor.scale) for tensor in (x, y, output)]
     known = [exponent for exponent in exponents if exponent is not None]
-    wanted = setup.option("pot_scale_int16", False) and setup.profile is not Profile.MICRO
+    wanted = setup.option("pot_scale_int16", False) and setup.runtime is not Runtime.MICRO
     if not wanted or x.dtype.bits != 16 or len(known) < 3 or max(known[:2]) != known[2]:
         return None
     return [min(known[2] - exponent, 31) for exponent in known[:2]]

@@ -6,7 +6,7 @@ import numpy as np
 
 from interp.arithmetic.affine import Affine, Rescale
 from interp.arithmetic.fixed_point import round_half_away
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
 from interp.graph import Array, DType, Quantization, Shape, Tensor
 from interp.kernels.checks import COMPLEX, FLOATS, NUMBERS, QUANTIZED, require_type
@@ -91,7 +91,7 @@ def quantize(setup: Setup, input: Tensor) -> Step:
             f"{output} has scale {quantization.scales.min()}, which must be positive"
         )
     vectorised = output.dtype in QUANTIZED and quantization.per_tensor
-    by_reciprocal = setup.profile is Profile.XNNPACK and vectorised
+    by_reciprocal = setup.runtime is Runtime.XNNPACK and vectorised
     return Quantize(quantization, output.shape, output.dtype, by_reciprocal)
 
 

@@ -12,7 +12,7 @@ from interp.arithmetic.fixed_point import (
     quantize_multiplier,
     shift_right_rounding,
 )
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.sigmoid_table import scale_input, table_logistic, table_tanh
 from interp.arithmetic.tables import (
     RealFunction,
@@ -31,9 +31,9 @@ from interp.kernels.registry import Setup
 
 # How the 8-bit functions that XNNPACK takes are sampled.
 _SAMPLING = {
-    Profile.REFERENCE: tabulate,
-    Profile.MICRO: tabulate,
-    Profile.XNNPACK: tabulate_to_even,
+    Runtime.REFERENCE: tabulate,
+    Runtime.MICRO: tabulate,
+    Runtime.XNNPACK: tabulate_to_even,
 }
 _tanh = correctly_rounded(np.tanh)
 
@@ -43,8 +43,8 @@ def _rescaled(steps: Array, input: Affine, output: Affine) -> Array:
 
 
 def clamped(bounds: Bounds, setup: Setup, input: Affine, output: Affine) -> Lookup:
-    if setup.profile is Profile.MICRO and setup.node.op == "RELU6":
-        # TFLite Micro takes the output to be quantised like the input.
+    unscaled = setup.runtime is Runtime.MICRO and setup.node.op == "RELU6" and input != output
+    if unscaled and setup.reproduces("takes the output to be quantised like the input"):
         limits = quantized_bounds(bounds, setup.inputs["input"] or setup.output)
         return Lookup(np.clip(input.stored, *limits).astype(output.dtype.numpy))
     stored = output.store(_rescaled(input.centred, input, output))
@@ -61,7 +61,7 @@ def coarsely_rescaled(setup: Setup, input: Affine, output: Affine, slope: float)
     negative = single(positive * slope)
     fits = all(2**-8 <= abs(factor) <= 128 for factor in (positive, negative))
     bytes_alike = input.dtype is output.dtype and input.dtype.bits == 8
-    if setup.profile is not Profile.XNNPACK or not bytes_alike or not fits:
+    if setup.runtime is not Runtime.XNNPACK or not bytes_alike or not fits:
         return None
     factors = np.where(input.centred > 0, round(256 * positive), round(256 * negative))
     return Lookup(output.store((input.centred * factors + 128) >> 8))
@@ -82,7 +82,7 @@ def square_root(setup: Setup, input: Affine, output: Affine) -> Lookup:
 
 
 def inverse_square_root(setup: Setup, input: Affine, output: Affine) -> Lookup:
-    if input.dtype is DType.INT16 and setup.profile is not Profile.MICRO:
+    if input.dtype is DType.INT16 and setup.runtime is not Runtime.MICRO:
         greatest = np.float32(32767 * output.scale)
         table = tabulate(lambda x: np.where(x > 0, 1 / np.sqrt(x), greatest), input, output)
         return Lookup(table, least=input.zero_point)
@@ -105,7 +105,7 @@ def logarithm(setup: Setup, input: Affine, output: Affine) -> Lookup:
 
 def elu(setup: Setup, input: Affine, output: Affine) -> Lookup:
     expm1 = correctly_rounded(np.expm1)
-    sample = _SAMPLING[setup.profile] if input.dtype is DType.INT8 else tabulate
+    sample = _SAMPLING[setup.runtime] if input.dtype is DType.INT8 else tabulate
     return Lookup(sample(lambda x: np.where(x < 0, expm1(x), x), input, output))
 
 
@@ -141,9 +141,15 @@ def _sigmoid8(
     input: Affine,
     output: Affine,
 ) -> Lookup:
-    if setup.profile is not Profile.MICRO or input.dtype is not DType.INT8:
-        return Lookup(_SAMPLING[setup.profile](real, input, output))
-    # TFLite Micro works in Q4.27, and assumes the usual output quantisation.
+    usual = power_of_two(output.scale) == -fraction_bits
+    usual &= output.zero_point == 128 - 2**fraction_bits
+    if (
+        setup.runtime is not Runtime.MICRO
+        or input.dtype is not DType.INT8
+        or not (usual or setup.reproduces("ignores the output's scale and zero point"))
+    ):
+        return Lookup(_SAMPLING[setup.runtime](real, input, output))
+    # TFLite Micro works in Q4.27.
     multiplier, shift = map(int, quantize_multiplier(input.scale))
     radius, x = math.floor(math.ldexp(15, -shift)), input.centred
     fraction = fixed(Rescale.fixed(multiplier, shift + 27)(x), 4)
@@ -168,7 +174,7 @@ def _sigmoid16(
         )
     exponent, factor, shift = power_of_two(input.scale), input.scale * 3 * 4096, 0
     if exponent is not None and exponent in exponents:
-        if setup.profile is Profile.XNNPACK:
+        if setup.runtime is Runtime.XNNPACK:
             in_q12 = WORD16.lift(input.stored, exponent + 12)
             return Lookup(fixed(in_q12, 3, WORD16).astype(np.int16))
         factor = 3 << (exponent + 12)

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import QUANTIZED, require_positive, require_rank, require_same_type
 from interp.kernels.fused_activation import UNBOUNDED, Bounds, clamp, real_bounds
@@ -101,7 +101,7 @@ def _pool(kind: type[Pool], setup: Setup, input: Tensor) -> Step:
     require_positive(filter_height=height, filter_width=width)
     bounds = real_bounds(setup)
     if input.dtype in QUANTIZED and bounds != UNBOUNDED:
-        delegated = setup.profile is Profile.XNNPACK and kind is MaxPool and input.dtype.bits == 8
+        delegated = setup.runtime is Runtime.XNNPACK and kind is MaxPool and input.dtype.bits == 8
         bounds = stored_bounds(bounds, setup.output, xnnpack=delegated)
     return kind(Window.from_options(setup, (height, width)), bounds)
 

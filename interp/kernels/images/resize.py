@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.arithmetic.fixed_point import round_half_away, shift_right_rounding
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
@@ -143,7 +143,7 @@ def _alignment(setup: Setup) -> tuple[bool, bool]:
 @operator("RESIZE_NEAREST_NEIGHBOR", Operand("input", NUMBERS | {DType.BOOL}), _SIZE)
 def resize_nearest_neighbor(setup: Setup, input: Tensor, size: Tensor) -> Step:
     require_same_type(input, setup.output)
-    optimised = setup.profile is Profile.XNNPACK and input.dtype.bits == 8
+    optimised = setup.runtime is Runtime.XNNPACK and input.dtype.bits == 8
     return ResizeNearest(*_alignment(setup), optimised and not any(_alignment(setup)))
 
 
@@ -155,7 +155,7 @@ def resize_bilinear(setup: Setup, input: Tensor, size: Tensor) -> Step:
     to_xnnpack = input.dtype.bits == 8 and size.is_constant and input.quantization is not None
     if input.dtype in FLOATS:
         blend = Blend.FLOAT
-    elif setup.profile is Profile.XNNPACK and to_xnnpack:
+    elif setup.runtime is Runtime.XNNPACK and to_xnnpack:
         blend = Blend.Q11
     else:
         blend = Blend.FOUR_PRODUCTS if input.dtype is DType.UINT8 else Blend.Q10

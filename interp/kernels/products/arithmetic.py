@@ -7,7 +7,7 @@ product serves them all, and then turns the sums into the output.
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class FloatArithmetic:
     """clamp(sum(input * weights) + bias), in float32."""
 
     bounds: Bounds
+    channel_zero_points: ClassVar[None] = None
 
     def widen_weights(self, weights: Array, summed: tuple[int, ...]) -> Array:
         return np.require(weights, np.float32, "A")
@@ -50,9 +51,10 @@ class DynamicRangeArithmetic:
     asymmetric: bool
     weight_scales: Array  # float32: one, or one for each output channel.
     bounds: Bounds
+    channel_zero_points: Array | None = None  # Of the weights, which seldom have any.
 
     def widen_weights(self, weights: Array, summed: tuple[int, ...]) -> Array:
-        return _exact_floats(weights.view(np.int8), summed, 255)
+        return _exact_floats(weights.view(np.int8), self.channel_zero_points, summed, 255)
 
     def widen(self, input: Array, weights: Array, row_axes: int) -> tuple[Array, Array]:
         leading = input.shape[:-row_axes]
@@ -79,11 +81,12 @@ class IntegerArithmetic:
     accumulator: DType  # int32, which wraps, or int64.
     requantizer: Requantizer | None  # None where the output is the accumulator itself.
     output_type: DType
+    channel_zero_points: Array | None = None  # Instead of `weight_zero_point`; seldom needed.
 
     def widen_weights(self, weights: Array, summed: tuple[int, ...]) -> Array:
         largest_input = max(abs(end - self.input_zero_point) for end in self.input_type.range)
         centred = np.subtract(weights, self.weight_zero_point, dtype=np.float32)
-        return _exact_floats(centred, summed, largest_input)
+        return _exact_floats(centred, self.channel_zero_points, summed, largest_input)
 
     def widen(self, input: Array, weights: Array, row_axes: int) -> tuple[Array, None]:
         values = input.astype(weights.dtype)
@@ -115,8 +118,13 @@ class IntegerArithmetic:
 Arithmetic: TypeAlias = FloatArithmetic | DynamicRangeArithmetic | IntegerArithmetic
 
 
-def _exact_floats(weights: Array, summed: tuple[int, ...], largest_input: int) -> Array:
+def _exact_floats(
+    weights: Array, zero_points: Array | None, summed: tuple[int, ...], largest_input: int
+) -> Array:
     """Whole-number weights in the narrowest float type that holds every partial sum exactly."""
     values = weights.astype(np.float32, copy=False)
+    if zero_points is not None:  # The channels' axis is the last that is not summed.
+        axis = max(set(range(values.ndim)) - {axis % values.ndim for axis in summed})
+        values = values - zero_points.reshape(-1, *[1] * (values.ndim - 1 - axis))
     heaviest = np.abs(values).sum(axis=summed, dtype=np.float64).max(initial=0)
     return values if heaviest * largest_input <= _EXACT_IN_FLOAT32 else values.astype(np.float64)

@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
 from interp.formats.tflite.flexbuffer import read_options
@@ -21,9 +21,8 @@ from interp.kernels.products.rules import (
     WEIGHTS,
     channel_scales,
     choose_arithmetic,
-    output_requantizer,
 )
-from interp.kernels.products.scales import checked_zero_point, positive_scale
+from interp.kernels.products.scales import checked_zero_point, output_requantizer, positive_scale
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
@@ -141,7 +140,7 @@ def fully_connected(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor |
     asymmetric = bool(setup.option("asymmetric_quantize_inputs"))
     if weights.quantization and weights.quantization.block_size:
         # The older form, which gives no block shape, ignores the option.
-        asymmetric |= not weights.quantization.block_shape or setup.profile is Profile.XNNPACK
+        asymmetric |= not weights.quantization.block_shape or setup.runtime is Runtime.XNNPACK
         return _blockwise(setup, input, weights, bias, keep, asymmetric)
     curve = setup.option("fused_activation_function")
     if curve in _CURVES and input.dtype in REALS:
@@ -170,7 +169,7 @@ def _blockwise(
         input,
         (unit if bias is None else channel_scales(bias, 0)).astype(np.float64),
         positive_scale(output),
-        output_requantizer(Rounding.FLOAT64, unit.astype(np.float64), output, bounds),
+        output_requantizer(setup, Rounding.FLOAT64, unit.astype(np.float64), bounds),
     )
 
 

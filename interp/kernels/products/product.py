@@ -54,5 +54,7 @@ class Product(Step):
             scales = arithmetic.weight_scales.size
         elif isinstance(arithmetic, IntegerArithmetic) and arithmetic.requantizer:
             scales = arithmetic.requantizer.scale.size
+        if arithmetic.channel_zero_points is not None:
+            scales = max(scales, arithmetic.channel_zero_points.size)
         if scales not in (1, channels):
             raise InputError(f"the weights have {scales} scales for {channels} output channels")

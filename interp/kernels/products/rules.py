@@ -1,12 +1,14 @@
 """Chooses a product's arithmetic from its operands' types and the profile."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from interp.arithmetic.profiles import Profile
-from interp.arithmetic.requantize import Requantizer, Rounding
-from interp.errors import UnsupportedModelError
+from interp.arithmetic.profiles import Runtime
+from interp.arithmetic.requantize import Rounding
+from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.graph import Array, DType, Tensor
-from interp.kernels.checks import QUANTIZED, require_type, warn_of_fault
+from interp.kernels.checks import QUANTIZED, require_type
 from interp.kernels.fused_activation import Bounds, real_bounds
 from interp.kernels.products.arithmetic import (
     Arithmetic,
@@ -14,7 +16,7 @@ from interp.kernels.products.arithmetic import (
     FloatArithmetic,
     IntegerArithmetic,
 )
-from interp.kernels.products.scales import checked_zero_point, positive_scale, stored_bounds
+from interp.kernels.products.scales import checked_zero_point, output_requantizer, positive_scale
 from interp.kernels.registry import Setup
 
 REALS = frozenset({DType.FLOAT32, DType.FLOAT16})
@@ -35,9 +37,9 @@ _DENSE = ("FULLY_CONNECTED", "BATCH_MATMUL")
 # How each runtime rounds a 32-bit and a 64-bit accumulator, for a node that XNNPACK does not take.
 _FIXED_POINT = {DType.INT32: Rounding.TWICE, DType.INT64: Rounding.WIDE}
 _FULLY_CONNECTED = {
-    Profile.REFERENCE: {DType.INT32: Rounding.FLOAT64, DType.INT64: Rounding.FLOAT64},
-    Profile.MICRO: _FIXED_POINT,
-    Profile.XNNPACK: {DType.INT32: Rounding.TWICE, DType.INT64: Rounding.FLOAT64},
+    Runtime.REFERENCE: {DType.INT32: Rounding.FLOAT64, DType.INT64: Rounding.FLOAT64},
+    Runtime.MICRO: _FIXED_POINT,
+    Runtime.XNNPACK: {DType.INT32: Rounding.TWICE, DType.INT64: Rounding.FLOAT64},
 }
 
 
@@ -61,8 +63,11 @@ def choose_arithmetic(
         return FloatArithmetic(bounds)
     require_type("weights", weights, REALS | SIGNED_WEIGHTS | {DType.UINT8})
     # XNNPACK ignores the model's choice.
-    asymmetric |= setup.profile is Profile.XNNPACK and weights.dtype in SIGNED_WEIGHTS
-    return DynamicRangeArithmetic(asymmetric, channel_scales(weights, channel_axis), bounds)
+    asymmetric |= setup.runtime is Runtime.XNNPACK and weights.dtype in SIGNED_WEIGHTS
+    scales = channel_scales(weights, channel_axis)
+    return DynamicRangeArithmetic(
+        asymmetric, scales, bounds, _overlooked_zero_points(setup, weights)
+    )
 
 
 def _integer_arithmetic(
@@ -76,37 +81,55 @@ def _integer_arithmetic(
     output = setup.output
     require_type("weights", weights, _WEIGHTS_FOR[input.dtype])
     if output.dtype is DType.INT32 and input.dtype is DType.INT8:
-        # The official kernel multiplies the stored values, whatever their zero points.
-        return IntegerArithmetic(input.dtype, 0, 0, DType.INT32, None, output.dtype)
+        return _unscaled_arithmetic(setup, input, weights, channel_axis)
     require_type("the output", output, {input.dtype, DType.INT16})
     accumulator = _accumulator(setup, input, weights, bias)
     rounding = _rounding(setup, input, weights, bias, accumulator)
     scales = channel_scales(weights, channel_axis)
     if setup.node.op == "BATCH_MATMUL" and scales.ndim:
-        scales = _scale_as_misread(setup.profile, weights, scales)
+        first = setup.runtime is Runtime.MICRO
+        used = "only the first" if first else "a scale of 0"
+        if setup.reproduces(f"uses {used} where {weights} has a scale for each channel"):
+            scales = np.asarray(scales[0] if first else 0, np.float32)
     working = scales if rounding is Rounding.FLOAT32 else scales.astype(np.float64)
     with np.errstate(all="ignore"):
         factors = np.atleast_1d(working) * input.scale / positive_scale(output)
     scale = factors.astype(np.float64).reshape(scales.shape)
+    heeded = weights.dtype is DType.UINT8 or (setup.node.op in _DENSE and _is_per_tensor(weights))
+
+    def largest_sum() -> float:
+        depth = weights.size // max(weights.shape[channel_axis], 1) if weights.shape else 1
+        products = depth * 2.0 ** (input.dtype.bits + weights.dtype.bits)
+        offsets = bias.value if bias and bias.is_constant else 0
+        return products + float(np.abs(offsets, dtype=np.float64).max(initial=0))
+
     return IntegerArithmetic(
         input.dtype,
         checked_zero_point(input),
-        _weight_zero_point(setup, weights),
+        checked_zero_point(weights) if heeded else 0,
         accumulator,
-        output_requantizer(rounding, scale, output, bounds),
+        output_requantizer(
+            setup, rounding, scale, bounds, largest_sum, rounding is Rounding.FLOAT32
+        ),
         output.dtype,
+        None if heeded else _overlooked_zero_points(setup, weights),
     )
 
 
-def _scale_as_misread(profile: Profile, weights: Tensor, scales: Array) -> Array:
-    """No runtime has an integer BATCH_MATMUL for per-channel scales, yet each runs one."""
-    first = profile is Profile.MICRO
-    warn_of_fault(
-        f"BATCH_MATMUL has a scale for each channel of {weights}, but the {profile.value} runtime "
-        f"uses {'only the first' if first else 'a scale of 0'}",
-        "quantise this operand per tensor, or convert the node to FULLY_CONNECTED",
-    )
-    return np.asarray(scales[0] if first else 0, np.float32)
+def _unscaled_arithmetic(
+    setup: Setup, input: Tensor, weights: Tensor, channel_axis: int
+) -> IntegerArithmetic:
+    """The output is the accumulator itself."""
+    stored = IntegerArithmetic(input.dtype, 0, 0, DType.INT32, None, DType.INT32)
+    if not any(map(_is_off_centre, (input, weights))) or setup.reproduces(
+        "ignores the zero points when the output is int32"
+    ):
+        return stored
+    centred = replace(stored, input_zero_point=checked_zero_point(input))
+    if _is_per_tensor(weights):
+        return replace(centred, weight_zero_point=checked_zero_point(weights))
+    channel_scales(weights, channel_axis)
+    return replace(centred, channel_zero_points=_overlooked_zero_points(setup, weights))
 
 
 def _accumulator(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> DType:
@@ -121,12 +144,12 @@ def _accumulator(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | No
 def _rounding(
     setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None, accumulator: DType
 ) -> Rounding:
-    if setup.profile is Profile.XNNPACK and _xnnpack_takes(setup, input, weights, bias):
+    if setup.runtime is Runtime.XNNPACK and _xnnpack_takes(setup, input, weights, bias):
         return Rounding.FLOAT32
     shuffled = setup.option("weights_format", "DEFAULT") != "DEFAULT"
     usual_weights = weights.dtype is not DType.INT16 and not weights.sparsity and not shuffled
     if setup.node.op == "FULLY_CONNECTED" and usual_weights:
-        return _FULLY_CONNECTED[setup.profile][accumulator]
+        return _FULLY_CONNECTED[setup.runtime][accumulator]
     return _FIXED_POINT[accumulator]
 
 
@@ -153,18 +176,25 @@ def _xnnpack_takes(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | 
     return weights.dtype is input.dtype and not (input.dtype is DType.UINT8 and quantization.axis)
 
 
-def _weight_zero_point(setup: Setup, weights: Tensor) -> int:
-    """Signed weights are meant to be symmetric; only per-tensor matrix products look."""
-    per_tensor = weights.quantization is None or weights.quantization.per_tensor
-    honoured = weights.dtype is DType.UINT8 or (setup.node.op in _DENSE and per_tensor)
-    return checked_zero_point(weights) if honoured else 0
+def _is_per_tensor(tensor: Tensor) -> bool:
+    return tensor.quantization is None or tensor.quantization.per_tensor
 
 
-def output_requantizer(
-    rounding: Rounding, scale: Array, output: Tensor, bounds: Bounds
-) -> Requantizer:
-    low, high = stored_bounds(bounds, output, xnnpack=rounding is Rounding.FLOAT32)
-    return Requantizer(rounding, scale, checked_zero_point(output), low, high)
+def _is_off_centre(tensor: Tensor) -> bool:
+    return tensor.quantization is not None and bool(tensor.quantization.zero_points.any())
+
+
+def _overlooked_zero_points(setup: Setup, weights: Tensor) -> Array | None:
+    """Signed weights are meant to be symmetric, so most official kernels do not look."""
+    if weights.dtype is DType.UINT8 or not _is_off_centre(weights):
+        return None
+    assert weights.quantization is not None
+    points, (low, high) = weights.quantization.zero_points.reshape(-1), weights.dtype.range
+    if setup.reproduces(f"ignores the zero point of {weights}"):
+        return None
+    if points.min() < low or points.max() > high:
+        raise BrokenModelError(f"{weights} has a zero point outside {low} to {high}")
+    return points.astype(np.float32)
 
 
 def channel_scales(weights: Tensor, channel_axis: int) -> Array:

@@ -1,10 +1,14 @@
 """A quantised tensor's parameters, checked."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError
-from interp.graph import Tensor
+from interp.graph import Array, Tensor
 from interp.kernels.fused_activation import Bounds, quantized_bounds
+from interp.kernels.registry import Setup
 
 
 def positive_scale(tensor: Tensor) -> float:
@@ -32,3 +36,23 @@ def stored_bounds(bounds: Bounds, output: Tensor, xnnpack: bool) -> tuple[int, i
         stored = np.array(bounds, np.float32) / scale + zero_point
     low, high = np.rint(stored.clip(*output.dtype.range))
     return int(low), int(high)
+
+
+def output_requantizer(
+    setup: Setup,
+    rounding: Rounding,
+    scale: Array,
+    bounds: Bounds,
+    largest_sum: Callable[[], float] = lambda: 1,
+    xnnpack: bool = False,
+) -> Requantizer:
+    """`largest_sum` bounds the accumulators. It is asked only about factors of 1 and more."""
+    wraps = False
+    if rounding in (Rounding.TWICE, Rounding.WIDE) and (scale >= 1).any():
+        lifts = np.frexp(scale)[1].clip(0, 32)
+        lifted = np.ldexp(largest_sum() if rounding is Rounding.TWICE else 1.0, lifts)
+        wraps = bool(((lifts > 30) | (lifts > 0) & (lifted >= 2**31)).any()) and setup.reproduces(
+            f"overflows when it rescales by {scale.max():.3g}"
+        )
+    low, high = stored_bounds(bounds, setup.output, xnnpack)
+    return Requantizer(rounding, scale, checked_zero_point(setup.output), low, high, wraps)

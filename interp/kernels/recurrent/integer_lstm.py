@@ -6,11 +6,10 @@ from math import log2
 
 import numpy as np
 
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.requantize import Rounding
 from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.graph import DType
-from interp.kernels.checks import warn_of_fault
 from interp.kernels.recurrent.cell import Cell
 from interp.kernels.recurrent.curves import GATE_BITS, Curve, Method
 from interp.kernels.recurrent.integer import (
@@ -23,7 +22,7 @@ from interp.kernels.recurrent.integer import (
 from interp.kernels.recurrent.layer import Layout
 from interp.kernels.recurrent.linear import Dense, integer_dense
 from interp.kernels.recurrent.lstm_operands import GATES, LstmOperands
-from interp.kernels.recurrent.real import clip_of
+from interp.kernels.recurrent.real import activation_of, clip_of
 from interp.kernels.recurrent.slots import Slot, positive_scale, valid_zero_point
 from interp.kernels.registry import Setup
 
@@ -46,14 +45,14 @@ class _Rules:
 
 _LITERT = _Rules(Method.SERIES, np.float32, range(9, 31), generic=False)
 _MICRO = _Rules(Method.INTERPOLATED, np.float64, range(1, 30), generic=True)
-_RULES = {Profile.REFERENCE: _LITERT, Profile.XNNPACK: _LITERT, Profile.MICRO: _MICRO}
+_RULES = {Runtime.REFERENCE: _LITERT, Runtime.XNNPACK: _LITERT, Runtime.MICRO: _MICRO}
 
 
 def integer_cell(setup: Setup, lstm: LstmOperands, input: Slot, layout: Layout) -> Cell:
     if len(setup.intermediates) == _NARROW_INTERMEDIATES and input.tensor.dtype is DType.INT8:
         return _NarrowCell(setup, lstm, input, _LITERT).build()
     # Only TFLite Micro has int16 activations.
-    rules = _MICRO if input.tensor.dtype is DType.INT16 else _RULES[setup.profile]
+    rules = _MICRO if input.tensor.dtype is DType.INT16 else _RULES[setup.runtime]
     return _UsualCell(setup, lstm, input, rules).build(layout)
 
 
@@ -105,22 +104,35 @@ class _Builder:
         lstm, state = self.lstm, self.lstm.hidden
         if not lstm.projection:
             return None
+        scale_out = positive_scale("output", self.setup.output)
         return integer_dense(
             lstm.projection,
             lstm.projection_bias,
             [self.factor(scale, lstm.projection[0].scale, state.scale)],
             dtype,
             zero_point,
-            self.clip("proj_clip", positive_scale("output", self.setup.output), state.tensor.dtype),
+            self.clip("proj_clip", scale_out, state.tensor.dtype, state.zero_point),
             zero_point=state.zero_point,
             rounding=self.rounding,
         )
 
-    def clip(self, option: str, scale: np.float32, dtype: DType) -> tuple[int, int]:
-        """Around a stored 0, whatever the zero point. Less than one step means no clipping."""
-        _, limit = clip_of(self.setup, option)
-        steps = int(min(self.factor(limit, np.float32(1), scale), dtype.range[1]))
-        return (-steps, steps) if steps and self.setup.option(option) else dtype.range
+    def clip(
+        self, option: str, scale: np.float32, dtype: DType, zero_point: int = 0
+    ) -> tuple[int, int]:
+        (low, high), (_, limit) = dtype.range, clip_of(self.setup, option)
+        if not self.setup.option(option):
+            return low, high
+        steps = int(min(self.factor(limit, np.float32(1), scale), high - low))
+        if not steps and self.setup.reproduces(f"ignores a {option} of less than one step"):
+            return low, high
+        if zero_point and not self.setup.reproduces(f"applies {option} around a stored 0"):
+            return max(zero_point - steps, low), min(zero_point + steps, high)
+        return -min(steps, high), min(steps, high)
+
+    def activation(self) -> str:
+        name = activation_of(self.setup)
+        is_tanh = name == "TANH" or self.setup.reproduces(f"uses tanh for the activation {name}")
+        return "tanh" if is_tanh else name
 
     def cell_bits(self, allowed: range) -> int:
         exponent = -log2(self.lstm.cell.scale)
@@ -144,30 +156,29 @@ class _UsualCell(_Builder):
             for gate in lstm.gates
         ]
         hidden_type, (hidden_scale, hidden_zero_point) = lstm.hidden.tensor.dtype, self.hidden()
-        if rules.generic:
-            kept, admitted = Rescale.by(2**-15), Rescale.by(2**-30 / float(cell_scale))
+        activation = self.activation()
+        gate_curve, cell_curve = (Curve(activation, rules.curves, n) for n in (GATE_BITS, bits))
+        product_bits = 15 + gate_curve.result_bits
+        if rules.generic or bits > product_bits:
+            kept, admitted = Rescale.by(2**-15), Rescale.by(2**-product_bits / float(cell_scale))
         else:
-            kept, admitted = Rescale.shifts(0, 15), Rescale.shifts(0, 30 - bits)
-        has_tanh = rules.generic or bits <= 15
-        if not has_tanh and lstm.gates[0].name != "input":
-            self.cell_bits(range(9, 16))  # The official kernels would read unwritten memory.
-        if not has_tanh:
-            warn_of_fault(
-                f"an LSTM's cell state has scale 2**-{bits}, for which LiteRT has no tanh",
-                "calibrate on data that excites the cell, or use the micro arithmetic",
-            )
-        if lstm.outputs < lstm.units and any(gate.peephole for gate in lstm.gates):
-            warn_of_fault(
-                "LiteRT misplaces an integer LSTM's peepholes when its projection is narrower",
-                "convert the model without peepholes, or keep this layer in float",
-            )
+            kept, admitted = Rescale.shifts(0, 15), Rescale.shifts(0, product_bits - bits)
+        # Without an input gate, the official kernels would read unwritten memory in its place.
+        lacks_tanh = not rules.generic and bits > 15 and lstm.gates[0].name == "input"
+        lacks_tanh = lacks_tanh and self.setup.reproduces(
+            f"has no tanh for a cell state of scale 2**-{bits}, and uses the input gate instead"
+        )
+        slips = lstm.outputs < lstm.units and any(gate.peephole for gate in lstm.gates)
+        slips = slips and self.setup.reproduces("misplaces the peepholes of a narrower projection")
         arithmetic = FixedPointArithmetic(
             Curve("logistic", rules.curves),
-            Curve("tanh", rules.curves),
-            Curve("tanh", rules.curves, bits) if has_tanh else None,
+            gate_curve,
+            None if lacks_tanh else cell_curve,
             kept,
             admitted,
-            Rescale.by(self.factor(2**-30, np.float32(1), hidden_scale)),
+            Rescale.by(
+                self.factor(2 ** -(15 + cell_curve.result_bits), np.float32(1), hidden_scale)
+            ),
             self.clip("cell_clip", cell_scale, DType.INT16),
             hidden_type,
             hidden_zero_point,
@@ -177,7 +188,7 @@ class _UsualCell(_Builder):
                 if gate.peephole
             },
             norms={gate.name: _norm(gate.norm[0]) for gate in lstm.gates if gate.norm},
-            peephole_width=min(lstm.outputs, lstm.units),
+            peephole_width=lstm.outputs if slips else lstm.units,
             peepholes_by_row=layout is Layout.BATCH_MAJOR,
         )
         return lstm.assemble(
@@ -194,8 +205,14 @@ class _UsualCell(_Builder):
         if self.rules.generic and not self.lstm.projection:
             return self.lstm.hidden.scale, self.lstm.hidden.zero_point
         scale, zero_point = self.intermediate(4)
-        # On the way into a projection, the official kernels give it the other sign.
-        return scale, -zero_point if self.lstm.projection else zero_point
+        negated = (
+            zero_point
+            and self.lstm.projection
+            and self.setup.reproduces(
+                "negates the zero point of what it projects, which then saturates too early"
+            )
+        )
+        return scale, -zero_point if negated else zero_point
 
 
 def _norm(weights: Slot) -> Norm:
@@ -217,23 +234,25 @@ class _NarrowCell(_Builder):
             )
         bits = self.cell_bits(range(15, 16))
         input, input_shares = self.narrowed(self.input, lstm.input, 1)
-        recurrent, (*recurrent_shares, _) = self.narrowed(lstm.hidden, lstm.recurrent, 2)
-        to_gate_scale = Rescale.shifts(0, 15)
+        recurrent, recurrent_shares = self.narrowed(lstm.hidden, lstm.recurrent, 2)
+        if self.setup.reproduces("leaves the hidden state out of the output gate"):
+            recurrent_shares[-1] = Share(0, Rescale(0, 0))
+        activation = self.activation()
+        gate_curve, cell_curve = (Curve(activation, Method.TRUNCATED, n) for n in (GATE_BITS, bits))
         clips = self.setup.option("cell_clip") < 1
         arithmetic = NarrowArithmetic(
             Curve("logistic", Method.TRUNCATED),
-            Curve("tanh", Method.TRUNCATED),
-            Curve("tanh", Method.TRUNCATED, bits),
-            kept=to_gate_scale,
-            admitted=to_gate_scale,
-            exposed=to_gate_scale,
+            gate_curve,
+            cell_curve,
+            kept=Rescale.shifts(0, 15),
+            admitted=Rescale.shifts(0, gate_curve.result_bits),
+            exposed=Rescale.shifts(0, cell_curve.result_bits),
             cell_bounds=self.clip("cell_clip", lstm.cell.scale, DType.INT16) if clips else _INT16,
             hidden_type=DType.INT16,
             hidden_zero_point=0,
             norms={gate.name: _norm(gate.norm[0]) for gate in lstm.gates if gate.norm},
             input_shares=tuple(input_shares),
-            # The official kernel reads the wrong multiplier here, and the product vanishes.
-            recurrent_shares=(*recurrent_shares, Share(0, Rescale(0, 0))),
+            recurrent_shares=tuple(recurrent_shares),
         )
         projection = self.projection(DType.INT16, np.float32(2**-15), 0)
         return lstm.assemble(arithmetic, input, recurrent, projection)

@@ -1,14 +1,16 @@
 """SVDF: each filter remembers its last few responses to the input, and weighs them over time."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from interp.arithmetic.fixed_point import round_half_away
 from interp.errors import BrokenModelError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_positive, require_rank, require_same_type, require_shape
+from interp.kernels.fused_activation import CLAMPS, UNBOUNDED, quantized_bounds
 from interp.kernels.recurrent.integer import Rescale
 from interp.kernels.recurrent.layer import require_declared_shapes, require_separate
 from interp.kernels.recurrent.linear import Dense, integer_dense, real_dense
@@ -31,17 +33,17 @@ class RealFilter:
 
 @dataclass(frozen=True)
 class IntegerFilter:
-    """No runtime applies the activation: the output's range is taken to stand for it."""
-
     memory_zero_point: int
     rescale: Rescale
     zero_point: int
+    bounds: tuple[int, int]
+    curve: Callable[[Array], Array] | None = None  # In the place of `rescale`, if not a clamp.
 
     def __call__(self, svdf: "Svdf", memory: Array, operands: Operands) -> Array:
         centred = memory.astype(np.int32) - self.memory_zero_point
         sums = svdf.unit_sums(centred * svdf.time_weights.of(operands))
-        steps = self.rescale(sums + svdf.bias.of(operands) if svdf.bias else sums)
-        return np.asarray(np.clip(steps + self.zero_point, *DType.INT8.range))
+        steps = (self.curve or self.rescale)(sums + svdf.bias.of(operands) if svdf.bias else sums)
+        return np.asarray(np.clip(steps + self.zero_point, *self.bounds))
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,4 +125,13 @@ def _integer(setup: Setup, slots: Slots) -> tuple[Dense, IntegerFilter]:
     bounds = memory.tensor.dtype.range
     respond = integer_dense([weights], (), [factor], DType.INT8, input.zero_point, bounds)
     scale = float(memory.scale) * float(slots["time_weights"].scale) / float(output.scale)
-    return respond, IntegerFilter(memory.zero_point, Rescale.by(scale), output.zero_point)
+    plain = IntegerFilter(memory.zero_point, Rescale.by(scale), output.zero_point, DType.INT8.range)
+    name, step = activation_of(setup), float(output.scale)
+    bounds = quantized_bounds(CLAMPS.get(name, UNBOUNDED), setup.output)
+    if (name in CLAMPS and bounds == plain.bounds) or setup.reproduces(f"does not apply {name}"):
+        return respond, plain
+
+    def curve(sums: Array) -> Array:
+        return round_half_away(ACTIVATIONS[name](sums * scale * step) / step)
+
+    return respond, replace(plain, bounds=bounds, curve=None if name in CLAMPS else curve)

@@ -11,7 +11,7 @@ import numpy as np
 
 from interp.arithmetic.affine import Affine, Rescale, single
 from interp.arithmetic.fixed_point import quantize_multiplier, round_half_away, wrap32
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, DType, Shape, Tensor
@@ -152,7 +152,7 @@ class QuantizedProduct(Reduction):
 
 
 def _scaling(setup: Setup, name: str, axes: Tensor) -> SumScaling:
-    if setup.profile is not Profile.XNNPACK:
+    if setup.runtime is not Runtime.XNNPACK:
         return SumScaling.FIXED_POINT
     if setup.output.dtype.bits == 8 and axes.is_constant and 0 < axes.size <= 6:
         return SumScaling.TO_EVEN

@@ -16,7 +16,7 @@ from interp.arithmetic.fixed_point import (
     round_half_away,
     shift_right_rounding,
 )
-from interp.arithmetic.profiles import Profile
+from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.transcendental import bit_length, exp_of_negative, logarithm, reciprocal
 from interp.errors import BrokenModelError
 from interp.graph import Array, DType, Tensor
@@ -31,9 +31,9 @@ _EXPONENT_BITS = 5
 
 # The type in which each runtime samples the two int16 tables.
 _KNOT_TYPES = {
-    Profile.REFERENCE: np.float64,
-    Profile.MICRO: np.float32,
-    Profile.XNNPACK: np.float64,
+    Runtime.REFERENCE: np.float64,
+    Runtime.MICRO: np.float32,
+    Runtime.XNNPACK: np.float64,
 }
 
 
@@ -153,10 +153,10 @@ def softmax(setup: Setup, input: Tensor) -> Step:
     if input.dtype is DType.INT16:
         require_output(output, 2**-15, 0)
         to_exponent = Rescale.by(x.scale * beta / (10 / 65535))
-        return Int16Softmax(to_exponent, *_int16_knots(_KNOT_TYPES[setup.profile]))
+        return Int16Softmax(to_exponent, *_int16_knots(_KNOT_TYPES[setup.runtime]))
     if output.dtype is DType.INT8:
         require_output(output, 2**-8, -128)
-    if setup.profile is Profile.XNNPACK:
+    if setup.runtime is Runtime.XNNPACK:
         return FloatTableSoftmax(_float_powers(x, beta), output)
     return FixedPointSoftmax(_powers(_exponents(x, beta)[0]), output.dtype)
 
@@ -198,7 +198,7 @@ def log_softmax(setup: Setup, input: Tensor) -> Step:
         return Softmax(1.0, logarithmic=True)
     x, output = Affine.of(input), Affine.of(setup.output)
     require_output(output, 1 / 16, output.dtype.range[1])
-    if setup.profile is Profile.XNNPACK:
+    if setup.runtime is Runtime.XNNPACK:
         return FloatTableLogSoftmax(_float_powers(x, 1.0), np.float32(x.scale), output)
     exponents, to_distance = _exponents(x, 1.0)
     return FixedPointLogSoftmax(exponents, _powers(exponents), to_distance, output)

@@ -1,7 +1,8 @@
 """Fourier transforms, and the audio features that are built on them. All work in float64."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from math import prod
 
 import numpy as np
@@ -131,6 +132,7 @@ class Mfcc(Step):
     high: int
     bands: int
     coefficients: int
+    gives_up: Callable[[], bool]  # Asked when the bands reach past half the sample rate.
 
     @cached_property
     def cosines(self) -> Array:
@@ -157,7 +159,7 @@ class Mfcc(Step):
         if rate < 1:
             raise InputError(f"sample_rate is {rate}, but must be at least 1")
         used, filters = _mel_filters(bins, rate, self.bands, self.low, self.high)
-        if used.stop > bins:  # The official answer when the bands reach past half the rate.
+        if used.stop > bins and self.gives_up():
             return np.zeros(self.shape(spectrogram, sample_rate), np.float32)
         energies = np.sqrt(spectrogram[..., used], dtype=np.float64) @ filters
         return np.asarray(np.log(np.maximum(energies, 1e-12)) @ self.cosines)
@@ -176,4 +178,11 @@ def mfcc(setup: Setup, spectrogram: Tensor, sample_rate: Tensor) -> Step:
         raise BrokenModelError(
             f"{bands} filterbank channels cannot give {coefficients} coefficients"
         )
-    return Mfcc(low, options.integer("upper_frequency_limit", least=low + 1), bands, coefficients)
+    high = options.integer("upper_frequency_limit", least=low + 1)
+    fault = "gives zeros when upper_frequency_limit is above half the sample rate"
+    gives_up = cache(partial(setup.reproduces, fault))
+    if sample_rate.is_constant and sample_rate.size == 1 and len(spectrogram.shape) == 3:
+        steps, rate = spectrogram.shape[2] - 1, sample_rate.value.item()
+        if 2 * high * steps >= rate * (steps + 1):
+            gives_up()  # Reported before anything runs, where that can be known.
+    return Mfcc(low, high, bands, coefficients, gives_up)

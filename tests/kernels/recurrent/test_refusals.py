@@ -95,12 +95,3 @@ def test_input_of_another_width_is_refused(backend):
     case = Net(TWO_WAY_LSTM).case().but(steps=[[zeros(4, 2, 9)]])
     with pytest.raises(InputError, match=r"input has shape \[4, 2, 9\], but needs \[4, 2, 5\]"):
         case.run(backend=backend)
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [({"cell_bits": 16}, "has no tanh"), ({"peephole": True, "projection": 2}, "misplaces")],
-)
-def test_a_reproduced_fault_is_not_silent(changes, message):
-    with pytest.warns(RuntimeWarning, match=message):
-        INT8.but(**changes).case().run(backend="numpy")

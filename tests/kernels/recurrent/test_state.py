@@ -93,7 +93,7 @@ def test_records_each_signal_in_the_order_of_the_input(op):
 
 def trace_of(net):
     recorded = {}
-    executor = Executor(net.case().model, Settings(Profile.REFERENCE, Limits(), {}))
+    executor = Executor(net.case().model, Settings(Profile(), Limits(), {}))
     executor.record = recorded.__setitem__
     executor.call_subgraph(0, [net.feeds[0]["input"]])
     return recorded

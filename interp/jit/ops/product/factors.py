@@ -10,6 +10,7 @@ from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.calls import Factor
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import Arithmetic
+from interp.kernels.products.product import Product
 from interp.runtime.prepared import PreparedNode
 
 
@@ -28,6 +29,8 @@ def require_ordinary(scope: Scope, node: PreparedNode) -> None:
         raise NotCompiled("an operand is empty")
     if any(t is not None and t.dtype is DType.FLOAT16 for t in node.setup.inputs.values()):
         raise NotCompiled("it works on float16")
+    if isinstance(node.step, Product) and node.step.arithmetic.channel_zero_points is not None:
+        raise NotCompiled("its signed weights have zero points")
 
 
 def constant_factor(

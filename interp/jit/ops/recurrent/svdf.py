@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value
-from interp.jit.lowering import lowering
+from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.recurrent.arithmetic import activated, row_at, total
 from interp.jit.ops.recurrent.fixed_point import rescaled_by_argument
@@ -66,14 +66,16 @@ class FilterMemory(Kernel):
     def _finish(self, sums: Value) -> Value:
         if self.activation:
             return activated(self.activation, sums)
-        zero_point = sums.code.integer("zero_point", I32)
+        zero_point, low, high = (sums.code.integer(n, I32) for n in ("zero_point", "low", "high"))
         steps = rescaled_by_argument(sums, "output")
-        return steps.clamp(-128 - zero_point, 127 - zero_point) + zero_point
+        return steps.clamp(low - zero_point, high - zero_point) + zero_point
 
 
 @lowering(Svdf, types=TYPES)
 def svdf(scope: Scope, node: PreparedNode, step: Svdf) -> None:
     parameters, filter = Parameters(scope, node, step.parameters), step.filter
+    if not isinstance(filter, RealFilter) and filter.curve:
+        raise NotCompiled("its activation is not a clamp")
     batch, size = scope.shape(node.inputs[0])[0], step.time_weights.tensor.size
     parameters.require_state(step.memory, batch * size)
     output = scope.write(node.outputs[0])
@@ -82,6 +84,7 @@ def svdf(scope: Scope, node: PreparedNode, step: Svdf) -> None:
     arguments: dict[str, Argument] = {"bias": parameters.joined([step.bias])} if step.bias else {}
     activation = filter.activation if isinstance(filter, RealFilter) else None
     if not isinstance(filter, RealFilter):
+        arguments["low"], arguments["high"] = filter.bounds
         arguments["output_multiplier"], arguments["output_shift"] = filter.rescale
         arguments |= {"memory_zero": filter.memory_zero_point, "zero_point": filter.zero_point}
     memory, result = Type.of(step.memory.tensor.dtype), Type.of(node.setup.output.dtype)
