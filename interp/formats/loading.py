@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError, InterpError
+from interp.formats.c_arrays import is_c_source, model_in_c
 from interp.formats.tflite.reader import read_tflite
 from interp.formats.tflite.schema_additions import ExternalBuffer
 from interp.graph import Array, Model
@@ -44,7 +45,21 @@ class Source:
         weights = Path(path).with_suffix(".bin")
         if source.is_openvino and weights.is_file():
             return replace(source, weights=_read_file(weights))
-        return source
+        return source._from_c() if source._is_c else source
+
+    @property
+    def _is_c(self) -> bool:
+        opening = bytes(self.content[:4096])
+        is_known = opening[4:8] == b"TFL3" or self.is_openvino
+        is_known |= any(re.match(kind, opening, re.I | re.S) for kind in _LOOKALIKES)
+        return not is_known and is_c_source(opening)
+
+    def _from_c(self) -> "Source":
+        try:
+            return replace(self, content=model_in_c(bytes(self.content)))
+        except InterpError as error:
+            error.add_context(repr(self.path and self.path.name))
+            raise
 
     @property
     def is_openvino(self) -> bool:
