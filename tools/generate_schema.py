@@ -18,7 +18,6 @@ from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.kernels import checks
 from interp.kernels.registry import INDEX, OPERATORS, Operand, Operator
-from interp.kernels.support import NEWEST_VERSION
 
 ROOT = Path(__file__).resolve().parents[1]
 SCHEMA, PAGE = ROOT / "schema" / "operators.json", ROOT / "docs" / "operators.md"
@@ -64,7 +63,7 @@ def _describe(operator: Operator, compiled: Collection[str]) -> dict[str, Any]:
     outputs = operator.outputs
     return {
         "custom": operator.custom,
-        "newest_version": None if operator.custom else NEWEST_VERSION.get(operator.name, 1),
+        "newest_version": None if operator.custom else operator.version,
         "backends": ["numpy", "jit"] if operator.name in compiled else ["numpy"],
         "outputs": [outputs] if isinstance(outputs, int) else outputs and list(outputs),
         "operands": [

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.arithmetic.fixed_point import (
+    INT32_MAX,
+    INT32_MIN,
     high_multiply,
     quantize_multiplier,
     shift_right_rounding,
@@ -69,7 +71,7 @@ def power_of_two(scale: float) -> int | None:
 class Rescale:
     """(stored - zero_point) * factor; with a multiplier, times multiplier / 2**(31 + drop).
 
-    The high multiply and the drop each round.
+    The first product saturates at 32 bits. The high multiply and the drop each round.
     """
 
     zero_point: int = 0
@@ -88,8 +90,20 @@ class Rescale:
         """Multiply by multiplier * 2**(shift - 31 + lift)."""
         return cls(zero_point, 1 << min(lift + max(shift, 0), 32), multiplier, max(-shift, 0))
 
+    @classmethod
+    def shifts(cls, ties_up: int, ties_away: int) -> Rescale:
+        """Two right shifts."""
+        return cls.fixed(2 ** (31 - ties_up), -ties_away)
+
+    @property
+    def fixed_point(self) -> tuple[int, int]:
+        """The multiplier and shift that `fixed` takes."""
+        assert self.multiplier is not None
+        return self.multiplier, self.factor.bit_length() - 1 - self.drop
+
     def __call__(self, stored: Array) -> Array:
-        lifted = wrap32((np.asarray(stored, np.int64) - self.zero_point) * self.factor)
+        centred = wrap32(np.asarray(stored, np.int64) - self.zero_point)
+        lifted = np.clip(centred * self.factor, INT32_MIN, INT32_MAX)
         if self.multiplier is None:
-            return lifted
+            return np.asarray(lifted)
         return shift_right_rounding(high_multiply(lifted, self.multiplier), self.drop)

@@ -13,7 +13,7 @@ from interp.graph import Array
 # Adding this and truncating sends ties away from zero; adding 0.5 would round 0.49999... up too.
 _NEARLY_HALF = np.array(np.nextafter(0.5, 0))
 
-_Rescale = Callable[["Requantizer", Array, Array], None]
+_Product = Callable[["Requantizer", Array, Array], None]
 
 
 class Rounding(Enum):
@@ -61,9 +61,9 @@ class Requantizer:
         return steps
 
     @cached_property
-    def _prepared(self) -> tuple[_Rescale, Array, Array, Array, Array]:
+    def _prepared(self) -> tuple[_Product, Array, Array, Array, Array]:
         """Operands as arrays of the working type: small layers are bound by NumPy's overheads."""
-        rescale: _Rescale = Requantizer._fixed_point_product
+        rescale: _Product = Requantizer._fixed_point_product
         scale = np.asarray(self.fixed_point[0])
         if self.rounding is Rounding.FLOAT32:
             rescale, scale = Requantizer._float32_product, np.array(self.scale, np.float32)

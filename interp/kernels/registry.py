@@ -70,6 +70,7 @@ class Operator:
     outputs: int | range | None  # None for any number.
     kernel: Kernel
     custom: bool = False
+    version: int = 1  # The newest that is known.
 
     def declarations(self, given: int) -> list[tuple[str, Operand]]:
         """The name and declaration of each position, for a node that lists `given` operands."""
@@ -139,12 +140,16 @@ OPERATORS = Registry()
 
 
 def operator(
-    name: str, *operands: Operand, outputs: int | range | None = 1, custom: bool = False
+    name: str,
+    *operands: Operand,
+    outputs: int | range | None = 1,
+    custom: bool = False,
+    version: int = 1,
 ) -> Callable[[_KernelT], _KernelT]:
     """Register a kernel: a function from a `Setup` and the operands' `Tensor`s to a `Step`."""
 
     def register(kernel: _KernelT) -> _KernelT:
-        OPERATORS.add(Operator(name, operands, outputs, kernel, custom))
+        OPERATORS.add(Operator(name, operands, outputs, kernel, custom, version))
         return kernel
 
     return register

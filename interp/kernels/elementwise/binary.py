@@ -159,10 +159,11 @@ def _binary(
     types: Collection[DType],
     quantized: Quantized | None = None,
     kind: type[Function] = Function,
+    version: int = 1,
 ) -> None:
     """Without a `quantized` form, the function applies to stored integers as they are."""
 
-    @operator(op, Operand("x", types), Operand("y", types))
+    @operator(op, Operand("x", types), Operand("y", types), version=version)
     def prepare(setup: Setup, x: Tensor, y: Tensor) -> Step:
         output = setup.output
         narrows = quantized is _product and x.dtype is DType.INT16 and output.dtype.bits == 8
@@ -175,16 +176,16 @@ def _binary(
         return kind(name, (0, high) if x.dtype.numpy.kind == "u" and low == -1 else bounds)
 
 
-_binary("ADD", "add", NUMBERS, _sum)
-_binary("SUB", "subtract", NUMBERS, _sum)
-_binary("MUL", "multiply", NUMBERS | COMPLEX, _product)
-_binary("DIV", "divide", NUMBERS, _quotient)
-_binary("SQUARED_DIFFERENCE", "squared_difference", NUMBERS, _squared_difference)
+_binary("ADD", "add", NUMBERS, _sum, version=6)
+_binary("SUB", "subtract", NUMBERS, _sum, version=5)
+_binary("MUL", "multiply", NUMBERS | COMPLEX, _product, version=8)
+_binary("DIV", "divide", NUMBERS, _quotient, version=2)
+_binary("SQUARED_DIFFERENCE", "squared_difference", NUMBERS, _squared_difference, version=2)
 _binary("POW", "power", FLOATS | {DType.INT32})
-_binary("FLOOR_DIV", "floor_divide", NUMBERS)
-_binary("FLOOR_MOD", "floor_mod", NUMBERS)
-_binary("MAXIMUM", "maximum", NUMBERS)
-_binary("MINIMUM", "minimum", NUMBERS)
+_binary("FLOOR_DIV", "floor_divide", NUMBERS, version=3)
+_binary("FLOOR_MOD", "floor_mod", NUMBERS, version=2)
+_binary("MAXIMUM", "maximum", NUMBERS, version=4)
+_binary("MINIMUM", "minimum", NUMBERS, version=4)
 _binary("ATAN2", "atan2", FLOATS)
 _binary("BITWISE_XOR", "xor", INTEGERS)
 _binary("RIGHT_SHIFT", "shift_right", INTEGERS)

@@ -12,8 +12,8 @@ from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
 
-def _comparison(op: str, types: Collection[DType]) -> None:
-    @operator(op, Operand("x", types), Operand("y", types))
+def _comparison(op: str, types: Collection[DType], version: int) -> None:
+    @operator(op, Operand("x", types), Operand("y", types), version=version)
     def prepare(setup: Setup, x: Tensor, y: Tensor) -> Step:
         require_same_type(x, y)
         require_type("the output", setup.output, {DType.BOOL})
@@ -24,10 +24,12 @@ def _comparison(op: str, types: Collection[DType]) -> None:
         return Rescaled(op.lower(), tuple(terms), None)
 
 
-for _op in ("EQUAL", "NOT_EQUAL"):
-    _comparison(_op, NUMBERS | {DType.BOOL, DType.STRING})
-for _op in ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
-    _comparison(_op, NUMBERS)
+_comparison("EQUAL", NUMBERS | {DType.BOOL, DType.STRING}, version=5)
+_comparison("NOT_EQUAL", NUMBERS | {DType.BOOL, DType.STRING}, version=4)
+_comparison("LESS", NUMBERS, version=3)
+_comparison("LESS_EQUAL", NUMBERS, version=2)
+_comparison("GREATER", NUMBERS, version=3)
+_comparison("GREATER_EQUAL", NUMBERS, version=3)
 
 
 class SelectRows(Function):
@@ -49,12 +51,14 @@ class SelectRows(Function):
         return super().run(*(o.reshape(shape) for o, shape in zip(operands, shapes, strict=True)))
 
 
-def _select(op: str, kind: type[Function]) -> None:
-    @operator(op, Operand("condition", {DType.BOOL}), Operand("x", DATA), Operand("y", DATA))
+def _select(op: str, kind: type[Function], version: int) -> None:
+    choices = Operand("x", DATA), Operand("y", DATA)
+
+    @operator(op, Operand("condition", {DType.BOOL}), *choices, version=version)
     def prepare(setup: Setup, condition: Tensor, x: Tensor, y: Tensor) -> Step:
         require_same_type(x, y, setup.output)
         return kind("select")
 
 
-_select("SELECT", SelectRows)
-_select("SELECT_V2", Function)
+_select("SELECT", SelectRows, version=4)
+_select("SELECT_V2", Function, version=2)

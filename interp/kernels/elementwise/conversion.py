@@ -40,7 +40,7 @@ class Cast(Elementwise):
         return np.asarray(values).astype(self.target.numpy)
 
 
-@operator("CAST", Operand("input", _CASTABLE))
+@operator("CAST", Operand("input", _CASTABLE), version=10)
 def cast(setup: Setup, input: Tensor) -> Step:
     require_type("the output", setup.output, _CASTABLE)
     return Cast(setup.output.dtype)
@@ -79,7 +79,9 @@ class Quantize(Conversion):
         return np.asarray(np.clip(whole + zero_points.astype(np.float64), *self.target.range))
 
 
-@operator("QUANTIZE", Operand("input", QUANTIZED | {DType.FLOAT32, DType.FLOAT16, DType.INT32}))
+@operator(
+    "QUANTIZE", Operand("input", QUANTIZED | {DType.FLOAT32, DType.FLOAT16, DType.INT32}), version=6
+)
 def quantize(setup: Setup, input: Tensor) -> Step:
     output = setup.output
     require_type("the output", output, _STORED)
@@ -124,7 +126,7 @@ class _Initialize(Cast):
         return True
 
 
-@operator("DEQUANTIZE", Operand("input", _STORED | {DType.FLOAT16, DType.BFLOAT16}))
+@operator("DEQUANTIZE", Operand("input", _STORED | {DType.FLOAT16, DType.BFLOAT16}), version=10)
 def dequantize(setup: Setup, input: Tensor) -> Step:
     require_type("the output", setup.output, {DType.FLOAT32, DType.FLOAT16})
     if input.dtype not in _STORED:
@@ -145,7 +147,7 @@ class FakeQuantize(Elementwise):
         return np.asarray(round_half_away(steps) * self.scale + self.low)
 
 
-@operator("FAKE_QUANT", Operand("input", {DType.FLOAT32}))
+@operator("FAKE_QUANT", Operand("input", {DType.FLOAT32}), version=2)
 def fake_quant(setup: Setup, input: Tensor) -> Step:
     require_type("the output", setup.output, {DType.FLOAT32})
     if setup.option("narrow_range"):

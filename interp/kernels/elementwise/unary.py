@@ -33,10 +33,13 @@ def _unary(
     *,
     types: Collection[DType] = FLOATS,
     quantized_types: Collection[DType] = QUANTIZED,
+    version: int = 1,
 ) -> None:
     """`plain` serves `types`. A `quantized` form serves integers that have a scale."""
 
-    @operator(op, Operand("input", {*types, *(quantized_types if quantized else ())}))
+    @operator(
+        op, Operand("input", {*types, *(quantized_types if quantized else ())}), version=version
+    )
     def prepare(setup: Setup, input: Tensor) -> Step:
         require_same_type(input, setup.output)
         is_plain = input.dtype in types and not input.quantization
@@ -45,33 +48,39 @@ def _unary(
         return plain if isinstance(plain, Function) else plain(setup)
 
 
-for _op in ("SQUARE", "SIN", "COS", "FLOOR", "CEIL", "ROUND"):
+for _op in ("SQUARE", "FLOOR", "CEIL", "ROUND"):
     _unary(_op, Function(_op.lower()))
+_unary("SIN", Function("sin"), version=2)
+_unary("COS", Function("cos"), version=2)
 _unary("NEG", Function("negate"), types=FLOATS | _SIGNED)
-_unary("SIGN", Function("sign"), types=FLOATS | {DType.INT32, DType.INT64})
+_unary("SIGN", Function("sign"), types=FLOATS | {DType.INT32, DType.INT64}, version=2)
 _unary("LOGICAL_NOT", Function("not"), types={DType.BOOL})
-_unary("ABS", Function("abs"), tabulated.absolute, types=FLOATS | _SIGNED)
-_unary("SQRT", Function("sqrt"), tabulated.square_root)
-_unary("RSQRT", Function("rsqrt"), tabulated.inverse_square_root)
-_unary("EXP", Function("exp"), tabulated.exponential)
-_unary("LOG", Function("log"), tabulated.logarithm)
+_unary("ABS", Function("abs"), tabulated.absolute, types=FLOATS | _SIGNED, version=5)
+_unary("SQRT", Function("sqrt"), tabulated.square_root, version=2)
+_unary("RSQRT", Function("rsqrt"), tabulated.inverse_square_root, version=3)
+_unary("EXP", Function("exp"), tabulated.exponential, version=2)
+_unary("LOG", Function("log"), tabulated.logarithm, version=2)
 _unary("ELU", Function("elu"), tabulated.elu)
-_unary("LOGISTIC", Function("logistic"), tabulated.logistic)
-_unary("TANH", Function("tanh"), tabulated.tanh)
+_unary("LOGISTIC", Function("logistic"), tabulated.logistic, version=3)
+_unary("TANH", Function("tanh"), tabulated.tanh, version=3)
 _unary("HARD_SWISH", Function("hard_swish"), tabulated.hard_swish, quantized_types=_BYTES)
 _unary(
     "GELU",
     lambda setup: Function("gelu_tanh" if setup.option("approximate") else "gelu"),
     tabulated.gelu,
+    version=3,
 )
 _unary(
     "LEAKY_RELU",
     lambda setup: Function("prelu", parameters=(setup.option("alpha", 0.0),)),
     tabulated.leaky_relu,
+    version=2,
 )
-for _op, _bounds in {**CLAMPS, "RELU_0_TO_1": (0.0, 1.0)}.items():
-    if _op != "NONE":
-        _unary(_op, Function("identity", _bounds), partial(tabulated.clamped, _bounds))
+for _op, _version in {"RELU": 3, "RELU6": 3, "RELU_N1_TO_1": 1, "RELU_0_TO_1": 1}.items():
+    _bounds = CLAMPS.get(_op, (0.0, 1.0))
+    _unary(
+        _op, Function("identity", _bounds), partial(tabulated.clamped, _bounds), version=_version
+    )
 
 
 def _part(op: str, name: str) -> None:

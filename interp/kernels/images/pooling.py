@@ -109,12 +109,12 @@ def _pool(kind: type[Pool], setup: Setup, input: Tensor) -> Step:
 _POOLED = Operand("input", QUANTIZED | {DType.FLOAT32, DType.FLOAT16})
 
 
-@operator("MAX_POOL_2D", _POOLED)
+@operator("MAX_POOL_2D", _POOLED, version=3)
 def max_pool_2d(setup: Setup, input: Tensor) -> Step:
     return _pool(MaxPool, setup, input)
 
 
-@operator("AVERAGE_POOL_2D", _POOLED)
+@operator("AVERAGE_POOL_2D", _POOLED, version=3)
 def average_pool_2d(setup: Setup, input: Tensor) -> Step:
     return _pool(AveragePool, setup, input)
 

@@ -140,14 +140,14 @@ def _alignment(setup: Setup) -> tuple[bool, bool]:
     return bool(setup.option("align_corners")), bool(setup.option("half_pixel_centers"))
 
 
-@operator("RESIZE_NEAREST_NEIGHBOR", Operand("input", NUMBERS | {DType.BOOL}), _SIZE)
+@operator("RESIZE_NEAREST_NEIGHBOR", Operand("input", NUMBERS | {DType.BOOL}), _SIZE, version=4)
 def resize_nearest_neighbor(setup: Setup, input: Tensor, size: Tensor) -> Step:
     require_same_type(input, setup.output)
     optimised = setup.runtime is Runtime.XNNPACK and input.dtype.bits == 8
     return ResizeNearest(*_alignment(setup), optimised and not any(_alignment(setup)))
 
 
-@operator("RESIZE_BILINEAR", Operand("input", FLOATS | QUANTIZED), _SIZE)
+@operator("RESIZE_BILINEAR", Operand("input", FLOATS | QUANTIZED), _SIZE, version=4)
 def resize_bilinear(setup: Setup, input: Tensor, size: Tensor) -> Step:
     require_same_type(input, setup.output)
     if all(_alignment(setup)):

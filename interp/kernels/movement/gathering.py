@@ -60,7 +60,7 @@ class Gather(Step):
         return chosen.swapaxes(1, 2).reshape(shape)
 
 
-@operator("GATHER", _PARAMS, _INDICES)
+@operator("GATHER", _PARAMS, _INDICES, version=8)
 def gather(setup: Setup, params: Tensor, indices: Tensor) -> Step:
     require_same_type(params, setup.output)
     return Gather(setup.option("axis"), setup.option("batch_dims"))
@@ -92,7 +92,7 @@ class GatherNd(Step):
         return np.asarray(params[None][coordinates(params.shape, indices)], params.dtype)
 
 
-@operator("GATHER_ND", _PARAMS, _INDICES)
+@operator("GATHER_ND", _PARAMS, _INDICES, version=6)
 def gather_nd(setup: Setup, params: Tensor, indices: Tensor) -> Step:
     require_same_type(params, setup.output)
     return GatherNd()
@@ -127,7 +127,7 @@ class EmbeddingLookup(Step):
         return np.asarray(blocks * scales[..., None]).reshape(rows.shape)
 
 
-@operator("EMBEDDING_LOOKUP", Operand("lookup", INDICES), Operand("value", DATA))
+@operator("EMBEDDING_LOOKUP", Operand("lookup", INDICES), Operand("value", DATA), version=6)
 def embedding_lookup(setup: Setup, lookup: Tensor, value: Tensor) -> Step:
     if value.dtype is setup.output.dtype:
         return EmbeddingLookup(None)

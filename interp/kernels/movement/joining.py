@@ -80,7 +80,7 @@ def _rescaling_table(value: Tensor, output: Tensor) -> Array | None:
     return output.dtype.cast(np.clip(rescaled, *output.dtype.range))
 
 
-@operator("CONCATENATION", _VALUES)
+@operator("CONCATENATION", _VALUES, version=7)
 def concatenation(setup: Setup, *values: Tensor) -> Step:
     _check_values(setup, values)
     if (activation := setup.option("fused_activation_function", "NONE")) != "NONE":
@@ -106,7 +106,7 @@ class Pack(Placing):
             yield along(output, self.axis % output.ndim, index), value
 
 
-@operator("PACK", _VALUES)
+@operator("PACK", _VALUES, version=5)
 def pack(setup: Setup, *values: Tensor) -> Step:
     _check_values(setup, values)
     if (count := setup.option("values_count")) != len(values):

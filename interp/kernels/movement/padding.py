@@ -73,8 +73,8 @@ class Pad(Placing):
                 yield along(frame, axis, slice(stop, None)), border
 
 
-@operator("PAD", *_PAD_OPERANDS)
-@operator("PADV2", *_PAD_OPERANDS)
+@operator("PAD", *_PAD_OPERANDS, version=6)
+@operator("PADV2", *_PAD_OPERANDS, version=6)
 def pad(setup: Setup, input: Tensor, paddings: Tensor, constant_values: Tensor | None) -> Step:
     require_same_type(input, setup.output, constant_values)
     return Pad(input.dtype, _stored_zero(setup.output))
@@ -100,7 +100,7 @@ class MirrorPad(Placing):
                 yield along(side, axis, slice(edge)), np.flip(inside, axis)
 
 
-@operator("MIRROR_PAD", _INPUT, _PADDINGS)
+@operator("MIRROR_PAD", _INPUT, _PADDINGS, version=3)
 def mirror_pad(setup: Setup, input: Tensor, paddings: Tensor) -> Step:
     require_same_type(input, setup.output)
     return MirrorPad(input.dtype, int(setup.option("mode", "REFLECT") == "REFLECT"))
@@ -166,7 +166,7 @@ class SpaceToBatch(Placing):
             yield batches, space
 
 
-@operator("SPACE_TO_BATCH_ND", _INPUT, parameter("block_shape"), parameter("paddings"))
+@operator("SPACE_TO_BATCH_ND", _INPUT, parameter("block_shape"), parameter("paddings"), version=4)
 def space_to_batch(setup: Setup, input: Tensor, block_shape: Tensor, paddings: Tensor) -> Step:
     require_same_type(input, setup.output)
     return SpaceToBatch(input.dtype, _stored_zero(setup.output))
@@ -190,7 +190,7 @@ class BatchToSpace(Placing):
         return _matching_parts(output, input, block_shape.tolist(), crops[:, 0].tolist())
 
 
-@operator("BATCH_TO_SPACE_ND", _INPUT, parameter("block_shape"), parameter("crops"))
+@operator("BATCH_TO_SPACE_ND", _INPUT, parameter("block_shape"), parameter("crops"), version=4)
 def batch_to_space(setup: Setup, input: Tensor, block_shape: Tensor, crops: Tensor) -> Step:
     require_same_type(input, setup.output)
     return BatchToSpace(input.dtype)

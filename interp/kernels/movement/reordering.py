@@ -35,7 +35,7 @@ class Transpose(Viewing):
         return [input.transpose(_distinct_axes("perm", order, input.ndim))]
 
 
-@operator("TRANSPOSE", _INPUT, parameter("perm"))
+@operator("TRANSPOSE", _INPUT, parameter("perm"), version=9)
 def transpose(setup: Setup, input: Tensor, perm: Tensor) -> Step:
     require_same_type(input, setup.output)
     return Transpose()
@@ -48,7 +48,7 @@ class Reverse(Viewing):
         return [np.flip(input, tuple(axes)) if axes else input]
 
 
-@operator("REVERSE_V2", _INPUT, parameter("axis"))
+@operator("REVERSE_V2", _INPUT, parameter("axis"), version=4)
 def reverse(setup: Setup, input: Tensor, axis: Tensor) -> Step:
     require_same_type(input, setup.output)
     return Reverse()
@@ -66,7 +66,7 @@ class Tile(Regrouping):
         return [np.broadcast_to(spaced, [size for pair in pairs for size in pair])]
 
 
-@operator("TILE", _INPUT, parameter("multiples"))
+@operator("TILE", _INPUT, parameter("multiples"), version=3)
 def tile(setup: Setup, input: Tensor, multiples: Tensor) -> Step:
     require_same_type(input, setup.output)
     return Tile()
@@ -85,7 +85,7 @@ class BroadcastTo(Regrouping):
         return [np.broadcast_to(input, shape.tolist())]
 
 
-@operator("BROADCAST_TO", _INPUT, parameter("shape"))
+@operator("BROADCAST_TO", _INPUT, parameter("shape"), version=5)
 def broadcast_to(setup: Setup, input: Tensor, shape: Tensor) -> Step:
     require_same_type(input, setup.output)
     return BroadcastTo()
@@ -101,7 +101,7 @@ class Fill(Regrouping):
         return [np.broadcast_to(value.reshape(()), dims.tolist())]
 
 
-@operator("FILL", parameter("dims"), Operand("value", DATA))
+@operator("FILL", parameter("dims"), Operand("value", DATA), version=5)
 def fill(setup: Setup, dims: Tensor, value: Tensor) -> Step:
     require_same_type(value, setup.output)
     return Fill()
@@ -138,8 +138,8 @@ class DepthToSpace(Regrouping):
         return [input.reshape(*input.shape[:3], self.block, self.block, -1).swapaxes(2, 3)]
 
 
-@operator("SPACE_TO_DEPTH", _INPUT)
-@operator("DEPTH_TO_SPACE", _INPUT)
+@operator("SPACE_TO_DEPTH", _INPUT, version=2)
+@operator("DEPTH_TO_SPACE", _INPUT, version=2)
 def move_blocks(setup: Setup, input: Tensor) -> Step:
     require_same_type(input, setup.output)
     require_positive(block_size=setup.option("block_size"))

@@ -68,7 +68,7 @@ class Squeeze(Reshaping):
         return tuple(size for axis, size in enumerate(input.shape) if axis not in axes)
 
 
-@operator("SQUEEZE", Operand("input"))
+@operator("SQUEEZE", Operand("input"), version=2)
 def squeeze(setup: Setup, input: Tensor) -> Step:
     require_same_type(input, setup.output)
     return Squeeze(setup.option("squeeze_dims", ()))

@@ -73,6 +73,7 @@ class DynamicUpdateSlice(Step):
     Operand("operand", DATA),
     Operand("update", DATA),
     Operand("start_indices", INDICES),
+    version=6,
 )
 def dynamic_update_slice(setup: Setup, operand: Tensor, update: Tensor, starts: Tensor) -> Step:
     require_same_type(operand, update, setup.output)

@@ -87,6 +87,7 @@ class Range(Step):
         Operand(name, INDICES | {DType.FLOAT32}, decides_shape=True)
         for name in ("start", "limit", "delta")
     ),
+    version=2,
 )
 def range_(setup: Setup, *bounds: Tensor) -> Step:
     require_same_type(*bounds, setup.output)

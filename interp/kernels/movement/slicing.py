@@ -30,7 +30,7 @@ class Slice(Viewing):
         return [input[(*key, ...)]]
 
 
-@operator("SLICE", _INPUT, parameter("begin"), parameter("size"))
+@operator("SLICE", _INPUT, parameter("begin"), parameter("size"), version=8)
 def slice_(setup: Setup, input: Tensor, begin: Tensor, size: Tensor) -> Step:
     require_same_type(input, setup.output)
     return Slice()
@@ -87,7 +87,9 @@ class StridedSlice(Viewing):
         return slice(first, taken.stop if taken.stop >= 0 else None, step) if taken else slice(0)
 
 
-@operator("STRIDED_SLICE", _INPUT, parameter("begin"), parameter("end"), parameter("strides"))
+@operator(
+    "STRIDED_SLICE", _INPUT, parameter("begin"), parameter("end"), parameter("strides"), version=8
+)
 def strided_slice(setup: Setup, input: Tensor, *bounds: Tensor) -> Step:
     require_same_type(input, setup.output)
     kinds = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
@@ -128,7 +130,7 @@ class Split(Viewing):
         return _pieces(input, position, [length] * self.count)
 
 
-@operator("SPLIT", parameter("axis"), _INPUT, outputs=None)
+@operator("SPLIT", parameter("axis"), _INPUT, outputs=None, version=5)
 def split(setup: Setup, axis: Tensor, input: Tensor) -> Step:
     return Split(_output_count(setup, input, "num_splits"))
 
@@ -150,7 +152,7 @@ class SplitBySizes(Viewing):
         return _pieces(input, position, lengths)
 
 
-@operator("SPLIT_V", _INPUT, parameter("size_splits"), parameter("axis"), outputs=None)
+@operator("SPLIT_V", _INPUT, parameter("size_splits"), parameter("axis"), outputs=None, version=3)
 def split_v(setup: Setup, input: Tensor, size_splits: Tensor, axis: Tensor) -> Step:
     return SplitBySizes(_output_count(setup, input, "num_splits"))
 
@@ -167,6 +169,6 @@ class Unpack(Viewing):
         return [along(input, axis, index) for index in range(self.count)]
 
 
-@operator("UNPACK", _INPUT, outputs=None)
+@operator("UNPACK", _INPUT, outputs=None, version=6)
 def unpack(setup: Setup, input: Tensor) -> Step:
     return Unpack(_output_count(setup, input, "num"), setup.option("axis"))

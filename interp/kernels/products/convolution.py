@@ -141,7 +141,7 @@ _OPERANDS = (
 )
 
 
-@operator("CONV_2D", *_OPERANDS)
+@operator("CONV_2D", *_OPERANDS, version=8)
 def conv_2d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
     require_same_type(input, setup.output)
     # The official kernel quantises activations asymmetrically only if the weights' scales differ.
@@ -150,7 +150,7 @@ def conv_2d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -
     return Convolution(arithmetic, weights, Window.from_options(setup, weights.shape[1:3]))
 
 
-@operator("DEPTHWISE_CONV_2D", *_OPERANDS)
+@operator("DEPTHWISE_CONV_2D", *_OPERANDS, version=7)
 def depthwise_conv_2d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
     require_same_type(input, setup.output)
     arithmetic = choose_arithmetic(setup, input, weights, bias, 3)

@@ -102,6 +102,7 @@ class BatchMatmul(Product):
     "BATCH_MATMUL",
     Operand("left", ACTIVATIONS - {DType.UINT8}),
     Operand("right", WEIGHTS - {DType.UINT8}),
+    version=5,
 )
 def batch_matmul(setup: Setup, left: Tensor, right: Tensor) -> Step:
     require_type("the output", setup.output, {left.dtype, DType.INT32})

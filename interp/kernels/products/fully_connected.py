@@ -125,6 +125,7 @@ class MicroscaledDense(BlockwiseDense):
     Operand("weights", WEIGHTS | {DType.UINT4}),
     Operand("bias", BIASES, optional=True),
     outputs=range(1, 3),
+    version=17,
 )
 def fully_connected(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
     require_type("the output", setup.output, ACTIVATIONS)

@@ -123,6 +123,7 @@ _OUTPUT_SHAPE = Operand("output_shape", {DType.INT32}, decides_shape=True)
     Operand("weights", ACTIVATIONS - {DType.INT16}),
     Operand("input", ACTIVATIONS),
     Operand("bias", BIASES, optional=True),
+    version=5,
 )
 def transpose_conv(
     setup: Setup, output_shape: Tensor, weights: Tensor, input: Tensor, bias: Tensor | None

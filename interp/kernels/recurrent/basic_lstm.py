@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from interp.arithmetic.affine import Rescale
 from interp.arithmetic.transcendental import WORD16
 from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.graph import Array, DType, Shape
@@ -13,14 +14,14 @@ from interp.kernels.checks import require_rank, require_shape, require_type
 from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.recurrent.cell import CellArithmetic, Gate, lstm_step
 from interp.kernels.recurrent.curves import GATE_BITS, Curve, Method
-from interp.kernels.recurrent.integer import FixedPointArithmetic, Rescale
+from interp.kernels.recurrent.integer import FixedPointArithmetic
 from interp.kernels.recurrent.layer import (
     record,
     require_declared_shapes,
     require_outputs,
     require_separate,
 )
-from interp.kernels.recurrent.linear import Dense, integer_dense, real_dense
+from interp.kernels.recurrent.linear import StackedDense, integer_dense, real_dense
 from interp.kernels.recurrent.real import RealArithmetic, clip_of
 from interp.kernels.recurrent.slots import REALS, Slot, Slots, positive_scale
 from interp.kernels.registry import Operand, Setup
@@ -57,7 +58,7 @@ class BasicLstm(EffectStep):
 
     features: int
     units: int
-    dense: Dense
+    dense: StackedDense
     shift: int  # What is left of an integer rescaling. Its ties go up, as nowhere else.
     arithmetic: CellArithmetic
     states: Mapping[str, Slot]
@@ -121,12 +122,12 @@ def basic_lstm(setup: Setup) -> Step:
     return BasicLstm(columns - units, units, dense, shift, _QUANTIZED, states, slots.parameters())
 
 
-def _quantized(setup: Setup, weights: Slot, bias: Slot) -> tuple[Dense, int]:
+def _quantized(setup: Setup, weights: Slot, bias: Slot) -> tuple[StackedDense, int]:
     scale = positive_scale("output 1", setup.outputs[1])
     if abs(np.log2(scale) + _CELL_BITS) >= 1e-3:
         raise UnsupportedModelError(f"its cell state has scale {scale}, but needs 2**-{_CELL_BITS}")
     factor = float(bias.scale) * 2**GATE_BITS
-    shift = max(-Rescale.by(factor).shift, 0)
+    shift = Rescale.by(factor).drop
     dense = integer_dense(
         [weights],
         [bias],

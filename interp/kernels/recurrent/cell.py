@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 from interp.graph import Array
-from interp.kernels.recurrent.linear import Dense, Diagonal
+from interp.kernels.recurrent.linear import Diagonal, StackedDense
 from interp.kernels.recurrent.slots import Operands, Slot
 
 Signals: TypeAlias = dict[str, Array]
@@ -88,10 +88,10 @@ class Cell:
     outputs: int  # The hidden state's width: `units`, unless there is a projection.
     gates: tuple[Gate, ...]
     arithmetic: CellArithmetic
-    input: Dense  # With the biases, unless they follow a layer norm.
-    aux: Dense | None
-    recurrent: Dense | Diagonal
-    projection: Dense | None
+    input: StackedDense  # With the biases, unless they follow a layer norm.
+    aux: StackedDense | None
+    recurrent: StackedDense | Diagonal
+    projection: StackedDense | None
     states: Mapping[str, Slot]  # "hidden", and for an LSTM "cell".
 
     @property

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from interp.arithmetic.affine import Rescale
 from interp.arithmetic.fixed_point import (
     multiply_rounding_twice,
-    quantize_multiplier,
     round_half_away,
     wrap32,
 )
@@ -21,25 +21,6 @@ from interp.kernels.recurrent.curves import GATE_BITS, Curve
 from interp.kernels.recurrent.slots import Operands
 
 NORM_BITS = 10  # The fraction bits that a layer norm adds while it works.
-
-
-class Rescale(NamedTuple):
-    """Times multiplier / 2**31 with ties up, then times 2**shift with ties away from zero."""
-
-    multiplier: int
-    shift: int
-
-    @classmethod
-    def by(cls, factor: float | np.floating) -> Rescale:
-        return cls(*map(int, quantize_multiplier(factor)))
-
-    @classmethod
-    def shifts(cls, ties_up: int, ties_away: int) -> Rescale:
-        """Two right shifts."""
-        return cls(2 ** (31 - ties_up), -ties_away)
-
-    def __call__(self, values: Array) -> Array:
-        return multiply_rounding_twice(values, self.multiplier, self.shift)
 
 
 class Norm(NamedTuple):
@@ -101,7 +82,8 @@ class FixedPointArithmetic:
         inverse_deviation = inverse_sqrt(np.where(variance < 1, least_variance, variance))
         normal = multiply_rounding_twice((sums << NORM_BITS) - mean, *inverse_deviation)
         weighted = Rescale.shifts(0, NORM_BITS)(wrap32(normal * weights + bias))
-        return WORD16.saturate(rescale._replace(shift=rescale.shift + GATE_BITS)(weighted))
+        multiplier, shift = rescale.fixed_point
+        return WORD16.saturate(multiply_rounding_twice(weighted, multiplier, shift + GATE_BITS))
 
     def logistic(self, sums: Array) -> Array:
         return self.logistic_curve(sums)

@@ -6,6 +6,7 @@ from math import log2
 
 import numpy as np
 
+from interp.arithmetic.affine import Rescale
 from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.requantize import Rounding
 from interp.errors import BrokenModelError, UnsupportedModelError
@@ -16,11 +17,10 @@ from interp.kernels.recurrent.integer import (
     FixedPointArithmetic,
     NarrowArithmetic,
     Norm,
-    Rescale,
     Share,
 )
 from interp.kernels.recurrent.layer import Layout
-from interp.kernels.recurrent.linear import Dense, integer_dense
+from interp.kernels.recurrent.linear import StackedDense, integer_dense
 from interp.kernels.recurrent.lstm_operands import GATES, LstmOperands
 from interp.kernels.recurrent.real import activation_of, clip_of
 from interp.kernels.recurrent.slots import Slot, positive_scale, valid_zero_point
@@ -92,7 +92,7 @@ class _Builder:
         biases: Sequence[Slot],
         scales: Sequence[np.float32],
         bounds: tuple[int, int],
-    ) -> Dense:
+    ) -> StackedDense:
         factors = [
             self.factor(slot.scale, source.scale, scale)
             for slot, scale in zip(weights, scales, strict=True)
@@ -100,7 +100,7 @@ class _Builder:
         rows = (source.tensor.dtype, source.zero_point)
         return integer_dense(weights, biases, factors, *rows, bounds, rounding=self.rounding)
 
-    def projection(self, dtype: DType, scale: np.float32, zero_point: int) -> Dense | None:
+    def projection(self, dtype: DType, scale: np.float32, zero_point: int) -> StackedDense | None:
         lstm, state = self.lstm, self.lstm.hidden
         if not lstm.projection:
             return None
@@ -218,7 +218,7 @@ class _UsualCell(_Builder):
 def _norm(weights: Slot) -> Norm:
     if weights.scale >= 2**16:
         raise BrokenModelError(f"{weights.name} has the impossible scale {weights.scale}")
-    return Norm(Rescale.by(weights.scale), max(1, int(np.float32(10000) * weights.scale)))
+    return Norm(Rescale.by(float(weights.scale)), max(1, int(np.float32(10000) * weights.scale)))
 
 
 class _NarrowCell(_Builder):
@@ -236,7 +236,7 @@ class _NarrowCell(_Builder):
         input, input_shares = self.narrowed(self.input, lstm.input, 1)
         recurrent, recurrent_shares = self.narrowed(lstm.hidden, lstm.recurrent, 2)
         if self.setup.reproduces("leaves the hidden state out of the output gate"):
-            recurrent_shares[-1] = Share(0, Rescale(0, 0))
+            recurrent_shares[-1] = Share(0, Rescale.by(0))
         activation = self.activation()
         gate_curve, cell_curve = (Curve(activation, Method.TRUNCATED, n) for n in (GATE_BITS, bits))
         clips = self.setup.option("cell_clip") < 1
@@ -257,11 +257,13 @@ class _NarrowCell(_Builder):
         projection = self.projection(DType.INT16, np.float32(2**-15), 0)
         return lstm.assemble(arithmetic, input, recurrent, projection)
 
-    def narrowed(self, source: Slot, weights: list[Slot], offset: int) -> tuple[Dense, list[Share]]:
+    def narrowed(
+        self, source: Slot, weights: list[Slot], offset: int
+    ) -> tuple[StackedDense, list[Share]]:
         scales, shares = [], []
         for gate in self.lstm.gates:
             first = 3 * GATES.index(gate.name)
             scale, zero_point = self.intermediate(first + offset)
             scales.append(scale)
-            shares.append(Share(zero_point, Rescale.by(scale / self.intermediate(first)[0])))
+            shares.append(Share(zero_point, Rescale.by(float(scale / self.intermediate(first)[0]))))
         return self.products(source, weights, (), scales, _UNSATURATED), shares

@@ -25,7 +25,7 @@ Map: TypeAlias = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Dense:
+class StackedDense:
     """rows @ weights.T + bias."""
 
     weights: tuple[Slot, ...]
@@ -80,14 +80,16 @@ class Diagonal:
 
 def real_dense(
     setup: Setup, weights: Sequence[Slot], biases: Sequence[Slot] = (), bounds: Bounds = UNBOUNDED
-) -> Dense:
+) -> StackedDense:
     """For float rows, which are quantised as they come if the weights are."""
     require_same_type(*(slot.tensor for slot in weights))
     if weights[0].tensor.dtype in REALS:
-        return Dense(tuple(weights), tuple(biases), FloatArithmetic(bounds))
+        return StackedDense(tuple(weights), tuple(biases), FloatArithmetic(bounds))
     asymmetric = bool(setup.option("asymmetric_quantize_inputs"))
     scales = np.concatenate([_row_scales(slot) for slot in weights])
-    return Dense(tuple(weights), tuple(biases), DynamicRangeArithmetic(asymmetric, scales, bounds))
+    return StackedDense(
+        tuple(weights), tuple(biases), DynamicRangeArithmetic(asymmetric, scales, bounds)
+    )
 
 
 def _row_scales(weights: Slot) -> Array:
@@ -110,7 +112,7 @@ def integer_dense(
     zero_point: int = 0,
     weight_zero_point: int = 0,
     rounding: Rounding = Rounding.TWICE,
-) -> Dense:
+) -> StackedDense:
     """Gives int32 within `bounds`. Each of the weights has its own rescaling factor."""
     scales = np.repeat(np.array(factors, np.float64), weights[0].tensor.shape[0])
     arithmetic = IntegerArithmetic(
@@ -121,4 +123,4 @@ def integer_dense(
         Requantizer(rounding, scales, zero_point, *bounds),
         DType.INT32,
     )
-    return Dense(tuple(weights), tuple(biases), arithmetic)
+    return StackedDense(tuple(weights), tuple(biases), arithmetic)

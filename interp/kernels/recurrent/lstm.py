@@ -68,10 +68,10 @@ def lstm(setup: Setup, *operands: Tensor | None) -> Step:
     return one_way(setup, Layout.SINGLE_STEP, _cell(setup, Layout.SINGLE_STEP))
 
 
-OPERATORS.add(_TwoKernels("LSTM", _ONE_WAY, range(1, 5), lstm))
+OPERATORS.add(_TwoKernels("LSTM", _ONE_WAY, range(1, 5), lstm, version=4))
 
 
-@operator("UNIDIRECTIONAL_SEQUENCE_LSTM", *_ONE_WAY)
+@operator("UNIDIRECTIONAL_SEQUENCE_LSTM", *_ONE_WAY, version=4)
 def unidirectional_sequence_lstm(setup: Setup, *_: Tensor | None) -> Step:
     layout = sequence_layout(setup)
     return one_way(setup, layout, _cell(setup, layout))
@@ -91,6 +91,7 @@ def unidirectional_sequence_lstm(setup: Setup, *_: Tensor | None) -> Step:
     *norm_operands("fw_"),
     *norm_operands("bw_"),
     outputs=range(1, 3),
+    version=3,
 )
 def bidirectional_sequence_lstm(setup: Setup, *_: Tensor | None) -> Step:
     layout = sequence_layout(setup)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from interp.graph import DType
 from interp.kernels.recurrent.cell import Cell, CellArithmetic, Gate
-from interp.kernels.recurrent.linear import Dense, Diagonal
+from interp.kernels.recurrent.linear import Diagonal, StackedDense
 from interp.kernels.recurrent.slots import BYTES, REALS, Slot, Slots
 from interp.kernels.registry import Operand
 
@@ -144,10 +144,10 @@ class LstmOperands:
     def assemble(
         self,
         arithmetic: CellArithmetic,
-        input: Dense,
-        recurrent: Dense | Diagonal,
-        projection: Dense | None,
-        aux: Dense | None = None,
+        input: StackedDense,
+        recurrent: StackedDense | Diagonal,
+        projection: StackedDense | None,
+        aux: StackedDense | None = None,
     ) -> Cell:
         states = {"hidden": self.hidden, "cell": self.cell}
         maps = (input, aux, recurrent, projection)

@@ -38,12 +38,12 @@ def _cell(setup: Setup, prefix: str = "") -> Cell:
     )
 
 
-@operator("RNN", Operand("input", REALS), *_operands())
+@operator("RNN", Operand("input", REALS), *_operands(), version=3)
 def rnn(setup: Setup, *_: Tensor) -> Step:
     return one_way(setup, Layout.SINGLE_STEP, _cell(setup))
 
 
-@operator("UNIDIRECTIONAL_SEQUENCE_RNN", Operand("input", REALS), *_operands())
+@operator("UNIDIRECTIONAL_SEQUENCE_RNN", Operand("input", REALS), *_operands(), version=3)
 def unidirectional_sequence_rnn(setup: Setup, *_: Tensor) -> Step:
     return one_way(setup, sequence_layout(setup), _cell(setup))
 
@@ -57,6 +57,7 @@ def unidirectional_sequence_rnn(setup: Setup, *_: Tensor) -> Step:
     Operand("fw_aux_weights", _WEIGHTS, optional=True),
     Operand("bw_aux_weights", _WEIGHTS, optional=True),
     outputs=range(1, 3),
+    version=3,
 )
 def bidirectional_sequence_rnn(setup: Setup, *_: Tensor | None) -> Step:
     return both_ways(setup, _cell(setup, "fw_"), _cell(setup, "bw_"))

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from interp.arithmetic.affine import Rescale
 from interp.arithmetic.fixed_point import round_half_away
 from interp.errors import BrokenModelError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_positive, require_rank, require_same_type, require_shape
 from interp.kernels.fused_activation import CLAMPS, UNBOUNDED, quantized_bounds
-from interp.kernels.recurrent.integer import Rescale
 from interp.kernels.recurrent.layer import require_declared_shapes, require_separate
-from interp.kernels.recurrent.linear import Dense, integer_dense, real_dense
+from interp.kernels.recurrent.linear import StackedDense, integer_dense, real_dense
 from interp.kernels.recurrent.real import ACTIVATIONS, activation_of
 from interp.kernels.recurrent.slots import BYTES, REALS, Operands, Slot, Slots
 from interp.kernels.registry import Operand, Setup, operator
@@ -52,7 +52,7 @@ class Svdf(Step):
     rank: int  # Filters for each unit.
     depth: int  # Responses that each filter remembers, oldest first.
     input: Slot
-    respond: Dense
+    respond: StackedDense
     time_weights: Slot
     bias: Slot | None
     memory: Slot
@@ -94,6 +94,7 @@ class Svdf(Step):
     Operand("time_weights", REALS | BYTES | {DType.INT16}),
     Operand("bias", REALS | {DType.INT32}, optional=True),
     Operand("state", REALS | _INTEGER_MEMORY, state=True),
+    version=4,
 )
 def svdf(setup: Setup, input: Tensor, *_: Tensor | None) -> Step:
     slots, rank, is_real = Slots(setup), setup.option("rank"), input.dtype in REALS
@@ -114,11 +115,11 @@ def svdf(setup: Setup, input: Tensor, *_: Tensor | None) -> Step:
     return Svdf(filters // rank, rank, depth, *parts, slots.parameters())
 
 
-def _real(setup: Setup, slots: Slots) -> tuple[Dense, RealFilter]:
+def _real(setup: Setup, slots: Slots) -> tuple[StackedDense, RealFilter]:
     return real_dense(setup, [slots["feature_weights"]]), RealFilter(activation_of(setup))
 
 
-def _integer(setup: Setup, slots: Slots) -> tuple[Dense, IntegerFilter]:
+def _integer(setup: Setup, slots: Slots) -> tuple[StackedDense, IntegerFilter]:
     input, weights, memory = slots["input"], slots["feature_weights"], slots["state"]
     output = Slot("output", 0, setup.output)
     factor = float(input.scale) * float(weights.scale) / float(memory.scale)

@@ -160,8 +160,8 @@ def _scaling(setup: Setup, name: str, axes: Tensor) -> SumScaling:
     return SumScaling.AWAY if name == "sum" else SumScaling.FIXED_POINT
 
 
-def _reduction(op: str, name: str, types: Collection[DType]) -> None:
-    @operator(op, Operand("input", types), _AXES)
+def _reduction(op: str, name: str, types: Collection[DType], version: int = 1) -> None:
+    @operator(op, Operand("input", types), _AXES, version=version)
     def prepare(setup: Setup, input: Tensor, axes: Tensor) -> Step:
         require_same_type(input, setup.output)
         keep_dims = bool(setup.option("keep_dims"))
@@ -178,11 +178,11 @@ def _reduction(op: str, name: str, types: Collection[DType]) -> None:
         return QuantizedSum(keep_dims, x, output, name == "mean", _scaling(setup, name, axes))
 
 
-_reduction("MEAN", "mean", NUMBERS)
-_reduction("SUM", "sum", NUMBERS | {DType.BOOL})
-_reduction("REDUCE_PROD", "product", NUMBERS | {DType.BOOL})
-_reduction("REDUCE_MAX", "max", NUMBERS | {DType.BOOL})
-_reduction("REDUCE_MIN", "min", NUMBERS | {DType.BOOL})
+_reduction("MEAN", "mean", NUMBERS, version=3)
+_reduction("SUM", "sum", NUMBERS | {DType.BOOL}, version=2)
+_reduction("REDUCE_PROD", "product", NUMBERS | {DType.BOOL}, version=2)
+_reduction("REDUCE_MAX", "max", NUMBERS | {DType.BOOL}, version=3)
+_reduction("REDUCE_MIN", "min", NUMBERS | {DType.BOOL}, version=3)
 _reduction("REDUCE_ANY", "max", {DType.BOOL})
 _reduction("REDUCE_ALL", "min", {DType.BOOL})
 
@@ -214,7 +214,7 @@ class ArgExtreme(Step):
 
 
 def _arg_extreme(op: str, greatest: bool) -> None:
-    @operator(op, Operand("input", NUMBERS | {DType.BOOL}), _AXIS)
+    @operator(op, Operand("input", NUMBERS | {DType.BOOL}), _AXIS, version=3)
     def prepare(setup: Setup, input: Tensor, axis: Tensor) -> Step:
         require_type("the output", setup.output, INDICES - {DType.INT16})
         return ArgExtreme(greatest)

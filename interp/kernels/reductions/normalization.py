@@ -61,7 +61,7 @@ def require_output(output: Affine, scale: float, zero_point: int) -> None:
         )
 
 
-@operator("L2_NORMALIZATION", Operand("input", {DType.FLOAT32, DType.INT8, DType.UINT8}))
+@operator("L2_NORMALIZATION", Operand("input", {DType.FLOAT32, DType.INT8, DType.UINT8}), version=2)
 def l2_normalization(setup: Setup, input: Tensor) -> Step:
     require_same_type(input, setup.output)
     if real_bounds(setup) != UNBOUNDED:

@@ -63,7 +63,11 @@ def least_first(keys: Array, count: int) -> Array:
 
 
 @operator(
-    "TOPK_V2", Operand("input", NUMBERS), Operand("k", INDICES, decides_shape=True), outputs=2
+    "TOPK_V2",
+    Operand("input", NUMBERS),
+    Operand("k", INDICES, decides_shape=True),
+    outputs=2,
+    version=3,
 )
 def top_k(setup: Setup, input: Tensor, k: Tensor) -> Step:
     require_same_type(input, setup.output)
@@ -103,7 +107,7 @@ class Where(Step):
         return np.argwhere(condition)
 
 
-@operator("WHERE", Operand("condition", NUMBERS | {DType.BOOL}, decides_shape=True))
+@operator("WHERE", Operand("condition", NUMBERS | {DType.BOOL}, decides_shape=True), version=2)
 def where(setup: Setup, condition: Tensor) -> Step:
     require_type("output", setup.output, {DType.INT32, DType.INT64})
     return Where()

@@ -129,6 +129,7 @@ class SparseToDense(Step):
     Operand("output_shape", INDICES, decides_shape=True),
     Operand("values", DATA),
     Operand("default_value", DATA),
+    version=3,
 )
 def sparse_to_dense(
     setup: Setup, indices: Tensor, output_shape: Tensor, values: Tensor, default: Tensor

@@ -140,7 +140,7 @@ def _int16_knots(real: type) -> tuple[Array, Array]:
     return over(tables.exp, 10, 32767), over(lambda x: 1 / (1 + x), 1, -32768)
 
 
-@operator("SOFTMAX", Operand("input", FLOATS | QUANTIZED))
+@operator("SOFTMAX", Operand("input", FLOATS | QUANTIZED), version=4)
 def softmax(setup: Setup, input: Tensor) -> Step:
     beta = setup.option("beta", 0.0)
     if input.dtype in FLOATS:
@@ -191,7 +191,7 @@ class FloatTableLogSoftmax(RowStep):
         return self.output.store(np.rint(self.scale / unit * stored - logs / unit))
 
 
-@operator("LOG_SOFTMAX", Operand("input", FLOATS | {DType.INT8, DType.UINT8}))
+@operator("LOG_SOFTMAX", Operand("input", FLOATS | {DType.INT8, DType.UINT8}), version=2)
 def log_softmax(setup: Setup, input: Tensor) -> Step:
     require_same_type(input, setup.output)
     if input.dtype in FLOATS:

@@ -50,7 +50,7 @@ def _bit_length(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Window(Step):
+class WeightedFrames(Step):
     shift: int
 
     def shape(self, input: Array, weights: Array) -> Shape:
@@ -63,7 +63,7 @@ class Window(Step):
 
 @_signal("Window", [_I16], input=_I16, weights=_I16)
 def window(setup: Setup, options: CustomOptions) -> Step:
-    return Window(_shift(options, "shift"))
+    return WeightedFrames(_shift(options, "shift"))
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ def filter_bank(setup: Setup, options: CustomOptions) -> Step:
     count = options.integer("num_channels") + 1
     if weights.size != unweights.size or any(t.size != count or t.min() < 0 for t in bands):
         raise BrokenModelError(f"the filter bank's tables do not describe {count} bands")
-    first_bins, first_weights, widths = bands
+    first_bins, first_weights, widths = (band.astype(np.intp) for band in bands)
     if max(widths.sum(), (first_weights + widths).max()) > weights.size:
         raise BrokenModelError(f"the bands need more than the {weights.size} weights")
     bounds = np.cumsum([0, *widths])
@@ -200,7 +200,7 @@ class SquareRoot(Step):
         root = np.minimum(np.sqrt(values), _WORD).astype(np.uint64)
         root -= root * root > values  # Float64 may have rounded up.
         root += values - root * root > root
-        fitted = np.minimum(root, np.where(values > _WORD, _WORD, 2**16 - 1).astype(np.uint64))
+        fitted = np.minimum(root, np.where(values > _WORD, np.uint64(_WORD), np.uint64(2**16 - 1)))
         return np.asarray(fitted >> bits).reshape(input.shape)
 
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from interp.jit.emit import F32, I32, I64, U8, U32, Code, Pointer, Type, Value, Variable
 from interp.jit.emit.requantize import Rescaler
 from interp.jit.ops.elementwise.functions import VECTOR_FUNCTIONS, VectorFunction
@@ -143,7 +144,8 @@ class Term(Operation):
         half, negative_tie = (1 << drop) >> 1, (drop > 0).to(I64)
 
         def apply(x: Value) -> Value:
-            high = (lift(x).to(I64) * multiplier + 2**30) >> 31
+            lifted = (x.to(I32) - zero_point).to(I64) * numbers.get("factor", I64)
+            high = (lifted.clamp(INT32_MIN, INT32_MAX) * multiplier + 2**30) >> 31
             return ((high + half - (negative_tie & high >> 63)) >> drop).to(I32)
 
         return apply

@@ -177,7 +177,8 @@ def term(scope: Scope, rescale: Rescale, dtype: DType) -> tuple[Term, Arguments]
     # The commonest multiplier, a half, needs no rounding after a lift that cannot overflow.
     if multiplier == 2**30 and not drop and 1 < rescale.factor <= 2 ** (31 - dtype.bits):
         return Term(multiplies=True), arguments | {"factor": rescale.factor // 2}
-    if multiplier < 2**30 or not 0 < drop < 31:
+    may_overflow = rescale.factor > max(2 ** (31 - dtype.bits), 1)
+    if may_overflow or multiplier < 2**30 or not 0 < drop < 31:
         return Term(True, wide=True), arguments | {"multiplier": multiplier, "drop": drop}
     shrinking = Requantizer(Rounding.TWICE, np.asarray(ldexp(multiplier, -31 - drop)), 0, -1, 1)
     rescaler, factors = _rescaler(scope, shrinking)

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from math import sqrt
 from typing import ClassVar
 
+from interp.arithmetic.affine import Rescale
 from interp.arithmetic.transcendental import WORD16, WORD32
 from interp.graph import DType
 from interp.jit.emit import BOOL, I16, I32, I64, Code, Index, Type, Value
 from interp.jit.ops.recurrent.arithmetic import Row, VectorArithmetic, total
 from interp.kernels.recurrent.curves import GATE_BITS
-from interp.kernels.recurrent.integer import NORM_BITS, Rescale
+from interp.kernels.recurrent.integer import NORM_BITS
+
+RESCALE_PARTS = ("multiplier", "shift")
 
 
 def _saturated(values: Value) -> Value:
@@ -38,15 +41,16 @@ def _rescaled(values: Value, multiplier: Index, shift: Index) -> Value:
 
 
 def rescaled_by_argument(values: Value, name: str) -> Value:
-    return _rescaled(values, *(values.code.integer(f"{name}_{part}") for part in Rescale._fields))
+    return _rescaled(values, *(values.code.integer(f"{name}_{part}") for part in RESCALE_PARTS))
 
 
 def _rescaled_product(product: Value, rescale: Rescale) -> Value:
     """Of two int16. The multiplier is nearly always a power of two, and then shifts will do."""
-    if rescale.multiplier.bit_count() != 1 or rescale.shift > 0:
-        return _rescaled(product, *rescale)
-    bits = 32 - rescale.multiplier.bit_length()
-    return _shift_ties_away((product + (1 << bits >> 1)) >> bits, -rescale.shift)
+    multiplier, shift = rescale.fixed_point
+    if multiplier.bit_count() != 1 or shift > 0:
+        return _rescaled(product, multiplier, shift)
+    bits = 32 - multiplier.bit_length()
+    return _shift_ties_away((product + (1 << bits >> 1)) >> bits, -shift)
 
 
 def _looked_up(table: str, values: Value) -> Value:
@@ -103,7 +107,7 @@ class FixedPointVectors(VectorArithmetic):
         def normalized(unit: Value) -> Value:
             normal = _rescaled((sums(unit) << NORM_BITS) - mean.to(I32), *inverse_deviation)
             weighted = _shift_ties_away(normal * weights(unit) + bias(unit), NORM_BITS)
-            multiplier, shift = (code.integer(f"{gate}_norm_{part}") for part in Rescale._fields)
+            multiplier, shift = (code.integer(f"{gate}_norm_{part}") for part in RESCALE_PARTS)
             return _saturated(_rescaled(weighted, multiplier, shift + GATE_BITS))
 
         return normalized

@@ -14,15 +14,15 @@ from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.recurrent.arithmetic import RealVectors, VectorArithmetic
-from interp.jit.ops.recurrent.fixed_point import FixedPointVectors
+from interp.jit.ops.recurrent.fixed_point import RESCALE_PARTS, FixedPointVectors
 from interp.jit.ops.recurrent.parameters import TYPES, Parameters
 from interp.jit.ops.recurrent.walk import REGIONS, BothWays, Walk
 from interp.jit.scope import Scope
 from interp.kernels.recurrent.cell import Cell
 from interp.kernels.recurrent.curves import Curve, table_of
-from interp.kernels.recurrent.integer import FixedPointArithmetic, NarrowArithmetic, Rescale
+from interp.kernels.recurrent.integer import FixedPointArithmetic, NarrowArithmetic
 from interp.kernels.recurrent.layer import Direction, Layer, Layout
-from interp.kernels.recurrent.linear import Dense
+from interp.kernels.recurrent.linear import StackedDense
 from interp.kernels.recurrent.real import RealArithmetic
 from interp.runtime.memory import ALIGNMENT, aligned_copy
 from interp.runtime.prepared import PreparedNode
@@ -140,7 +140,7 @@ def _prepare(
     products, channels = {}, len(cell.gates) * cell.units
     work = _GATE_WORK * channels
     for name, linear in (("recurrent", cell.recurrent), ("projection", cell.projection)):
-        if isinstance(linear, Dense):
+        if isinstance(linear, StackedDense):
             products[name], own = parameters.narrow(name, linear)
             arguments, work = arguments | own, work + linear.size
         elif linear:
@@ -194,7 +194,7 @@ def _fixed_point_numbers(arithmetic: FixedPointArithmetic) -> Arguments:
         **{
             f"{name}_{part}": number
             for name, rescale in rescales.items()
-            for part, number in zip(Rescale._fields, rescale, strict=True)
+            for part, number in zip(RESCALE_PARTS, rescale.fixed_point, strict=True)
         },
     }
 

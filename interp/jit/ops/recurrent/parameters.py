@@ -22,7 +22,7 @@ from interp.jit.ops.product.tiles import Tile
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
-from interp.kernels.recurrent.linear import Dense
+from interp.kernels.recurrent.linear import StackedDense
 from interp.kernels.recurrent.slots import REALS, Operands, Slot
 from interp.runtime.memory import aligned_copy
 from interp.runtime.prepared import PreparedNode
@@ -79,7 +79,7 @@ class Parameters:
             np.concatenate([slot.of(constants).ravel() for slot in slots], dtype="i4")
         )
 
-    def multiply(self, dense: Dense, input: Slot) -> Address:
+    def multiply(self, dense: StackedDense, input: Slot) -> Address:
         """The product for all of the input's rows at once, in 32 bits."""
         channels, depth = dense.shape
         rows, is_real = self.size(input) // depth, input.tensor.dtype in REALS
@@ -89,7 +89,7 @@ class Parameters:
         multiply_rows(self.scope, dense.arithmetic, factor, source, rows, depth, output)
         return output
 
-    def narrow(self, name: str, dense: Dense) -> tuple[NarrowProduct, dict[str, Argument]]:
+    def narrow(self, name: str, dense: StackedDense) -> tuple[NarrowProduct, dict[str, Argument]]:
         """The product for a few rows at a time, and its arguments."""
         target, arithmetic = self.scope.target, dense.arithmetic
         # Even one row needs several independent sums to keep the multipliers busy.
@@ -105,17 +105,17 @@ class Parameters:
         product = NarrowProduct(name, tile, factor.epilogue, limits, element, quantize)
         return product, product.arguments(factor)
 
-    def _tile(self, dense: Dense) -> Tile:
+    def _tile(self, dense: StackedDense) -> Tile:
         return packing.choose_tile(self.scope.target, dense.arithmetic, dense.shape[0], False)
 
-    def _factor(self, dense: Dense, tile: Tile) -> Factor:
+    def _factor(self, dense: StackedDense, tile: Tile) -> Factor:
         if all(slot.tensor.is_constant for slot in (*dense.weights, *dense.biases)):
             return Factor.of(self.scope.packed((dense, tile), self._pack, dense, tile))
         matrices = Matrices(self.joined(dense.weights), F32, *dense.shape)
         bias = self.joined(dense.biases) if dense.biases else None
         return pack_each_run(self.scope, dense.arithmetic, tile, matrices, bias)
 
-    def _pack(self, dense: Dense, tile: Tile) -> packing.Packed:
+    def _pack(self, dense: StackedDense, tile: Tile) -> packing.Packed:
         channels, depth = dense.shape
         size = 4 * tile.panels(channels) * tile.width * tile.steps(depth)
         self.scope.workshop.executor.check_memory(size, "the size of the packed weights")

@@ -85,7 +85,7 @@ def svdf(scope: Scope, node: PreparedNode, step: Svdf) -> None:
     activation = filter.activation if isinstance(filter, RealFilter) else None
     if not isinstance(filter, RealFilter):
         arguments["low"], arguments["high"] = filter.bounds
-        arguments["output_multiplier"], arguments["output_shift"] = filter.rescale
+        arguments["output_multiplier"], arguments["output_shift"] = filter.rescale.fixed_point
         arguments |= {"memory_zero": filter.memory_zero_point, "zero_point": filter.zero_point}
     memory, result = Type.of(step.memory.tensor.dtype), Type.of(node.setup.output.dtype)
     scope.call(
