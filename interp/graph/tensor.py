@@ -26,7 +26,7 @@ class Quantization:
     """
 
     scales: Array  # float32
-    zero_points: Array  # int64, as many as scales
+    zero_points: Array  # Signed integers, as many as scales.
     axis: int = 0
     block_size: int = 0
     axes: tuple[int, ...] = ()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from interp.graph import DType, Quantization
+from interp.graph import DType
 from interp.graph.builder import GraphBuilder, quantization
 from tests.jit.harness import check_compiled
 from tests.support.cases import Case, constant, given, random_values, result, single
@@ -185,20 +185,6 @@ def test_depthwise_convolution_of_one_column(target, kind):
         *inputs, output = operands(rng, kind, (2, 23, 1, 19), (1, *size, 19), axis=3)
         options = {"stride_h": 2, "stride_w": 1, "padding": "SAME"}
         check_compiled(single("", "DEPTHWISE_CONV_2D", inputs, output, **options))
-
-
-def test_blockwise_weights(target):
-    rng = np.random.default_rng(11)
-    for rows, depth, channels, block in ((1, 64, 65, 32), (7, 24, 17, 8), (9, 256, 3, 128)):
-        scales = rng.uniform(0.5, 1, channels * depth // block).astype(np.float32)
-        blocks = Quantization(scales, np.zeros(scales.size, np.int64), block_size=block)
-        weights = constant(random_values(rng, (channels, depth), DType.INT4), blocks, DType.INT4)
-        inputs = [
-            given(random_values(rng, (rows, depth))),
-            weights,
-            constant(random_values(rng, channels)),
-        ]
-        check_compiled(single("", "FULLY_CONNECTED", inputs), whole=target.byte_dot)
 
 
 @pytest.mark.parametrize("zero_point", [0, 128, 255])

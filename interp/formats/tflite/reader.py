@@ -209,19 +209,21 @@ class _Reader:
     def with_scales(
         self, tensor: Tensor, place: schema_additions.ScalesInTensors, tensors: list[Tensor]
     ) -> Tensor:
-        def numbers(index: int, dtype: DType) -> Array:
+        def numbers(index: int, dtype: DType | None) -> Array:
             source: Tensor = _item(tensors, index, "quantisation parameter tensor")
             plain = source.dtype.numpy.kind in "iuf" and not shape_fault(source.shape)
             stored = source.data.size if source.data is not None and not source.sparsity else -1
             if not plain or stored < stored_size(source.dtype, source.size):
                 raise BrokenModelError(f"quantisation parameters {source} are not constant numbers")
+            values = self.allowance.take(source.value.reshape(-1))
             with np.errstate(all="ignore"):
-                return self.allowance.take(source.value.reshape(-1)).astype(dtype.numpy)
+                return values.astype(dtype.numpy) if dtype else values
 
         scales = numbers(place.scales, DType.FLOAT32)
-        zero_points = np.zeros(scales.size, np.int64)
+        zero_points: Array = np.broadcast_to(np.int64(0), scales.shape)  # Takes no memory.
         if place.zero_points >= 0:
-            zero_points = numbers(place.zero_points, DType.INT64)
+            is_signed = _item(tensors, place.zero_points, "tensor").dtype.numpy.kind == "i"
+            zero_points = numbers(place.zero_points, None if is_signed else DType.INT64)
         quantization = Quantization(
             scales, zero_points, 0, place.block_size, place.axes, place.block_shape
         )

@@ -9,12 +9,13 @@ from math import prod
 import numpy as np
 
 from interp.graph import DType, Shape
-from interp.jit.emit import F32, I8, U8, U64, Code, Kernel, Pointer, Type, Value
+from interp.jit.emit import F32, I8, I32, U8, U64, Code, Kernel, Pointer, Type, Value
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.pieces import Run
 from interp.jit.ops.movement.strided import Axis, copy_strided, dense_strides
 from interp.jit.ops.movement.views import MOVABLE
+from interp.jit.ops.product.factors import stored_bytes
 from interp.jit.scope import Scope
 from interp.kernels.movement.gathering import EmbeddingLookup, Gather, GatherNd, ReverseSequence
 from interp.kernels.movement.scattering import DynamicUpdateSlice, OneHot, ScatterNd
@@ -276,9 +277,10 @@ def reverse_sequence(scope: Scope, node: PreparedNode, step: ReverseSequence) ->
 
 @dataclass(frozen=True)
 class DequantizeRows(Kernel):
-    """Each item is an index into int8 rows, whose `blocks` parts each have a scale."""
+    """Each item is an index into rows of signed `bits`, whose `blocks` parts each have a scale."""
 
     index_type: Type
+    bits: int
 
     def emit(self, code: Code) -> None:
         blocks, width, lanes = code.integer("blocks"), code.integer("width"), code.target.lanes
@@ -286,10 +288,18 @@ class DequantizeRows(Kernel):
             row = checked(code.pointer("indices", self.index_type)[item], code.integer("limit"))
             for block in code.range(blocks):
                 scale = code.pointer("scales", F32)[row * code.integer("scales_step") + block]
-                source = code.pointer("table", I8) + (row * blocks + block) * width
+                first = (row * blocks + block) * width
                 target = code.pointer("output", F32) + (item * blocks + block) * width
                 for at in code.range(0, width, lanes):
-                    (target + at).store((source + at).load(lanes).to(F32) * scale, width - at)
+                    values = self._fetch(code.pointer("table", I8), first + at)
+                    (target + at).store(values.to(F32) * scale, width - at)
+
+    def _fetch(self, table: Pointer, first: Value) -> Value:
+        """A vector of elements, of which the first starts a byte."""
+        code, lanes, sharing = table.code, table.code.target.lanes, 8 // self.bits
+        shared = (table + first // sharing).load(lanes).shuffle(n // sharing for n in range(lanes))
+        lifts = [32 - self.bits * (n % sharing + 1) for n in range(lanes)]
+        return shared.to(I32) << code.constants(I32, lifts) >> (32 - self.bits)
 
 
 @lowering(EmbeddingLookup, types=MOVABLE)
@@ -303,17 +313,20 @@ def embedding_lookup(scope: Scope, node: PreparedNode, step: EmbeddingLookup) ->
     if scope.dtype(output) is not DType.FLOAT32:
         raise NotCompiled(f"it gives {scope.dtype(output)}")
     rows, blocks = step.scales.shape
+    width, tensor = prod(scope.shape(value)[1:]) // blocks, node.setup.inputs["value"]
+    assert tensor is not None
+    is_stored = tensor.is_constant and not tensor.sparsity and width * tensor.dtype.bits % 8 == 0
     scope.call(
-        DequantizeRows(Type.of(scope.dtype(lookup))),
+        DequantizeRows(Type.of(scope.dtype(lookup)), tensor.dtype.bits if is_stored else 8),
         items=scope.size(lookup),
         work=16 * scope.size(output),
         output=scope.write(output),
-        table=scope.read(value),
+        table=stored_bytes(scope, tensor) if is_stored else scope.read(value),
         indices=scope.read(lookup),
         limit=scope.shape(value)[0],
         scales=Address.of(scope.packed((node, "scales"), aligned_copy, step.scales)),
         scales_step=blocks if rows > 1 else 0,
         blocks=blocks,
-        width=prod(scope.shape(value)[1:]) // blocks,
+        width=width,
         on_signal=scope.on_numpy(node),
     )

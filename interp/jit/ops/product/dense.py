@@ -9,6 +9,7 @@ from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.strided import Axis, copy_strided
 from interp.jit.ops.product.calls import Activations, multiply, multiply_rows, widened
+from interp.jit.ops.product.dynamic_range import dynamic_range_dense, has_stored_rows
 from interp.jit.ops.product.factors import (
     are_constant,
     constant_factor,
@@ -29,6 +30,9 @@ def fully_connected(scope: Scope, node: PreparedNode, step: FullyConnected) -> N
     input, weights, bias = node.inputs
     units, depth = scope.shape(weights)
     arithmetic, rows = step.arithmetic, scope.size(input) // depth
+    if isinstance(arithmetic, DynamicRangeArithmetic) and has_stored_rows(step.weights):
+        dynamic_range_dense(scope, node, step)
+        return
     if are_constant(scope, weights, bias):
         tail = Tail.after(scope, node, arithmetic)
         factor = constant_factor(

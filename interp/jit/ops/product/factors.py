@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from interp.graph import Array, DType
+from interp.graph import Array, DType, Tensor
 from interp.jit.lowering import NotCompiled
+from interp.jit.native.buffers import Address
 from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.calls import Factor
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import Arithmetic
 from interp.kernels.products.product import Product
+from interp.runtime.memory import aligned_copy
 from interp.runtime.prepared import PreparedNode
 
 
@@ -21,6 +23,11 @@ def constant_value(scope: Scope, index: int | None) -> Array | None:
 
 def are_constant(scope: Scope, *indices: int | None) -> bool:
     return all(index is None or constant_value(scope, index) is not None for index in indices)
+
+
+def stored_bytes(scope: Scope, tensor: Tensor) -> Address:
+    """A constant as the file has it."""
+    return Address.of(scope.packed((tensor, "stored"), aligned_copy, tensor.data))
 
 
 def require_ordinary(scope: Scope, node: PreparedNode) -> None:

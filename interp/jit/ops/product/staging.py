@@ -81,22 +81,35 @@ class QuantizeRows(Kernel):
     def emit(self, code: Code) -> None:
         depth, lanes = code.integer("depth"), code.target.lanes
         for row in code.items():
-            source = code.pointer("source", F32) + row * depth
-            scale, inverse, zero_point = self._range(*_extremes(source, depth))
-            lowest = -128 if self.asymmetric else -127
-            low, high = ((end - zero_point).to(F32) for end in (lowest, 127))
-            stored_zero = zero_point + 128 * (self.target == U8)
+            steps = RowSteps(code.pointer("source", F32) + row * depth, depth, self.asymmetric)
+            zero = steps.stored_zero(self.target)
             target = code.pointer("target", self.target) + row * depth
             for done in code.range(0, depth, lanes):
-                steps = _round_half_away(((source + done).load(lanes) * inverse).clamp(low, high))
-                stored = (
-                    steps.to(F32) * scale
-                    if self.target == F32
-                    else (steps + stored_zero).to(self.target)
-                )
-                (target + done).store(stored, depth - done)
-            pair = code.pointer("ranges", I32) + 2 * row
-            pair.cast(F32)[0], pair[1] = scale, stored_zero
+                centred = steps.at(done, lanes)
+                stored = centred.to(F32) * steps.scale if self.target == F32 else centred + zero
+                (target + done).store(stored.to(self.target), depth - done)
+            steps.store_range(code.pointer("ranges", I32) + 2 * row, zero)
+
+
+class RowSteps:
+    """A row of floats, measured and ready to be quantised."""
+
+    def __init__(self, source: Pointer, depth: Value, asymmetric: bool) -> None:
+        self.source, self.asymmetric = source, asymmetric
+        self.scale, self.inverse, self.zero_point = self._range(*_extremes(source, depth))
+        lowest = -128 if asymmetric else -127
+        self.ends = [(end - self.zero_point).to(F32) for end in (lowest, 127)]
+
+    def at(self, offset: Value, lanes: int) -> Value:
+        """The steps, less the zero point."""
+        scaled = (self.source + offset).load(lanes) * self.inverse
+        return _round_half_away(scaled.clamp(*self.ends))
+
+    def stored_zero(self, element: Type) -> Value:
+        return self.zero_point + 128 * (element == U8)
+
+    def store_range(self, pair: Pointer, zero: Value) -> None:
+        pair.cast(F32)[0], pair[1] = self.scale, zero
 
     def _range(self, least: Value, greatest: Value) -> tuple[Value, Value, Value]:
         if not self.asymmetric:

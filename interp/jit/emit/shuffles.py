@@ -1,0 +1,23 @@
+"""Moving 32-bit elements between the lanes of several vectors."""
+
+from collections.abc import Sequence
+
+from interp.jit.emit.values import Value
+
+
+def _exchange(upper: Value, lower: Value, distance: int) -> tuple[Value, Value]:
+    """Swap the runs of `distance` lanes that lie off the diagonal of each 2 by 2 block."""
+    lanes = upper.type.lanes
+    firsts = [lane + (lanes - distance) * bool(lane & distance) for lane in range(lanes)]
+    return upper.shuffle(firsts, lower), upper.shuffle([pick + distance for pick in firsts], lower)
+
+
+def transposed(vectors: Sequence[Value]) -> list[Value]:
+    """As many vectors as each has lanes, with rows and columns exchanged."""
+    rows, distance = list(vectors), len(vectors) // 2
+    while distance:
+        for upper in (n for n in range(len(rows)) if not n & distance):
+            pair = _exchange(rows[upper], rows[upper + distance], distance)
+            rows[upper], rows[upper + distance] = (row.opaque() for row in pair)
+        distance //= 2
+    return rows

@@ -1,0 +1,253 @@
+"""Dynamic-range products that read their weights as the file stores them: [channels, depth].
+
+No copy is kept, so 4-bit weights stay four bits, a table of embeddings that is also the last
+layer is there once, and a large model starts at once. The weights are taken as 32-bit words, and
+shifts spread each word over as many operands of the target's dot product as it fills.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from interp.jit.emit import F32, I32, U8, Code, Index, Kernel, Pointer, Value, Variable
+from interp.jit.emit.dot import Dot
+from interp.jit.emit.shuffles import transposed
+from interp.jit.ops.product.tiles import Tile
+
+_LINE = 64
+_READ_AHEAD = 512  # Bytes, in each stream.
+
+
+@dataclass(frozen=True)
+class WeightCoding:
+    bits: int
+    dot: Dot
+    block: int = 0  # How many weights along a row share a scale; 0 for all.
+
+    @property
+    def per_word(self) -> int:
+        return 32 // self.bits
+
+    @property
+    def fields(self) -> int:
+        return self.per_word // self.dot.group
+
+    @property
+    def needs_totals(self) -> bool:
+        """Bytes cannot hold an activation less its zero point, so that is taken from the sums."""
+        return self.dot is Dot.BYTES
+
+    def spread(self, words: Value) -> list[Value]:
+        """Operand `n` has weights n, n + fields, ... of each word."""
+        elements = words.reinterpret(self.dot.weight)
+        spare = self.dot.weight.bits - self.bits
+        lifted = (elements << (spare - field * self.bits) for field in range(self.fields))
+        return [(field >> spare).reinterpret(I32) for field in lifted]
+
+    def order(self, words: int, together: int) -> tuple[int, ...]:
+        """The order in which activations meet so many words, if `together` are spread at once."""
+        places = np.arange(words * self.per_word).reshape(-1, together, self.dot.group, self.fields)
+        return tuple(places.transpose(0, 3, 1, 2).ravel().tolist())
+
+
+@dataclass(frozen=True)
+class _StoredProduct(Kernel):
+    """Rows of `input` are from `QuantizeChunks`: `chunks` times what meets a vector of words.
+
+    `scales` has one for each channel, or `blocks` for each. With `ones`, a row of that many ones
+    follows the `rows`.
+    """
+
+    coding: WeightCoding
+
+    def channel(self, code: Code, number: Value) -> Value:
+        """The last channel stands in for those beyond it."""
+        return number.min(code.integer("channels") - 1)
+
+    def weights_of(self, code: Code, channel: Value) -> Pointer:
+        return (code.pointer("weights", U8) + channel * code.integer("weights_stride")).cast(I32)
+
+    def scales_of(self, code: Code, channel: Value) -> Pointer:
+        return code.pointer("scales", F32) + channel * code.integer("blocks")
+
+    def input_of(self, code: Code, row: Index) -> Pointer:
+        groups = code.integer("chunks") * (code.target.lanes * self.coding.fields)
+        return code.pointer("input", I32) + groups * row
+
+    def zero(self, code: Code) -> Value:
+        """Where a sum starts. Across blocks it is a real number."""
+        return code.constant((F32 if self.coding.block else I32).vector(code.target.lanes), 0)
+
+    def finish(self, row: Value, channel: Value, sums: Value, totals: Value | None) -> Value:
+        """The output for one channel, or for a vector of them from that one on."""
+        code, lanes = row.code, sums.type.lanes
+        row_range = code.pointer("ranges", I32) + 2 * row
+        if totals is not None:
+            sums -= totals * row_range[1].to(totals.type.scalar)
+        scales = row_range.cast(F32)[0]
+        if not self.coding.block:
+            scales *= (code.pointer("scales", F32) + channel).load(lanes)
+        # Unfused, so that the next layer quantises the very floats that NumPy gives it.
+        value = sums.to(F32) * scales
+        if code.has("bias"):
+            value += (code.pointer("bias", F32) + channel).load(lanes)
+        return value.clamp(code.real("low"), code.real("high")) if code.has("low") else value
+
+
+@dataclass(frozen=True)
+class StreamingProduct(_StoredProduct):
+    """For a few rows, as in decoding a token: each weight comes from memory once.
+
+    An item is one channel from each of `STREAMS` parts of the matrix, since one core gets nearly
+    twice as much from memory when it reads in several places.
+    """
+
+    STREAMS = 4
+
+    def emit(self, code: Code) -> None:
+        rows, output = code.integer("rows"), code.pointer("output", F32)
+        for item in code.items():
+            firsts = (stream * code.integer("part") for stream in range(self.STREAMS))
+            channels = [self.channel(code, first + item) for first in firsts]
+            totals: Sequence[Value | None] = [None] * self.STREAMS
+            if self.coding.needs_totals:
+                totals = self._sums(code, channels, rows)
+            for row in code.range(rows):
+                sums = self._sums(code, channels, row)
+                for channel, value, total in zip(channels, sums, totals, strict=True):
+                    result = self.finish(row, channel, value, total)
+                    output[row * code.integer("channels") + channel] = result
+
+    def _sums(self, code: Code, channels: list[Value], row: Value) -> list[Value]:
+        coding, lanes = self.coding, code.target.lanes
+        weights = [self.weights_of(code, channel) for channel in channels]
+        scales = [self.scales_of(code, channel) for channel in channels]
+        sums, input = [Variable(self.zero(code)) for _ in channels], self.input_of(code, row)
+        for chunk in code.range(code.integer("chunks")):
+            groups = [
+                (input + (chunk * coding.fields + field) * lanes).load(lanes)
+                for field in range(coding.fields)
+            ]
+            for total, words, own_scales in zip(sums, weights, scales, strict=True):
+                (words + chunk * lanes + _READ_AHEAD // 4).prefetch()
+                whole = groups[0].like(0) if coding.block else total.value
+                operands = coding.spread((words + chunk * lanes).load(lanes))
+                for group, operand in zip(groups, operands, strict=True):
+                    whole = coding.dot.accumulate(whole, group, operand)
+                if coding.block:
+                    whole = whole.to(F32).multiply_add(self._scales(own_scales, chunk), total.value)
+                total.value = whole
+        return [total.value.reduce(Value.__add__) for total in sums]
+
+    def _scales(self, scales: Pointer, chunk: Value) -> Value:
+        """The scale of each word in a chunk."""
+        lanes, block_words = scales.code.target.lanes, self.coding.block // self.coding.per_word
+        first = scales + (chunk * lanes >> (block_words.bit_length() - 1))
+        result = first[0].splat(lanes)
+        for start in range(block_words, lanes, block_words):  # Blends cost less than a permutation.
+            picks = [lane + lanes * (lane >= start) for lane in range(lanes)]
+            result = result.opaque().shuffle(
+                picks, first[start // block_words].splat(lanes).opaque()
+            )
+        return result
+
+
+@dataclass(frozen=True)
+class PanelProduct(_StoredProduct):
+    """For many rows. An item is one panel of channels for one block of rows.
+
+    The panel is first laid out in scratch memory as `Tile.pack` would, with its scales behind it.
+    """
+
+    tile: Tile
+
+    def emit(self, code: Code) -> None:
+        tile, panels, block = self.tile, code.integer("panels"), code.integer("block_rows")
+        for item in code.items():
+            first, top = item % panels * tile.width, item // panels * block
+            for vector in code.range(0, tile.width, tile.lanes):
+                self._lay_out(code, first, vector)
+            totals: Sequence[Value | None] = [None] * tile.vectors
+            if self.coding.needs_totals:
+                (totals,) = self._sums(code, [code.integer("rows")])
+            bottom = (top + block).min(code.integer("rows"))
+            whole = bottom - (bottom - top) % tile.rows
+            upcoming = Variable(self.weights_of(code, first + tile.width).address)
+            for start, stop, height in ((top, whole, tile.rows), (whole, bottom, 1)):
+                for row in code.range(start, stop, height):
+                    self._read_ahead(code, upcoming)
+                    self._tile(code, [row + n for n in range(height)], first, totals)
+
+    def _tile(
+        self, code: Code, rows: list[Value], first: Value, totals: Sequence[Value | None]
+    ) -> None:
+        channels, output = code.integer("channels"), code.pointer("output", F32)
+        for row in rows:  # A store to a line that is not in cache stalls.
+            for offset in range(0, self.tile.width, _LINE // 4):
+                (output + row * channels + first + offset).prefetch()
+        for n, sums in enumerate(zip(*self._sums(code, rows), strict=True)):
+            start = first + n * self.tile.lanes
+            results = [
+                self.finish(row, self.channel(code, start), value, totals[n])
+                for row, value in zip(rows, sums, strict=True)
+            ]
+            output.store_each([row * channels + start for row in rows], results, channels - start)
+
+    def _read_ahead(self, code: Code, address: Variable) -> None:
+        """Ask for a tile's share of the next panel."""
+        for _ in code.range(0, code.integer("tile_share"), _LINE):
+            Pointer.at(address.value, U8).prefetch()
+            address.value += _LINE
+
+    def _panel_scales(self, code: Code) -> Pointer:
+        steps = code.integer("chunks") * (self.tile.lanes * self.coding.fields)
+        return code.scratch.cast(F32) + steps * self.tile.width
+
+    def _lay_out(self, code: Code, first: Value, vector: Value) -> None:
+        coding, lanes, width = self.coding, self.tile.lanes, self.tile.width
+        channels = [self.channel(code, first + vector + n) for n in range(lanes)]
+        weights = [self.weights_of(code, channel) for channel in channels]
+        for word in code.range(0, code.integer("chunks") * lanes, lanes):
+            place = code.scratch.cast(I32) + word * (coding.fields * width) + vector
+            across = transposed([(words + word).load(lanes) for words in weights])
+            for step, operand in enumerate(
+                part for words in across for part in coding.spread(words)
+            ):
+                (place + step * width).store(operand)
+        if coding.block:
+            scales = [self.scales_of(code, channel) for channel in channels]
+            for block in code.range(0, code.integer("blocks"), lanes):
+                across = transposed([(own + block).load(lanes) for own in scales])
+                for n, values in enumerate(across):
+                    (self._panel_scales(code) + (block + n) * width + vector).store(values)
+
+    def _sums(self, code: Code, rows: list[Value]) -> list[list[Value]]:
+        tile, inputs = self.tile, [self.input_of(code, row) for row in rows]
+
+        def whole_sums(first: Index, steps: Index) -> list[list[Value]]:
+            zero = code.constant(I32.vector(tile.lanes), 0)
+            sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in rows]
+            panel = code.scratch.cast(I32) + first * tile.width
+            tile.accumulate(sums, [input + first for input in inputs], panel, steps)
+            return [[total.value for total in row] for row in sums]
+
+        if not self.coding.block:
+            return whole_sums(0, code.integer("steps"))
+        # The registers are taken by the sums within a block, so those across blocks are in memory.
+        kept, steps = code.local(F32, len(rows) * tile.width), code.integer("steps")
+        vectors = range(0, tile.width, tile.lanes)
+        places = [
+            [kept + (n * tile.width + vector) for vector in vectors] for n in range(len(rows))
+        ]
+        for place in (place for row in places for place in row):
+            place.store(self.zero(code))
+        for block in code.range(code.integer("blocks")):
+            scales = self._panel_scales(code) + block * tile.width
+            for row, sums in zip(places, whole_sums(block * steps, steps), strict=True):
+                for place, whole, vector in zip(row, sums, vectors, strict=True):
+                    factors = (scales + vector).load(tile.lanes)
+                    place.store(whole.to(F32).multiply_add(factors, place.load(tile.lanes)))
+        return [[place.load(tile.lanes) for place in row] for row in places]

@@ -1,0 +1,79 @@
+"""Dynamic-range layers that read the file's own weights, around every edge of their kernels."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from interp.graph import DType, Quantization
+from interp.graph.builder import quantization
+from interp.jit.emit import I8, I32, targets
+from interp.jit.emit.dot import Dot
+from tests.jit.harness import check_compiled
+from tests.support.cases import constant, given, random_values, result, single
+
+SIZES = ((1, 128, 65), (2, 4, 1), (5, 100, 7), (6, 256, 16), (7, 36, 17), (20, 580, 70))
+BLOCKS = ((1, 64, 65, 32), (3, 48, 5, 16), (2, 512, 3, 256), (7, 96, 17, 32), (13, 384, 35, 128))
+every_width = pytest.mark.parametrize("dtype", [DType.INT8, DType.INT4, DType.INT2], ids=str)
+
+
+def layer(rng, dtype, rows, depth, channels, scales, **options):
+    weights = constant(random_values(rng, (channels, depth), dtype), scales, dtype)
+    bias = constant(random_values(rng, channels)) if rows % 2 else None
+    input = given(random_values(rng, (rows, depth)) + rng.standard_normal((rows, 1), np.float32))
+    return single("", "FULLY_CONNECTED", [input, weights, bias], **options)
+
+
+def check_channel_scales(dtype, sizes=SIZES):
+    rng = np.random.default_rng(1)
+    for rows, depth, channels in sizes:
+        scales = quantization(rng.uniform(0.5, 1, 1 if rows == 5 else channels))
+        options = {"asymmetric_quantize_inputs": rows in (1, 7, 20)}
+        options["fused_activation_function"] = "RELU" if rows == 7 else "NONE"
+        check_compiled(layer(rng, dtype, rows, depth, channels, scales, **options).but(tolerance=0))
+
+
+def check_block_scales(dtype, sizes=BLOCKS):
+    rng = np.random.default_rng(2)
+    for rows, depth, channels, block in sizes:
+        scales = rng.uniform(0.5, 1, channels * depth // block).astype(np.float32)
+        blocks = Quantization(scales, np.zeros(scales.size, np.int64), block_size=block)
+        check_compiled(layer(rng, dtype, rows, depth, channels, blocks))
+
+
+@every_width
+def test_a_scale_for_each_channel_gives_numpys_very_floats(target, dtype):
+    check_channel_scales(dtype)
+
+
+@every_width
+def test_a_scale_for_each_block(target, dtype):
+    check_block_scales(dtype)
+
+
+@every_width
+@pytest.mark.parametrize(("width", "block"), [(64, 32), (20, 4), (7, 7)])
+def test_embeddings_are_read_as_they_are_stored(target, dtype, width, block):
+    rng = np.random.default_rng(3)
+    scales = rng.uniform(0.5, 1, 9 * width // block).astype(np.float32)
+    blocks = Quantization(scales, np.zeros(scales.size, np.int64), block_size=block)
+    table = constant(random_values(rng, (9, width), dtype), blocks, dtype)
+    check_compiled(single("", "EMBEDDING_LOOKUP", [given([8, 0, 3]), table], result()))
+
+
+def test_wide_vectors_with_a_dot_product_of_bytes_in_plain_instructions(monkeypatch):
+    """What AVX-512 VNNI runs, on any processor."""
+
+    def accumulate(dot, sums, activations, weights):
+        element, lanes = dot.activation(sums.code.target), sums.type.lanes
+        left, right = activations.splat(lanes).reinterpret(element), weights.reinterpret(I8)
+        products = left.to(I32) * right.to(I32)
+        return sum((products.shuffle(range(n, 4 * lanes, 4)) for n in range(4)), sums)
+
+    host = next(iter(targets.runnable_targets().values()))
+    wide = replace(host, name="emulated", vector_bytes=64, registers=16, byte_dot=True)
+    monkeypatch.setattr(targets, "runnable_targets", lambda: {wide.name: wide})
+    monkeypatch.setattr(Dot, "accumulate", accumulate)
+    monkeypatch.setattr("interp.jit.emit.Value.opaque", lambda value: value)
+    check_channel_scales(DType.INT8, [(2, 100, 7), (7, 100, 17)])
+    check_block_scales(DType.INT4, [(1, 96, 5, 32)])
