@@ -29,6 +29,11 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"interp.cli.{cmd_name}").command
         return command
 
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        # On Windows click expands patterns, ~ and %NAME%, but a program's arguments are its own.
+        keywords.setdefault("windows_expand_args", sys.argv[1:2] != ["exec"])
+        return super().main(*arguments, **keywords)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -16,7 +17,8 @@ def page(request, tmp_path):
     model = dense_chain(names=[HOSTILE, '"><img src=x>', "c", "d", "e"], spans=[3, 3, 0.4, 3, 3])
     trace(write_tflite(with_shifted_bias(model, 2))).save(tmp_path / "dump")
     saved(dense_chain(quantized=False), tmp_path / "float.tflite")
-    path, html = saved(model, tmp_path / "<b>.tflite"), tmp_path / "report.html"
+    name = "&b.tflite" if os.name == "nt" else "<b>.tflite"  # Windows forbids < in a name.
+    path, html = saved(model, tmp_path / name), tmp_path / "report.html"
     result = interp(
         "compare", path, "--against", tmp_path / request.param, "--html", html, status=1
     )

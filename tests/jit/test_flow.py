@@ -1,4 +1,3 @@
-import os
 import pickle
 import signal
 import threading
@@ -166,7 +165,7 @@ def test_an_endless_loop_stops_for_the_time_limit_and_for_ctrl_c():
         opened(endless, limits=Limits(seconds=0.05, **lifted)).run(x)
     interpreter = opened(endless, limits=Limits(seconds=60, **lifted))
     interpreter.uncompiled_nodes()
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         interpreter.run(x)
 

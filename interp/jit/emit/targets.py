@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
 from llvmlite import binding as llvm
 
 from interp.errors import InputError
@@ -72,7 +73,8 @@ def _host_features(architecture: str) -> dict[str, bool]:
     if architecture == "x86_64":
         return dict(llvm.get_host_cpu_features())
     # On Arm, LLVM does not report this feature on every system, and NumPy does.
-    detected = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    core = "core" if np.__version__.startswith("1.") else "_core"
+    detected = importlib.import_module(f"numpy.{core}._multiarray_umath").__cpu_features__
     return {"dotprod": bool(detected.get("ASIMDDP"))}
 
 
