@@ -78,10 +78,18 @@ class Code:
         self, kernel: Kernel, begin: Index, end: Index, arguments: Mapping[str, Index | Pointer]
     ) -> None:
         """Write another kernel's work on these items here. A real argument is given as its bits."""
-        outer = self.begin, self.end, self._inlined
-        self.begin, self.end, self._inlined = self.index(begin), self.index(end), arguments
-        kernel.emit(self)
-        self.begin, self.end, self._inlined = outer
+        outer = self.begin, self.end
+        self.begin, self.end = self.index(begin), self.index(end)
+        with self.given(arguments):
+            kernel.emit(self)
+        self.begin, self.end = outer
+
+    @contextmanager
+    def given(self, arguments: Mapping[str, Index | Pointer]) -> Iterator[None]:
+        """Meanwhile these stand in for the call's arguments."""
+        outer, self._inlined = self._inlined, arguments
+        yield
+        self._inlined = outer
 
     def constant(self, type: Type, number: float) -> Value:
         return Value(self, type, type.literal(number))

@@ -57,29 +57,42 @@ class Pointer:
         if count is None or (isinstance(count, int) and count >= lanes):
             code.write(f"store {value}, {self}, align 1")
         elif code.target.has_masks or isinstance(count, Value):
-            self.store_each([0], [value], count)
+            self.store_rows([0], [[value]], count)
         elif count > 0:
             self.store(value.shuffle(range(count)))
 
-    def store_each(self, offsets: Sequence[Index], values: Sequence[Value], count: Index) -> None:
-        """Store the first `count` lanes of each vector at its offset."""
-        code, type = self.code, values[0].type
-        places = [self + offset for offset in offsets]
-        if code.target.has_masks:
-            name, mask = f"llvm.masked.store.{type.suffix}.p0", code.first_lanes(count, type.lanes)
-            for place, value in zip(places, values, strict=True):
-                code.call_void(name, value, place, code.constant(I32, 1), mask)
+    def store_rows(
+        self, offsets: Sequence[Index], rows: Sequence[Sequence[Value]], count: Index
+    ) -> None:
+        """Store the first `count` lanes of each row, whose vectors go end to end at its offset."""
+        code, type = self.code, rows[0][0].type
+        places, width = [self + offset for offset in offsets], len(rows[0]) * type.lanes
+        count = code.index(count)
+
+        def store_whole(places: Sequence[Pointer]) -> None:
+            for place, row in zip(places, rows, strict=True):
+                for n, value in enumerate(row):
+                    (place + n * type.lanes).store(value)
+
+        def store_in_pieces() -> None:
+            spilled = code.local(type.scalar, len(rows) * width)
+            copies = [spilled + n * width for n in range(len(rows))]
+            store_whole(copies)
+            left = count.max(0)
+            for piece in (1 << bit for bit in range((width - 1).bit_length())):
+                with code.when((left & piece).differs(0)):
+                    done = left & -2 * piece
+                    for place, copy in zip(places, copies, strict=True):
+                        (place + done).store((copy + done).load(piece))
+
+        if not code.target.has_masks:
+            code.rarely(count < width, store_in_pieces, lambda: store_whole(places))
             return
-        with code.when(code.index(count) >= type.lanes):
+        for n, values in enumerate(zip(*rows, strict=True)):
+            mask = code.first_lanes(count - n * type.lanes, type.lanes)
             for place, value in zip(places, values, strict=True):
-                place.store(value)
-        with code.when(code.index(count) < type.lanes):
-            spilled = code.local(type.scalar, len(values) * type.lanes)
-            for n, value in enumerate(values):
-                (spilled + n * type.lanes).store(value)
-            for lane in code.range(count):
-                for n, place in enumerate(places):
-                    place[lane] = spilled[lane + n * type.lanes]
+                operands = value, place + n * type.lanes, code.constant(I32, 1), mask
+                code.call_void(f"llvm.masked.store.{type.suffix}.p0", *operands)
 
     def gather(self, offsets: Value, element: Type | None = None) -> Value:
         """The elements at a vector of offsets, all in range. A wider `element` reads further."""

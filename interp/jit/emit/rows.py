@@ -6,10 +6,21 @@ from typing import TypeAlias
 from interp.jit.emit.code import Variable
 from interp.jit.emit.pointers import Pointer
 from interp.jit.emit.targets import Target
-from interp.jit.emit.types import Type
-from interp.jit.emit.values import Value
+from interp.jit.emit.types import U8, Type
+from interp.jit.emit.values import Index, Value
 
 Combine: TypeAlias = Callable[[Value, Value], Value]
+
+
+class Prefetcher:
+    """Asks for memory that will soon be needed, `step` bytes further on at each `advance`."""
+
+    def __init__(self, start: Pointer, step: Index) -> None:
+        self._address, self._step = Variable(start.address), step
+
+    def advance(self) -> None:
+        Pointer.at(self._address.value, U8).prefetch()
+        self._address.value += self._step
 
 
 def lanes_for(count: int, element: Type, target: Target, vectors: int = 1) -> int:

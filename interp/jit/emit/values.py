@@ -168,15 +168,21 @@ class Value:
 
     def opaque(self) -> Value:
         """The same vector, but LLVM may not merge what comes after with what came before."""
-        target = self.code.target
-        if self.type.lanes * self.type.size not in (
-            16,
-            target.vector_bytes // 2,
-            target.vector_bytes,
-        ):
+        return self._through_assembly("asm", "memory(none)")
+
+    def pinned(self) -> Value:
+        """The same vector, worked out by this point, and before any load that comes later.
+
+        LLVM would otherwise start a long run of loads early, and then spill what they gave.
+        """
+        return self._through_assembly("asm sideeffect", "")
+
+    def _through_assembly(self, kind: str, attributes: str) -> Value:
+        target, size = self.code.target, self.type.lanes * self.type.size
+        if size not in (16, max(target.vector_bytes // 2, 16), target.vector_bytes):
             return self
         register = "v" if target.is_x86 else "w"
-        text = f'call {self.type} asm "", "={register},0"({self}) nounwind memory(none)'
+        text = f'call {self.type} {kind} "", "={register},0"({self}) nounwind {attributes}'
         return self.code.instruction(self.type, text)
 
     def joined(self, other: Value) -> Value:

@@ -15,12 +15,13 @@ from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.epilogues import Epilogue
 from interp.jit.ops.product.matrix import MatrixProduct
 from interp.jit.ops.product.staging import QuantizeRows, Widen
-from interp.jit.ops.product.tiles import Tile
+from interp.jit.ops.product.tiles import UNROLLED, Tile
 from interp.jit.ops.product.weights import Packed, stored_activation
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import Arithmetic, DynamicRangeArithmetic
 
 _BLOCK_BYTES = 2**17  # Of input: a block of rows stays in cache while every panel passes over it.
+_GROUP_BYTES = 2**14  # Of weights, which stay in the nearest cache while the rows pass.
 _BLOCK_WORK = 2**24
 
 
@@ -74,12 +75,17 @@ def multiply(
     depth, panels = factor.runs * factor.steps, tile.panels(factor.channels)
     if not rows:
         return
-    most = min(_BLOCK_BYTES // (4 * (depth + factor.channels)), _BLOCK_WORK // (depth * tile.width))
+    groups = -(-panels // max(_GROUP_BYTES // (4 * depth * tile.width), 1))
+    group = -(-panels // groups)
+    groups = -(-panels // group)
+    most = min(_BLOCK_BYTES // (4 * depth), _BLOCK_WORK // (depth * group * tile.width))
     blocks = -(-rows // max(most, 8 * tile.rows))
-    if blocks * panels * matrices % scope.workshop.threads:
+    if blocks * groups * matrices % scope.workshop.threads:
         blocks += -blocks % scope.workshop.threads
     block_rows = -(-rows // (blocks * tile.rows)) * tile.rows
     blocks = -(-rows // block_rows)
+    # The next group's weights are fetched at the pace that has them all there when it starts.
+    ahead_step = -(-4 * UNROLLED * tile.held * tile.lanes * tile.rows // block_rows)
     if batch is not None:
         offsets = batch[:, [0, 1, 1, 2]] * (1, *factor.strides, 1)
         places |= {
@@ -89,7 +95,9 @@ def multiply(
     scope.call(
         factor.kernel(tile, factor.epilogue),
         {**factor.arguments, **places},
-        items=matrices * blocks * panels,
+        items=matrices * blocks * groups,
+        group=group,
+        ahead_step=ahead_step * (groups > 1),
         work=matrices * (rows + 2) * panels * tile.width * (depth + 4),
         weights=factor.weights,
         columns=factor.columns,

@@ -78,9 +78,10 @@ def _prepare(
     flips = dot is Dot.BYTES and element != dot.activation(target)
     width = window_width if window_width <= _WIDEST_STRIP else 1
     strips = values.reshape(units, -1, width)
-    # A small float window is one stack. Its sums then round exactly as XNNPACK's do.
-    whole = dot is Dot.FLOATS and strips[0].size <= 9
+    whole = strips[0].size <= 9  # A small window is one stack.
     stacks = 1 if whole else -(-strips.shape[1] // dot.group)
+    # Such floats then round exactly as XNNPACK's do, where a last bit can flip a later argmax.
+    by_columns = whole and dot is Dot.FLOATS and at.window.dilation[1] == 1
     half = max(target.lanes // 2, 4)
     lanes = half if units <= half else target.lanes
     epilogue = packing.epilogue_for(arithmetic, values, bias, slopes is not None)
@@ -96,6 +97,7 @@ def _prepare(
         at.window.stride[1],
         at.window.dilation[1] if width > 1 else 1,
         units // at.shape[-1],
+        by_columns,
     )
     columns = packing.column_table(target, arithmetic, epilogue, lanes, flips, values, bias, slopes)
     zero = arithmetic.input_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0
@@ -109,14 +111,13 @@ def _prepare(
     )
 
 
-def _pixels(target: Target, width: int) -> int:
+def _pixels(target: Target, kernel: Depthwise, width: int) -> int:
     """The tile width that wastes least on a row, counting a pixel's time for setting each up."""
-    fitting = (
-        count
-        for count in (8, 7, 6, 5, 4, 3, 2, 1)
-        if count <= min(width, target.registers // 2 - 2)
-    )
-    return min(fitting, key=lambda count: -(-width // count) * (count + 1))
+    weights = kernel.width * (kernel.layers if kernel.by_columns else 1)
+    room = target.registers - weights - (1 if kernel.dot is Dot.FLOATS else 3)
+    # The pixels of a dilated tile share few of their inputs unless it is wide.
+    most = min(width, room, 12 if kernel.dilation > 1 else 8)
+    return min(range(most, 0, -1), key=lambda count: -(-width // count) * (count + 1))
 
 
 def convolve_channelwise(
@@ -129,7 +130,7 @@ def convolve_channelwise(
     bias = constant_value(scope, node.inputs[2])
     key = (node, channels, turned, tail.slopes is None)
     prepared = scope.packed(key, _prepare, scope.target, step, at, turned, bias, tail.slopes)
-    pixels = _pixels(scope.target, at.output[1])
+    pixels = _pixels(scope.target, prepared.kernel, at.output[1])
     kernel = replace(prepared.kernel, pixels=pixels, epilogue=tail.extend(prepared.kernel.epilogue))
     counts, stacks = (window.size[0], window.size[1] // kernel.width), prepared.weights.shape[1]
     strips = np.zeros((stacks * kernel.stacked, 2), np.int64)

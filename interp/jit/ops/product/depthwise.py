@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
+from operator import itemgetter
 
 import numpy as np
 
@@ -19,8 +21,8 @@ class Depthwise(Kernel):
     """Each item is a row of the output.
 
     The window is cut into strips of `width` taps side by side, and `strips` holds each one's
-    (row, column) offset. `stacked` strips are summed together, a column at a time. Pixels outside
-    the image are read from `border`, so the input needs no padded copy.
+    (row, column) offset. `stacked` strips are summed in one turn of a loop. Pixels outside the
+    image are read from `border`, so the input needs no padded copy.
     """
 
     dot: Dot
@@ -34,6 +36,7 @@ class Depthwise(Kernel):
     stride: int
     dilation: int
     multiplier: int  # Output channels for each input channel; it divides `lanes`.
+    by_columns: bool  # Sums down each column of a stack, which keeps all its weights in registers.
 
     @property
     def columns(self) -> list[int]:
@@ -108,16 +111,19 @@ class Depthwise(Kernel):
         self, sums: list[Variable], addresses: Pointer, weights: Pointer, channel: Value
     ) -> None:
         lanes, span, group = self.lanes, weights.code.integer("span"), self.dot.group
-        vectors = [(weights + n * lanes).load(lanes) for n in range(self.width * self.layers)]
+        vector = cache(
+            lambda tap, layer: (weights + (tap * self.layers + layer) * lanes).load(lanes)
+        )
         strips = [addresses + strip * span for strip in range(self.stacked)]
-        for column, layer in product(self.columns, range(self.layers)):
+        order = product(self.columns, range(self.layers))
+        for column, layer in order if self.by_columns else sorted(order, key=itemgetter(1)):
             chosen = strips[layer * group : (layer + 1) * group]
             sources = (Pointer.at(strip[column], self.element) + channel for strip in chosen)
             groups = self._interleave([source.load(lanes) for source in sources])
             for (pixel, total), tap in product(enumerate(sums), range(self.width)):
                 if self._column(pixel, tap) == column:
-                    vector = vectors[tap * self.layers + layer]
-                    total.value = self.dot.accumulate(total.value, groups, vector)
+                    added = self.dot.accumulate(total.value, groups, vector(tap, layer))
+                    total.value = added.pinned()
 
     def _interleave(self, rows: list[Value]) -> Value:
         """Each lane gets its channel's element from every row. Zero weights meet the rest."""
@@ -128,6 +134,10 @@ class Depthwise(Kernel):
         ]
         if self.element == F32:
             return rows[0].shuffle(picks)
+        if self.dot is Dot.WORDS and self.multiplier == 1:
+            if len(rows) == 1:
+                return rows[0].to(I32)
+            return rows[0].shuffle(picks, rows[1]).opaque().to(I16).reinterpret(I32)
         if self.dot is Dot.WORDS:
             return rows[0].joined(rows[-1]).to(I16).opaque().shuffle(picks).reinterpret(I32)
         first, second, third, fourth = (rows + [rows[0].code.undefined(rows[0].type)] * 3)[:4]

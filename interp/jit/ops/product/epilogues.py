@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 from interp.jit.emit import F32, I32, I64, Code, Index, Pointer, Target, Type, Value
@@ -47,14 +48,16 @@ def _store_vectors(
     finisher: Callable[[int], Callable[[Value, Destination], Value]],
 ) -> None:
     lanes = sums[0][0].type.lanes
+    finished: list[list[Value]] = [[] for _ in rows]
     for vector in range(len(sums[0])):
-        finish, first = finisher(vector), vector * lanes
-        places = [Destination(row, offset + first) for row, offset in rows]
-        values = [finish(row[vector], place) for row, place in zip(sums, places, strict=True)]
-        output.store_each([place.offset for place in places], values, count - first)
-        if output.code.has("output_ahead"):  # A store to a line that is not in cache stalls.
-            for place in places:
-                (output + place.offset + output.code.integer("output_ahead")).prefetch()
+        finish = finisher(vector)
+        for done, values, (row, offset) in zip(finished, sums, rows, strict=True):
+            done.append(finish(values[vector], Destination(row, offset + vector * lanes)))
+    output.store_rows([place.offset for place in rows], finished, count)
+    if output.code.has("output_ahead"):  # A store to a line that is not in cache stalls.
+        ahead = output + output.code.integer("output_ahead")
+        for place, line in product(rows, range(0, len(sums[0]) * lanes, 64 // output.element.size)):
+            (ahead + place.offset + line).prefetch()
 
 
 def _clamped(code: Code, value: Value) -> Value:
@@ -161,6 +164,7 @@ class IntegerEpilogue(Epilogue):
                 [value for row in chosen for value in row], zero, low, high, self.output
             )
             values += [
-                packed.shuffle(range(n * width, (n + 1) * width)) for n in range(len(chosen))
+                [packed.shuffle(range(n * width, n * width + len(sums[0]) * lanes))]
+                for n in range(len(chosen))
             ]
-        output.store_each([place.offset for place in rows], values, count.min(len(sums[0]) * lanes))
+        output.store_rows([place.offset for place in rows], values, count)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from interp.jit.emit import I32, I64, U8, Code, Kernel, Pointer, Value, Variable
+from interp.jit.emit import I32, I64, U8, Code, Index, Kernel, Pointer, Value, Variable
+from interp.jit.emit.rows import Prefetcher
 from interp.jit.ops.product.epilogues import Destination, Epilogue, IntegerEpilogue
 from interp.jit.ops.product.tiles import Tile
 
@@ -14,7 +15,7 @@ _STEPS_WITHIN_INT32 = 128  # For 16-bit activations and 8-bit weights.
 
 @dataclass(frozen=True)
 class MatrixProduct(Kernel):
-    """An item is one panel of channels for one block of rows of one matrix in a batch.
+    """An item is a `group` of panels of channels for one block of rows of one matrix in a batch.
 
     A row starts `input_stride` bytes after the last, or at its entry in `input_rows`; likewise
     for the output, in elements. With `runs`, a row is several runs of `steps` at those offsets.
@@ -25,37 +26,65 @@ class MatrixProduct(Kernel):
     epilogue: Epilogue
 
     def emit(self, code: Code) -> None:
-        tile, panels, block = self.tile, code.integer("panels"), code.integer("block_rows")
+        panels, group, block = map(code.integer, ("panels", "group", "block_rows"))
+        groups = (panels + group - 1) // group
         for item in code.items():
-            panel, first = item % panels, item // panels * block
-            offsets: Sequence[Value | int] = (0, 0, 0, 0)
+            panel, first = item % groups * group, item // groups * block
+            offsets: Sequence[Index] = (0, 0, 0, 0)
             if code.has("batch"):
                 matrix, first = (
                     first // code.integer("batch_rows"),
                     first % code.integer("batch_rows"),
                 )
                 offsets = [code.pointer("batch", I64)[4 * matrix + field] for field in range(4)]
-            columns = (code.pointer("columns", U8) + offsets[2]).cast(I32)
-            place = Panel(
+            weights = code.pointer("weights", U8) + offsets[1]
+            following = (panel + group < panels).select(panel + group, 0)
+            ahead = weights + following * code.integer("panel_bytes")
+            matrices = _Matrices(
                 code.pointer("input", U8) + offsets[0],
-                code.pointer("weights", U8) + offsets[1] + panel * code.integer("panel_bytes"),
-                columns + panel * (tile.width * self.epilogue.slots(code.target)),
-                panel * tile.width + offsets[3],
-                code.integer("channels") - panel * tile.width,
+                weights,
+                (code.pointer("columns", U8) + offsets[2]).cast(I32),
+                offsets[3],
+                (panel, (panel + group).min(panels)),
+                Prefetcher(ahead, code.integer("ahead_step")),
             )
-            last = (first + block).min(code.integer("rows"))
-            whole = last - (last - first) % tile.rows
-            for row in code.range(first, whole, tile.rows):
-                self._tile(code, place, [row + n for n in range(tile.rows)])
-            for row in code.range(whole, last):
-                self._tile(code, place, [row])
+            self._block(code, matrices, first, (first + block).min(code.integer("rows")))
 
-    def _tile(self, code: Code, panel: Panel, rows: list[Value]) -> None:
-        sums = self.sum_rows(
-            code, panel, [panel.input + _offset(code, "input", row) for row in rows]
-        )
-        places = [Destination(row, panel.output + _offset(code, "output", row)) for row in rows]
-        self.epilogue.store(code, sums, panel.columns, places, panel.channels)
+    def _block(self, code: Code, matrices: _Matrices, first: Value, last: Value) -> None:
+        """Tall tiles and then a few shorter ones, so that hardly a row of any tile is idle."""
+        count, tall = last - first, self.tile.rows
+        short = tall - max(tall // 3, 1)
+
+        def cover(start: Value, stop: Value, height: int) -> None:
+            for row in code.range(start, stop, height):
+                # A row beyond the block repeats the last one.
+                rows = [row, *((row + n).min(last - 1) for n in range(1, height))]
+                self._across(code, matrices, rows)
+
+        with code.when(count.equals(1)):
+            self._across(code, matrices, [first])
+        with code.when(count > 1):
+            tiles = (count + tall - 1) // tall
+            shortened = ((tiles * tall - count) // (tall - short)).min(tiles) if short > 1 else 0
+            middle = first + (tiles - shortened) * tall
+            cover(first, middle, tall)
+            if short > 1:
+                cover(middle, last, short)
+
+    def _across(self, code: Code, matrices: _Matrices, rows: list[Value]) -> None:
+        inputs = [matrices.input + _offset(code, "input", row) for row in rows]
+        outputs = [_offset(code, "output", row) + matrices.output for row in rows]
+        for number in code.range(*matrices.panels):
+            channel = number * self.tile.width
+            panel = Panel(
+                matrices.weights + number * code.integer("panel_bytes"),
+                matrices.columns + channel * self.epilogue.slots(code.target),
+                matrices.ahead,
+            )
+            sums = self.sum_rows(code, panel, inputs)
+            places = [Destination(row, at + channel) for row, at in zip(rows, outputs, strict=True)]
+            count = code.integer("channels") - channel
+            self.epilogue.store(code, sums, panel.columns, places, count)
 
     def sum_rows(self, code: Code, panel: Panel, inputs: list[Pointer]) -> list[list[Value]]:
         tile, epilogue = self.tile, self.epilogue
@@ -72,24 +101,24 @@ class MatrixProduct(Kernel):
             for run in code.range(code.integer("run_count")):
                 offset = code.pointer("runs", I64)[run]
                 moved = [input + offset for input in inputs]
-                accumulate(sums, moved, panel.weights + run * run_bytes)
+                accumulate(sums, moved, replace(panel, weights=panel.weights + run * run_bytes))
         else:
-            accumulate(sums, inputs, panel.weights)
+            accumulate(sums, inputs, panel)
         if tile.corrects:
             return [[total.value - excess.value for total in row] for *row, excess in sums]
         return [[total.value for total in row] for row in sums]
 
-    def _accumulate(
-        self, sums: list[list[Variable]], inputs: list[Pointer], weights: Pointer
-    ) -> None:
-        code = weights.code
+    def _accumulate(self, sums: list[list[Variable]], inputs: list[Pointer], panel: Panel) -> None:
+        code = panel.weights.code
         stride = code.integer("weights_step") if code.has("weights_step") else None
-        self.tile.accumulate(sums, inputs, weights, code.integer("steps"), stride)
+        self.tile.accumulate(
+            sums, inputs, panel.weights, code.integer("steps"), stride, panel.ahead
+        )
 
     def _accumulate_wide(
-        self, sums: list[list[Variable]], inputs: list[Pointer], weights: Pointer
+        self, sums: list[list[Variable]], inputs: list[Pointer], panel: Panel
     ) -> None:
-        code, tile = weights.code, self.tile
+        code, tile, weights = panel.weights.code, self.tile, panel.weights
         zero = code.constant(I32.vector(tile.lanes), 0)
         for start in code.range(0, code.integer("steps"), _STEPS_WITHIN_INT32):
             parts = [[Variable(zero) for _ in row] for row in sums]
@@ -105,11 +134,21 @@ class MatrixProduct(Kernel):
 
 @dataclass(frozen=True)
 class Panel:
+    weights: Pointer
+    columns: Pointer
+    ahead: Prefetcher | None = None
+
+
+@dataclass(frozen=True)
+class _Matrices:
+    """What one item works on."""
+
     input: Pointer
     weights: Pointer
     columns: Pointer
-    output: Value
-    channels: Value  # From the panel's first on.
+    output: Index
+    panels: tuple[Value, Value]  # The start and the stop.
+    ahead: Prefetcher  # Of the next item's weights.
 
 
 def _offset(code: Code, side: str, row: Value) -> Value:

@@ -194,7 +194,8 @@ class PanelProduct(_StoredProduct):
                 self.finish(row, self.channel(code, start), value, totals[n])
                 for row, value in zip(rows, sums, strict=True)
             ]
-            output.store_each([row * channels + start for row in rows], results, channels - start)
+            offsets = [row * channels + start for row in rows]
+            output.store_rows(offsets, [[result] for result in results], channels - start)
 
     def _read_ahead(self, code: Code, address: Variable) -> None:
         """Ask for a tile's share of the next panel."""

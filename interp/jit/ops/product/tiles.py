@@ -8,11 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.graph import Array
-from interp.jit.emit import Index, Pointer, Target, Variable
+from interp.jit.emit import Index, Pointer, Target, Value, Variable
 from interp.jit.emit.dot import Dot, flip_signs
+from interp.jit.emit.rows import Prefetcher
 from interp.runtime.memory import allocate
 
 _MOST_ROWS = 8  # Each needs a general register for its address.
+UNROLLED = 4  # Steps in a turn of the inner loop.
 
 
 @dataclass(frozen=True)
@@ -92,13 +94,13 @@ class Tile:
         weights: Pointer,
         steps: Index,
         weights_step: Index | None = None,
+        ahead: Prefetcher | None = None,
     ) -> None:
         """Add `steps` groups of each input row, times the packed weights, to that row's sums."""
-        lane, stride = (
-            self.dot.lane,
-            self.held * self.lanes if weights_step is None else weights_step,
-        )
-        for step in weights.code.range(steps):
+        code, lane = weights.code, self.dot.lane
+        stride = self.held * self.lanes if weights_step is None else weights_step
+
+        def add(step: Value) -> None:
             place = weights.cast(lane) + step * stride
             vectors = [
                 (place + vector * self.lanes).load(self.lanes) for vector in range(self.held)
@@ -109,3 +111,12 @@ class Tile:
                     group = flip_signs(group.opaque())
                 for total, vector in zip(row, vectors, strict=True):
                     total.value = self.dot.accumulate(total.value, group, vector)
+
+        whole = code.index(steps) & -UNROLLED
+        for step in code.range(0, whole, UNROLLED):
+            for n in range(UNROLLED):
+                add(step + n)
+            if ahead:
+                ahead.advance()
+        for step in code.range(whole, steps):
+            add(step)

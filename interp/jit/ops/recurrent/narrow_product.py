@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from interp.jit.emit import F32, I32, U8, Code, Index, Pointer, Type, Value
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.calls import Factor
-from interp.jit.ops.product.epilogues import Epilogue
-from interp.jit.ops.product.matrix import MatrixProduct
+from interp.jit.ops.product.epilogues import Destination, Epilogue
+from interp.jit.ops.product.matrix import MatrixProduct, Panel
 from interp.jit.ops.product.staging import QuantizeRows
 from interp.jit.ops.product.tiles import Tile
 
@@ -80,19 +80,18 @@ class NarrowProduct:
         weights, columns = (code.pointer(f"{self.name}_{n}", I32) for n in ("weights", "columns"))
         arguments: dict[str, Index | Pointer] = {
             **{name: self._argument(code, name) for name in self.limits},
-            "input": input.row(first, U8),
-            "input_stride": input.pitch,
             "ranges": input.row(first, U8) + -64,
             "range_step": input.pitch >> 2,
             "output": output.row(first, I32) + channel,
-            "output_stride": output.pitch >> 2,
-            "weights": weights + channel * steps,
-            "columns": columns + channel * self.epilogue.slots(code.target),
             "steps": steps,
-            "channels": tile.width,  # The rows are padded to whole panels.
-            "panels": 1,
-            "panel_bytes": 0,
-            "rows": size,
-            "block_rows": size,
         }
-        code.inline(MatrixProduct(replace(tile, rows=size), self.epilogue), 0, 1, arguments)
+        columns += channel * self.epilogue.slots(code.target)
+        with code.given(arguments):
+            sums = MatrixProduct(tile, self.epilogue).sum_rows(
+                code,
+                Panel((weights + channel * steps).cast(U8), columns),
+                [input.row(first + row, U8) for row in range(size)],
+            )
+            places = [Destination(row, (output.pitch >> 2) * row) for row in range(size)]
+            # The rows are padded to whole panels.
+            self.epilogue.store(code, sums, columns, places, code.index(tile.width))
