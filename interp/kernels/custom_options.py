@@ -1,8 +1,9 @@
 """A custom operator's FlexBuffer options, checked as they are taken."""
 
+from collections.abc import Collection
 from math import isfinite
 
-from interp.errors import BrokenModelError
+from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.formats.tflite.flexbuffer import read_options
 from interp.kernels.registry import Setup
 
@@ -28,3 +29,10 @@ class CustomOptions:
 
     def flag(self, name: str, default: bool = False) -> bool:
         return bool(self.real(name, default))
+
+    def choice(self, name: str, known: Collection[str], default: str | None = None) -> str:
+        value = self._values.get(name, default)
+        if not isinstance(value, str) or value not in known:
+            listed = ", ".join(known)
+            raise UnsupportedModelError(f"option {name} is {value!r:.40}, not one of {listed}")
+        return value

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from interp.jit.emit.code import Variable
 from interp.jit.emit.pointers import Pointer
 from interp.jit.emit.targets import Target
-from interp.jit.emit.types import U8, Type
+from interp.jit.emit.types import I32, U8, Type
 from interp.jit.emit.values import Index, Value
 
 Combine: TypeAlias = Callable[[Value, Value], Value]
@@ -54,3 +54,11 @@ def fold_row(values: Pointer, count: Value, identity: Value, combine: Combine) -
     """Fold elements in memory, converted to the identity's type."""
     lanes, type = identity.type.lanes, identity.type.scalar
     return fold(count, identity, combine, lambda offset: (values + offset).load(lanes).to(type))
+
+
+def load_narrow(table: Pointer, first: Value, bits: int, lanes: int) -> Value:
+    """Signed integers of 8 bits or fewer, as int32. The `first` must start a byte of the table."""
+    sharing = 8 // bits
+    shared = (table + first // sharing).load(lanes).shuffle(n // sharing for n in range(lanes))
+    lifts = table.code.constants(I32, [32 - bits * (n % sharing + 1) for n in range(lanes)])
+    return shared.to(I32) << lifts >> (32 - bits)

@@ -9,7 +9,8 @@ from math import prod
 import numpy as np
 
 from interp.graph import DType, Shape
-from interp.jit.emit import F32, I8, I32, U8, U64, Code, Kernel, Pointer, Type, Value
+from interp.jit.emit import F32, I8, U8, U64, Code, Kernel, Pointer, Type, Value
+from interp.jit.emit.rows import load_narrow
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.pieces import Run
@@ -291,15 +292,8 @@ class DequantizeRows(Kernel):
                 first = (row * blocks + block) * width
                 target = code.pointer("output", F32) + (item * blocks + block) * width
                 for at in code.range(0, width, lanes):
-                    values = self._fetch(code.pointer("table", I8), first + at)
+                    values = load_narrow(code.pointer("table", I8), first + at, self.bits, lanes)
                     (target + at).store(values.to(F32) * scale, width - at)
-
-    def _fetch(self, table: Pointer, first: Value) -> Value:
-        """A vector of elements, of which the first starts a byte."""
-        code, lanes, sharing = table.code, table.code.target.lanes, 8 // self.bits
-        shared = (table + first // sharing).load(lanes).shuffle(n // sharing for n in range(lanes))
-        lifts = [32 - self.bits * (n % sharing + 1) for n in range(lanes)]
-        return shared.to(I32) << code.constants(I32, lifts) >> (32 - self.bits)
 
 
 @lowering(EmbeddingLookup, types=MOVABLE)
