@@ -1,10 +1,12 @@
-"""Writes schema/operators.json, the table in docs/operators.md and the kernels' index.
+"""Writes schema/operators.json, the lists of operators in docs/ and the kernels' index.
 
 python -m tools.generate_schema
 """
 
 import importlib
 import json
+import re
+import textwrap
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -14,13 +16,16 @@ import click
 
 from interp import Interpreter
 from interp.formats.files import atomic_write
+from interp.formats.tflite.flex import PREFIX
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.kernels import checks
 from interp.kernels.registry import INDEX, OPERATORS, Operand, Operator
+from interp.kernels.select_tf.twins import TWINS
 
 ROOT = Path(__file__).resolve().parents[1]
 SCHEMA, PAGE = ROOT / "schema" / "operators.json", ROOT / "docs" / "operators.md"
+SELECT_TF_PAGE = ROOT / "docs" / "select-tf.md"
 MARKER = "<!-- The rest of this page is written by tools/generate_schema.py. -->"
 
 _FLAGS = ("optional", "variadic", "state", "decides_shape")
@@ -49,14 +54,23 @@ def compiled_operators() -> set[str]:
                 interpreter.run(*case.steps[0])
             interpreter.run(*case.steps[0])
         left = interpreter.uncompiled_nodes()
-        ran |= {result.op_name for result in results}
-        compiled |= {r.op_name for r in results if r.subgraph == 0 and (0, r.position) not in left}
+        places = {(result.subgraph, result.position) for result in results}
+        names = {(s, p): case.model.subgraphs[s].nodes[p].op for s, p in places}
+        ran.update(names.values())
+        compiled |= {name for place, name in names.items() if place[0] == 0 and place not in left}
     # The others are always worked out before the run.
-    return compiled | (set(OPERATORS) - ran)
+    return compiled | ({operator.name for operator in _sorted_operators()} - ran)
 
 
 def _sorted_operators() -> list[Operator]:
-    return sorted(OPERATORS.values(), key=lambda operator: (operator.custom, operator.name))
+    anything = (Operand("operands", variadic=True),)
+    twins = {
+        PREFIX + name: Operator(PREFIX + name, anything, None, twin.write, custom=True)
+        for name, twin in TWINS.items()
+    }
+    return sorted(
+        {**twins, **OPERATORS}.values(), key=lambda operator: (operator.custom, operator.name)
+    )
 
 
 def _describe(operator: Operator, compiled: Collection[str]) -> dict[str, Any]:
@@ -103,6 +117,8 @@ def page_text(compiled: Collection[str]) -> str:
     lines = [PAGE.read_text().partition(MARKER)[0] + MARKER, ""]
     lines += ["| Operator | Operands | Types | Compiled |", "|---|---|---|---|"]
     for operator in _sorted_operators():
+        if _family(operator) is not None:
+            continue
         operands = operator.operands
         types = ", ".join(_type_names({dtype for each in operands for dtype in each.types}))
         name = f"`{operator.name}`" + " (custom)" * operator.custom
@@ -111,15 +127,44 @@ def page_text(compiled: Collection[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _family(operator: Operator) -> str | None:
+    """What the module of a TensorFlow operator says that it holds."""
+    if not operator.name.startswith(PREFIX):
+        return None
+    summary = importlib.import_module(operator.kernel.__module__).__doc__ or ""
+    return re.split(r"[.:]", summary)[0]
+
+
+def select_tf_text() -> str:
+    families: dict[str | None, list[str]] = {}
+    for operator in _sorted_operators():
+        if (name := operator.name.removeprefix(PREFIX)) not in TWINS:
+            families.setdefault(_family(operator), []).append(name)
+    del families[None]
+    both = {name for name in TWINS if PREFIX + name in OPERATORS}
+    twins = ", ".join(name + "\\*" * (name in both) for name in sorted(TWINS))
+    lines = [SELECT_TF_PAGE.read_text().partition(MARKER)[0] + MARKER, "", "### With a twin", ""]
+    lines += [*textwrap.wrap(twins, 128), "", "### With a kernel of their own", ""]
+    lines += ["| Family | Operators |", "|---|---|"]
+    lines += sorted(f"| {family} | {', '.join(names)} |" for family, names in families.items())
+    return "\n".join(lines) + "\n"
+
+
 def index_text() -> str:
     return "".join(
         f"{operator.name} {operator.kernel.__module__.removeprefix('interp.kernels.')}\n"
         for operator in _sorted_operators()
+        if operator.name in OPERATORS
     )
 
 
 def generated(compiled: Collection[str]) -> dict[Path, str]:
-    return {SCHEMA: schema_text(compiled), PAGE: page_text(compiled), INDEX: index_text()}
+    return {
+        SCHEMA: schema_text(compiled),
+        PAGE: page_text(compiled),
+        SELECT_TF_PAGE: select_tf_text(),
+        INDEX: index_text(),
+    }
 
 
 @click.command(help=__doc__)

@@ -13,7 +13,7 @@ from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
 from interp.graph import DType, Model, Node, Subgraph, Tensor
 from interp.graph.model import ABSENT
 from interp.kernels.registry import OPERATORS, Operator, Setup
-from interp.kernels.support import why_unsupported
+from interp.kernels.support import runnable_nodes, why_unsupported
 from interp.limits import Limits
 from interp.runtime.budget import Budget
 from interp.runtime.memory import address_of
@@ -137,17 +137,21 @@ class _Preparer:
         folded: list[PreparedNode] = []
         for position, node in enumerate(self.subgraph.nodes):
             try:
-                prepared = self.prepare(position, node)
+                is_users = node.op in self.settings.user_operators
+                parts = [node] if is_users else runnable_nodes(node, self.tensors)
             except InterpError as error:
-                reason = f"{node.op} {error}"
-                operands = {str(k): self.tensors[i] for k, i in enumerate(node.inputs) if i >= 0}
-                error.add_context(*describe_node(self.index, position, node, operands))
-                if not isinstance(error, UnsupportedModelError):
-                    raise
-                self.unsupported.setdefault(reason, []).append(error)
-            else:
+                self.refuse(position, node, error)
+                parts = []
+            for part in parts:
+                self.computed.update(part.outputs)
+                try:
+                    prepared = self.prepare(position, part)
+                except InterpError as error:
+                    self.refuse(position, node, error)
+                    break
                 self.ledger.use(prepared)
                 (folded if self.fold(prepared) else nodes).append(prepared)
+                self.defined.update(part.outputs)
             self.defined.update(node.outputs)
         for output in self.subgraph.outputs:
             self.require_defined(output, f"subgraph {self.index}: output")
@@ -162,6 +166,15 @@ class _Preparer:
             {index: first or self.subgraph.tensors[index] for index, first in self.state.items()},
             self.budget.live_bytes - self.bytes_before,
         )
+
+    def refuse(self, position: int, node: Node, error: InterpError) -> None:
+        """Raise the error, unless it can wait to be reported with others of its kind."""
+        reason = f"{node.op} {error}"
+        operands = {str(k): self.tensors[i] for k, i in enumerate(node.inputs) if i >= 0}
+        error.add_context(*describe_node(self.index, position, node, operands))
+        if not isinstance(error, UnsupportedModelError):
+            raise error
+        self.unsupported.setdefault(reason, []).append(error)
 
     def require_defined(self, index: int, role: str) -> None:
         if not (index in self.defined or index in self.state or self.tensors[index].is_constant):

@@ -272,7 +272,7 @@ def test_faults_found_at_allocation(api):
     for interpreter in (
         incompatible,
         api.Interpreter(model_content=models.one_node("Mine", ((1,),), custom_options=b"")),
-        api.Interpreter(model_content=models.one_node("FlexErf", ((1,),), custom_options=b"")),
+        api.Interpreter(model_content=models.one_node("FlexReadFile", ((1,),), custom_options=b"")),
     ):
         with pytest.raises(RuntimeError):
             interpreter.allocate_tensors()

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from interp.kernels.registry import OPERATORS
+from interp.kernels.select_tf.twins import TWINS
 from tests.conftest import needs
 from tests.support.cases import all_cases, cases_of, check_case, families
 
@@ -27,4 +28,4 @@ def test_matches_the_official_runtime(peer, backend, case, profile):
 
 def test_every_operator_has_a_comparison():
     compared = set().union(*(case.operators for case in all_cases()))
-    assert set(OPERATORS) - compared == set()
+    assert {*OPERATORS, *(f"Flex{name}" for name in TWINS)} - compared == set()

@@ -4,11 +4,11 @@ from hypothesis import given as for_all
 from hypothesis import strategies as st
 
 from interp import BrokenModelError, InputError, Interpreter, LimitError, UnsupportedModelError
-from interp.formats.tflite.flex import read_attributes
+from interp.formats.tflite.flex import read_attributes, write_attributes
 from interp.formats.tflite.writer import write_tflite
 from interp.kernels.tensor_lists.lists import TensorList
 from tests.support.cases import constant, given, result, single
-from tests.support.graphs import BOOL, F32, I32, Graph, flex_options, floats, ints
+from tests.support.graphs import BOOL, F32, I32, Graph, floats, ints
 
 X = given(np.zeros((2, 3), np.float32))
 IMAGE = given(np.zeros((1, 3, 3, 2), np.float32))
@@ -122,7 +122,7 @@ def test_a_list_and_all_its_earlier_versions_behave_as_dictionaries(changes):
 
 @for_all(st.integers(0, 60), st.integers(0, 255))
 def test_damaged_attributes_are_read_or_refused(position, byte):
-    raw = bytearray(flex_options("TensorListStack", num_elements=3, other_flag=True))
+    raw = bytearray(write_attributes("TensorListStack", {"num_elements": 3, "other_flag": True}))
     assert read_attributes(bytes(raw)) == {"num_elements": 3, "other_flag": 1}
     raw[-1 - position] = byte
     try:

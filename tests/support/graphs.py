@@ -1,22 +1,12 @@
 """Models with loops, branches, variables and lists, written as converters write them."""
 
 import numpy as np
-from flatbuffers import flexbuffers
 
+from interp.formats.tflite.flex import write_attributes
 from interp.graph import DType, Model
 from interp.graph.builder import GraphBuilder
 
 F32, I32, BOOL, VARIANT = DType.FLOAT32, DType.INT32, DType.BOOL, DType.VARIANT
-
-
-def flex_options(op, **attributes):
-    """A Select TF operator's options: its name, and a NodeDef with integer or flag attributes."""
-    node = b""
-    for name, value in attributes.items():
-        held = bytes([0x28 if isinstance(value, bool) else 0x18, value])
-        entry = bytes([0x0A, len(name)]) + name.encode() + bytes([0x12, len(held)]) + held
-        node += bytes([0x2A, len(entry)]) + entry
-    return bytes(flexbuffers.Dumps([op, node.decode("ascii")]))
 
 
 class Graph(GraphBuilder):
@@ -39,7 +29,7 @@ class Graph(GraphBuilder):
         return self.many(op, values, [dtype or self.tensors[values[0]].dtype], **options)[0]
 
     def flex(self, op, *values, types=(VARIANT,), **attributes):
-        options = flex_options(op, **attributes)
+        options = write_attributes(op, attributes)
         outputs = self.many(f"Flex{op}", values, types, custom_options=options)
         return outputs if len(outputs) > 1 else outputs[0]
 

@@ -11,17 +11,17 @@ _MAX_DEPTH = 32
 _VALUES_PER_BYTE = 16  # Honest writers share keys and strings, but not this often.
 
 # How the library reports an offset, width, type or text that makes no sense.
-_DAMAGE = (struct.error, LookupError, TypeError, ValueError, OverflowError, AssertionError)
+DAMAGE = (struct.error, LookupError, TypeError, ValueError, OverflowError, AssertionError)
 
 
 def read_options(raw: bytes) -> dict[str, Any]:
-    """The map in `raw` as plain Python data; empty if `raw` is."""
+    """The map in `raw`, if any, as plain Python data. A string that is not UTF-8 is `bytes`."""
     if not raw:
         return {}
     try:
         root = flexbuffers.GetRoot(raw)
         options = _Walker(len(raw)).value(root, 0) if root.IsMap else None
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise BrokenModelError(f"its {len(raw)} bytes of options are damaged") from error
     if not isinstance(options, dict):
         raise BrokenModelError(f"its {len(raw)} bytes of options are not a FlexBuffer map")
@@ -45,7 +45,7 @@ class _Walker:
             self.spend(len(entries), depth)
             keys, values = entries.Keys, entries.Values
             return {
-                self.value(keys[i], depth + 1): self.value(values[i], depth + 1)
+                self.key(keys[i], depth + 1): self.value(values[i], depth + 1)
                 for i in range(len(entries))
             }
         for kind in ("Vector", "TypedVector", "FixedTypedVector"):
@@ -53,6 +53,16 @@ class _Walker:
                 items = getattr(reference, f"As{kind}")
                 self.spend(len(items), depth)
                 return [self.value(items[i], depth + 1) for i in range(len(items))]
-        value = reference.Value
-        self.spend(len(value) if isinstance(value, str | bytes | bytearray) else 0, depth)
-        return value
+        if not (reference.IsString or reference.IsKey):
+            self.spend(len(reference.AsBlob) if reference.IsBlob else 0, depth)
+            return bytes(reference.AsBlob) if reference.IsBlob else reference.Value
+        text = bytes(reference.AsStringBytes)
+        self.spend(len(text), depth)
+        try:
+            return text.decode()
+        except UnicodeDecodeError:
+            return text
+
+    def key(self, reference: Any, depth: int) -> str:
+        name = self.value(reference, depth)
+        return name.decode(errors="backslashreplace") if isinstance(name, bytes) else str(name)

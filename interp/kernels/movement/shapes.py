@@ -121,7 +121,6 @@ class Identity(Reshaping):
 
 # A sparse constant is made dense as it is read.
 @operator("DENSIFY", Operand("input", DATA))
-@operator("FlexIdentity", Operand("input"), custom=True)
 def identity(setup: Setup, input: Tensor) -> Step:
     require_same_type(input, setup.output)
     return Identity()

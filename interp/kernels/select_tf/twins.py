@@ -1,55 +1,40 @@
-"""Select TF operators that are a builtin one under TensorFlow's name.
+"""A TensorFlow operator's twin: the builtin nodes that compute the same thing."""
 
-The converter leaves them where it doubts the builtin kernel: for float64, say, or many axes.
-"""
+from inspect import signature
 
-from dataclasses import replace
+from interp.errors import BrokenModelError, UnsupportedModelError
+from interp.formats.tflite.flex import PREFIX
+from interp.graph import Node, Tensor
+from interp.graph.model import ABSENT
+from interp.kernels.registry import OPERATORS
+from interp.kernels.select_tf import direct_twins, formula_twins, layer_twins, resource_twins
+from interp.kernels.select_tf.attributes import attributes_of
+from interp.kernels.select_tf.twin_graph import TWINS, Symbol, TwinGraph
 
-from interp.errors import BrokenModelError
-from interp.formats.tflite.flex import read_attributes
-from interp.graph import Tensor
-from interp.kernels.registry import OPERATORS, Operator, Setup, operator
-from interp.kernels.step import Step
-
-BUILTIN_NAMES = {
-    "AddV2": "ADD",
-    "BroadcastTo": "BROADCAST_TO",
-    "ExpandDims": "EXPAND_DIMS",
-    "Fill": "FILL",
-    "Mul": "MUL",
-    "Pack": "PACK",
-    "Pad": "PAD",
-    "RealDiv": "DIV",
-    "Reshape": "RESHAPE",
-    "ReverseV2": "REVERSE_V2",
-    "SelectV2": "SELECT_V2",
-    "Sigmoid": "LOGISTIC",
-    "Slice": "SLICE",
-    "StridedSlice": "STRIDED_SLICE",
-    "Sub": "SUB",
-    "Tanh": "TANH",
-    "Tile": "TILE",
-    "Transpose": "TRANSPOSE",
-    "ZerosLike": "ZEROS_LIKE",
-}
+__all__ = ["TWINS", "builtin_nodes"]
+_TABLES = direct_twins, formula_twins, layer_twins, resource_twins  # Importing them fills TWINS.
 
 
-def _options(setup: Setup) -> dict[str, int]:
-    options = {}
-    for name, value in read_attributes(setup.node.custom_options).items():
-        if name in ("N", "axis") or name.endswith("_mask"):
-            if not isinstance(value, int):
-                raise BrokenModelError(f"the attribute {name!r} is {value}, not a number")
-            options["values_count" if name == "N" else name] = value
-    return options
+def builtin_nodes(node: Node, tensors: list[Tensor]) -> list[Node] | None:
+    """The twin of a Select TF node, whose new tensors are appended to the subgraph's `tensors`.
 
-
-def _register(name: str, builtin: Operator) -> None:
-    @operator(f"Flex{name}", *builtin.operands, custom=True)
-    def prepare(setup: Setup, *operands: Tensor | None) -> Step:
-        node = replace(setup.node, op=builtin.name, options=_options(setup))
-        return builtin.kernel(replace(setup, node=node), *operands)
-
-
-for _name, _builtin in BUILTIN_NAMES.items():
-    _register(_name, OPERATORS[_builtin])
+    None if the operator has no twin, or if this use of it needs its own kernel instead.
+    """
+    twin = TWINS.get(node.op.removeprefix(PREFIX))
+    if twin is None:
+        return None
+    if ABSENT in node.inputs:
+        raise BrokenModelError("one of its operands is missing")
+    graph = TwinGraph(node, tensors)
+    try:
+        attributes = attributes_of(node, twin.attributes)
+        try:
+            signature(twin.write).bind(graph, *graph.operands, **attributes)
+        except TypeError as error:
+            raise BrokenModelError(f"it has {len(node.inputs)} operands: {error}") from None
+        results = twin.write(graph, *graph.operands, **attributes)
+    except UnsupportedModelError:
+        if node.op in OPERATORS:
+            return None
+        raise
+    return graph.finish([results] if isinstance(results, Symbol) else results, tensors)

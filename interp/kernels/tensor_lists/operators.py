@@ -1,4 +1,4 @@
-"""Each operator is a function of its operands. An unset item reads as zeros."""
+"""TensorLists. Each operator is a function of its operands. An unset item reads as zeros."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -120,9 +120,6 @@ def shapes(rng):
     yield single("scalar", "SHAPE", [given(1)], out_type=DType.INT32).but(expected=nothing)
     yield single("empty", "RANGE", [given(3), given(3), given(1)]).but(expected=nothing)
     yield single("empty", "TILE", [given([1, 2]), given([0])]).but(expected=nothing)
-    x = data(rng, (2, 3))
-    identity = single("float32", "FlexIdentity", [x], custom_options=b"")
-    yield identity.but(expected=[[x.values]])
 
 
 def densify():

@@ -1,40 +1,50 @@
-"""Each Select TF operator beside the official runtime's builtin one."""
+"""TensorFlow's operators, with what TensorFlow gave. tools/oracles has the tables of cases."""
+
+import gzip
+import json
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
-from interp.kernels.select_tf.twins import BUILTIN_NAMES
-from tests.support.cases import constant, given, random_values, result, single
-from tests.support.graphs import flex_options
+from interp.formats.tflite.flex import wrap_node_def
+from interp.graph import DType
+from interp.graph.builder import GraphBuilder
+from tests.support.cases import Case
+
+RECORDED = Path(__file__).parents[1] / "recorded"
+
+
+def decoded(value, dtype):
+    if dtype is DType.STRING:
+        strings = [bytes.fromhex(text) for text in value["strings"]]
+        return np.array(strings, object).reshape(value["shape"])
+    return np.frombuffer(bytes.fromhex(value["bytes"]), dtype.numpy).reshape(value["shape"])
+
+
+def case_of(record, seen):
+    graph, inputs = GraphBuilder(), []
+    for tensor in record["tensors"]:
+        dtype, sizes = DType[tensor["type"].upper()], tensor["shape"]
+        if "constant" in tensor:
+            graph.constant(decoded(tensor["constant"], dtype), dtype)
+        elif "given" in tensor:
+            graph.input(sizes, dtype)
+            inputs.append(decoded(tensor["given"], dtype))
+        else:
+            signature = tuple(-1 if size is None else size for size in sizes)
+            graph.tensor(map(abs, signature), dtype, shape_signature=signature)
+    for op, operands, results, node_def in record["nodes"]:
+        options = wrap_node_def(op, bytes.fromhex(node_def))
+        graph.node(f"Flex{op}", operands, results, custom_options=options)
+    outputs = [index for index, _ in record["expected"]]
+    expected = [decoded(value, graph.tensors[i].dtype) for i, value in record["expected"]]
+    seen[op] += 1
+    return Case(f"Flex{op}-{seen[op]}", graph.model(*outputs), [inputs], expected=[expected])
 
 
 def cases():
-    rng = np.random.default_rng(0)
-    x, y = (given(random_values(rng, (2, 3))) for _ in range(2))
-    pair, ones = constant([3, 2]), constant([1, 1])
-    operands = {
-        **{name: [x, y] for name in ("AddV2", "Mul", "Pack", "RealDiv", "Sub")},
-        **{name: [x] for name in ("Sigmoid", "Tanh", "ZerosLike")},
-        "BroadcastTo": [x, constant([2, 2, 3])],
-        "ExpandDims": [x, constant(1)],
-        "Fill": [pair, given(1.5)],
-        "Pad": [x, constant([[1, 0], [0, 2]])],
-        "Reshape": [x, pair],
-        "ReverseV2": [x, constant([1])],
-        "SelectV2": [given([True, False, True]), x, y],
-        "Slice": [x, ones, constant([1, 2])],
-        "StridedSlice": [x, ones, pair, ones],
-        "Tile": [x, pair],
-        "Transpose": [x, constant([1, 0])],
-    }
-    masks = {"end_mask": 2, "shrink_axis_mask": 1}
-    attributes = {"Pack": {"N": 2, "axis": 1}, "StridedSlice": masks}
-    options = {
-        "Pack": {"values_count": 2, "axis": 1},
-        "StridedSlice": masks,
-        "BroadcastTo": {"op_version": 2},
-    }
-    for name, op in BUILTIN_NAMES.items():
-        raw = flex_options(name, **attributes.get(name, {}))
-        builtin = single("", op, operands[name], result(), **options.get(name, {}))
-        flex = single("float32", f"Flex{name}", operands[name], result(), custom_options=raw)
-        yield flex.but(equivalent=builtin.model)
+    seen = Counter()
+    for path in sorted(RECORDED.glob("*.jsonl.gz")):
+        for line in gzip.decompress(path.read_bytes()).splitlines():
+            yield case_of(json.loads(line), seen)

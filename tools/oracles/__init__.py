@@ -1,0 +1,1 @@
+"""The cases that tools/record_tensorflow.py runs on TensorFlow."""
