@@ -68,8 +68,8 @@ def movement() -> Cases:
     yield op("ShapeN", [x, floats(5)], out_type=tf.int64)
     yield op("IdentityN", [x, given(["a", "bc"])])
     yield op("EnsureShape", x, shape=[2, None, 4])
-    yield op("Reshape", x, np.int64([4, -1]))
-    yield op("Reshape", floats(1, 1), np.int32([]))
+    yield op("Reshape", x, np.array([4, -1], "i8"))
+    yield op("Reshape", floats(1, 1), np.array([], "i4"))
     yield op("Squeeze", floats(1, 3, 1), axis=[2])
     yield op("ExpandDims", x, -1)
     yield op("Transpose", x, [2, 0, 1])
@@ -176,7 +176,7 @@ def images() -> Cases:
     learned = normal(2), normal(2), normal(2), np.abs(normal(2))
     yield op("FusedBatchNorm", x, *learned, is_training=False)[0]
     yield op("FusedBatchNormV2", x, *learned, exponential_avg_factor=0.25)[:3]
-    empty = np.float32([])
+    empty = np.array([], "f4")
     first: Any = {"data_format": "NCHW", "epsilon": 0.01}
     yield op("FusedBatchNormV3", floats(2, 2, 3, 1), *learned[:2], empty, empty, **first)[:3]
 
@@ -206,7 +206,7 @@ def resources() -> Cases:
     yield op("ResourceGather", variable(), given([2, 0]), dtype=tf.float32)
     for name in ("LookupTableImportV2", "InitializeTableV2"):
         table = op("HashTableV2", key_dtype=tf.string, value_dtype=tf.int64, shared_name=name)
-        with tf.control_dependencies([op(name, table, ["a", "b"], np.int64([4, 7]))]):
+        with tf.control_dependencies([op(name, table, ["a", "b"], np.array([4, 7], "i8"))]):
             found = op("LookupTableFindV2", table, given(["b", "c"]), np.int64(-1))
             size = op("LookupTableSizeV2", table)
         yield found, size
