@@ -2,6 +2,7 @@
 
 python tools/benchmark.py recurrent feedforward --json results.json
 python tools/benchmark.py numpy --backend numpy --against reference
+python tools/benchmark.py recurrent --against onnxruntime
 python tools/benchmark.py path/to/model.tflite --startup
 """
 
@@ -14,6 +15,7 @@ from statistics import geometric_mean
 from typing import Any
 
 import click
+from benchmark_onnx import ONNX_RUNTIME, OnnxBench
 from benchmark_suites import SUITES, suite
 
 from interp.analysis.benchmark import Bench, Benchmark, Side, format_seconds
@@ -102,7 +104,9 @@ def _groups(targets: Sequence[str], scratch: Path) -> Iterator[tuple[str, list[P
 @click.command(help=f"Time TARGETS: model files, folders, or the suites {', '.join(SUITES)}.")
 @click.argument("targets", nargs=-1, required=True)
 @click.option(
-    "--against", type=click.Choice(["xnnpack", "reference", "optimized"]), default="xnnpack"
+    "--against",
+    type=click.Choice(["xnnpack", "reference", "optimized", ONNX_RUNTIME]),
+    default="xnnpack",
 )
 @click.option("--backend", type=click.Choice(["auto", "numpy", "jit"]), default="auto")
 @click.option("--arithmetic", default="reference")
@@ -127,7 +131,8 @@ def main(
 ) -> None:
     clock = clock or ("cpu" if options["threads"] == 1 and not startup else "wall")
     results = {}
-    with Bench(**options) as bench, tempfile.TemporaryDirectory() as scratch:
+    kind = OnnxBench if options["against"] == ONNX_RUNTIME else Bench
+    with kind(**options) as bench, tempfile.TemporaryDirectory() as scratch:
         for name, listed in _groups(targets, Path(scratch)):
             if paths := [path for path in listed if only in path.stem]:
                 click.echo(f"\n{name}: {bench.threads} thread(s), {clock} clock\n")

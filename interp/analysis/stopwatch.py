@@ -50,6 +50,11 @@ def session() -> Session:
     return _sessions[-1]
 
 
+def keep(opened: Session) -> None:
+    """Make this the session that `time_round` times."""
+    _sessions[:] = [opened]
+
+
 def start(
     runtime: str, path: Path, inputs: Sequence[Array], threads: int, options: dict[str, Any]
 ) -> tuple[Startup, list[Array]]:
@@ -76,7 +81,7 @@ def start(
 
     outputs = call()
     finished, peak = time.perf_counter(), _memory("VmHWM")
-    _sessions.append(Session(interpreter, call))
+    keep(Session(interpreter, call))
     startup = Startup(
         loaded - began, prepared - loaded, finished - prepared, (peak - imports_bytes) or None
     )
