@@ -20,18 +20,18 @@ from interp.graph import Array, DType, Subgraph
 ONNX_RUNTIME = "onnxruntime"
 
 # For each cell: a direction's count of operands, and where among them its input weights, its
-# recurrent weights and its biases are, with the gates in ONNX's order (input, output, forget, cell).
-_CELLS = {
+# recurrent weights and its biases are, in ONNX's order of gates: input, output, forget, cell.
+_CELLS: dict[str, tuple[int, list[Sequence[int]]]] = {
     "LSTM": (17, [(1, 4, 2, 3), (5, 8, 6, 7), (12, 15, 13, 14)]),
     "RNN": (4, [(1,), (2,), (3,)]),
 }
 
 
 class OnnxBench(Bench):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"against": None})
-        self.against = ONNX_RUNTIME
-        self.peers[ONNX_RUNTIME] = Peer(environment=self.environment)
+    def __init__(self, against: str, **options: Any) -> None:
+        super().__init__(None, **options)
+        self.against = against
+        self.peers[against] = Peer(environment=self.environment)
 
     def start(
         self, peer: Peer, runtime: str, path: Path, inputs: Sequence[Array]

@@ -48,15 +48,33 @@ def exp(x: Value) -> Value:
     return power * excess.multiply_add(excess + 2.0, 1.0) * power
 
 
+def _as_ratio(x: Value, factor: float) -> tuple[Value, Value, Value]:
+    """(power, even, odd) such that exp(factor * x) = power * (even + odd) / (even - odd).
+
+    This is Padé's approximant of the third degree. A function that divides anyway gets its
+    division for nothing, and a much shorter chain of operations than a polynomial gives.
+    """
+    shifted = x.multiply_add(factor * _LOG2_E, _ROUNDER)
+    exponent = shifted - _ROUNDER
+    if x.code.target.has_fma:
+        rest = exponent.multiply_add(-1 / (factor * _LOG2_E), x)
+    else:
+        rest = exponent * (-_LN2_LOW / factor) + (exponent * (-_LN2_HIGH / factor) + x)
+    square = rest * rest
+    even = square.multiply_add(factor**2 / 10, 1.0)
+    odd = square.multiply_add(factor**3 / 120, factor / 2) * rest
+    return (shifted.reinterpret(I32) << 23).reinterpret(F32), even, odd
+
+
 def logistic(x: Value) -> Value:
-    power, excess = _split((-x).clamp(-30.0, 88.0))
-    return 1.0 / power.multiply_add(excess, power + 1.0)
+    power, even, odd = _as_ratio(x.clamp(-88.0, 30.0), -1)
+    return (even - odd) / power.multiply_add(even + odd, even - odd)
 
 
 def tanh(x: Value) -> Value:
-    power, excess = _split((x + x).clamp(-20.0, 20.0))
-    exp_minus_one = power.multiply_add(excess, power - 1.0)
-    return exp_minus_one / (exp_minus_one + 2.0)
+    power, even, odd = _as_ratio(x.clamp(-10.0, 10.0), 2)
+    less, more = power - 1.0, power + 1.0
+    return less.multiply_add(even, more * odd) / more.multiply_add(even, less * odd)
 
 
 def exp_minus_one(x: Value) -> Value:

@@ -77,6 +77,7 @@ def multiply(
         return
     groups = -(-panels // max(_GROUP_BYTES // (4 * depth * tile.width), 1))
     group = -(-panels // groups)
+    group += group % 2 * (rows == 1 and tile.needs_twin(1))
     groups = -(-panels // group)
     most = min(_BLOCK_BYTES // (4 * depth), _BLOCK_WORK // (depth * group * tile.width))
     blocks = -(-rows // max(most, 8 * tile.rows))

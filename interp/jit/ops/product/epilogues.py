@@ -9,10 +9,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
+from math import inf
 from typing import NamedTuple
 
-from interp.jit.emit import F32, I32, I64, Code, Index, Pointer, Target, Type, Value
+import numpy as np
+
+from interp.jit.emit import F32, I32, I64, Code, Index, Pointer, Target, Type, Value, Variable
 from interp.jit.emit.requantize import Rescaler, narrow
 
 
@@ -53,10 +56,15 @@ def _store_vectors(
         finish = finisher(vector)
         for done, values, (row, offset) in zip(finished, sums, rows, strict=True):
             done.append(finish(values[vector], Destination(row, offset + vector * lanes)))
-    output.store_rows([place.offset for place in rows], finished, count)
+    _store(output, rows, finished, count)
+
+
+def _store(output: Pointer, rows: Sequence[Destination], values: Sums, count: Value) -> None:
+    output.store_rows([place.offset for place in rows], values, count)
     if output.code.has("output_ahead"):  # A store to a line that is not in cache stalls.
         ahead = output + output.code.integer("output_ahead")
-        for place, line in product(rows, range(0, len(sums[0]) * lanes, 64 // output.element.size)):
+        width = len(values[0]) * values[0][0].type.lanes
+        for place, line in product(rows, range(0, width, 64 // output.element.size)):
             (ahead + place.offset + line).prefetch()
 
 
@@ -77,21 +85,32 @@ class FloatEpilogue(Epilogue):
     def store(
         self, code: Code, sums: Sums, columns: Pointer, rows: Sequence[Destination], count: Value
     ) -> None:
-        lanes = sums[0][0].type.lanes
+        lanes, values = sums[0][0].type.lanes, _within(code, sums, "low", "high")
+        if self.residual:
+            starts = [code.pointer("residual", F32) + place.offset for place in rows]
+            added = [
+                [value + (start + n * lanes).load(lanes) for n, value in enumerate(row)]
+                for row, start in zip(values, starts, strict=True)
+            ]
+            values = _within(code, added, "residual_low", "residual_high")
+        if self.slopes:
+            vectors = range(len(sums[0]))
+            slopes = [self.slot(columns, n, 1, lanes).cast(F32).load(lanes) for n in vectors]
+            values = [
+                [(x < 0).select(x * slope, x) for x, slope in zip(row, slopes, strict=True)]
+                for row in values
+            ]
+        _store(code.pointer("output", F32), rows, values, count)
 
-        def finisher(vector: int) -> Callable[[Value, Destination], Value]:
-            slopes = self.slot(columns, vector, 1, lanes).cast(F32).load(lanes)
 
-            def finish(value: Value, place: Destination) -> Value:
-                value = _clamped(code, value)
-                if self.residual:
-                    value += (code.pointer("residual", F32) + place.offset).load(lanes)
-                    value = value.clamp(code.real("residual_low"), code.real("residual_high"))
-                return (value < 0).select(value * slopes, value) if self.slopes else value
-
-            return finish
-
-        _store_vectors(code.pointer("output", F32), sums, rows, count, finisher)
+def _within(code: Code, sums: Sums, low: str, high: str) -> Sums:
+    """Clamped to the bounds of these names. An infinite one is skipped: it would cost as much."""
+    held = [[Variable(value) for value in row] for row in sums]
+    for name, limit, far in ((low, Value.max, -inf), (high, Value.min, inf)):
+        with code.when(code.integer(name).differs(int(np.float64(far).view(np.int64)))):
+            for variable in chain.from_iterable(held):
+                variable.value = limit(variable.value, code.real(name))
+    return [[variable.value for variable in row] for row in held]
 
 
 @dataclass(frozen=True)

@@ -74,23 +74,26 @@ class MatrixProduct(Kernel):
     def _across(self, code: Code, matrices: _Matrices, rows: list[Value]) -> None:
         inputs = [matrices.input + _offset(code, "input", row) for row in rows]
         outputs = [_offset(code, "output", row) + matrices.output for row in rows]
-        for number in code.range(*matrices.panels):
+        (start, stop), size = matrices.panels, code.integer("panel_bytes")
+        paired = len(rows) == 1 and self.tile.needs_twin(1)
+        channels = code.integer("channels").min(stop * self.tile.width)
+        for number in code.range(start, stop, 1 + paired):
             channel = number * self.tile.width
             panel = Panel(
-                matrices.weights + number * code.integer("panel_bytes"),
+                matrices.weights + number * size,
                 matrices.columns + channel * self.epilogue.slots(code.target),
                 matrices.ahead,
+                matrices.weights + (number + 1).min(stop - 1) * size if paired else None,
             )
             sums = self.sum_rows(code, panel, inputs)
             places = [Destination(row, at + channel) for row, at in zip(rows, outputs, strict=True)]
-            count = code.integer("channels") - channel
-            self.epilogue.store(code, sums, panel.columns, places, count)
+            self.epilogue.store(code, sums, panel.columns, places, channels - channel)
 
     def sum_rows(self, code: Code, panel: Panel, inputs: list[Pointer]) -> list[list[Value]]:
         tile, epilogue = self.tile, self.epilogue
         starts = [
             epilogue.slot(panel.columns, vector, 0, tile.lanes).cast(tile.dot.lane).load(tile.lanes)
-            for vector in range(tile.vectors)
+            for vector in range(tile.vectors * (2 if panel.twin else 1))
         ]
         starts += [starts[0].like(0)] * tile.corrects
         wide = isinstance(epilogue, IntegerEpilogue) and epilogue.wide
@@ -101,7 +104,7 @@ class MatrixProduct(Kernel):
             for run in code.range(code.integer("run_count")):
                 offset = code.pointer("runs", I64)[run]
                 moved = [input + offset for input in inputs]
-                accumulate(sums, moved, replace(panel, weights=panel.weights + run * run_bytes))
+                accumulate(sums, moved, panel.after(run * run_bytes))
         else:
             accumulate(sums, inputs, panel)
         if tile.corrects:
@@ -112,7 +115,7 @@ class MatrixProduct(Kernel):
         code = panel.weights.code
         stride = code.integer("weights_step") if code.has("weights_step") else None
         self.tile.accumulate(
-            sums, inputs, panel.weights, code.integer("steps"), stride, panel.ahead
+            sums, inputs, panel.weights, code.integer("steps"), stride, panel.ahead, panel.twin
         )
 
     def _accumulate_wide(
@@ -137,6 +140,11 @@ class Panel:
     weights: Pointer
     columns: Pointer
     ahead: Prefetcher | None = None
+    twin: Pointer | None = None  # The next panel's weights, or at the end these again.
+
+    def after(self, size: Value) -> Panel:
+        """With so many bytes of the weights passed."""
+        return replace(self, weights=self.weights + size, twin=self.twin and self.twin + size)
 
 
 @dataclass(frozen=True)

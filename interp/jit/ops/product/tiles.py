@@ -66,6 +66,11 @@ class Tile:
         """Vectors of weights that each step reads."""
         return self.vectors + self.corrects
 
+    def needs_twin(self, rows: int) -> bool:
+        """Whether so few rows of one panel would wait on their own sums, and should take two."""
+        narrow = self.dot is Dot.FLOATS and self.width < 32
+        return narrow and rows * self.vectors <= 6 and rows <= 2
+
     def panels(self, channels: int) -> int:
         return -(-channels // self.width)
 
@@ -95,22 +100,26 @@ class Tile:
         steps: Index,
         weights_step: Index | None = None,
         ahead: Prefetcher | None = None,
+        twin: Pointer | None = None,
     ) -> None:
-        """Add `steps` groups of each input row, times the packed weights, to that row's sums."""
+        """Add `steps` groups of each input row, times the packed weights, to that row's sums.
+
+        With a `twin`, which is another panel's weights, each row has that panel's sums too.
+        """
         code, lane = weights.code, self.dot.lane
         stride = self.held * self.lanes if weights_step is None else weights_step
 
         def add(step: Value) -> None:
-            place = weights.cast(lane) + step * stride
-            vectors = [
-                (place + vector * self.lanes).load(self.lanes) for vector in range(self.held)
-            ]
-            for row, input in zip(sums, inputs, strict=True):
-                group = input.cast(lane)[step].splat(self.lanes)
-                if self.flips:
-                    group = flip_signs(group.opaque())
-                for total, vector in zip(row, vectors, strict=True):
-                    total.value = self.dot.accumulate(total.value, group, vector)
+            for number, panel in enumerate([weights, twin] if twin else [weights]):
+                place = panel.cast(lane) + step * stride
+                vectors = [(place + n * self.lanes).load(self.lanes) for n in range(self.held)]
+                for row, input in zip(sums, inputs, strict=True):
+                    group = input.cast(lane)[step].splat(self.lanes)
+                    if self.flips:
+                        group = flip_signs(group.opaque())
+                    for total, vector in zip(row[number * self.held :], vectors, strict=False):
+                        added = self.dot.accumulate(total.value, group, vector)
+                        total.value = added.pinned() if twin and len(inputs) > 1 else added
 
         whole = code.index(steps) & -UNROLLED
         for step in code.range(0, whole, UNROLLED):

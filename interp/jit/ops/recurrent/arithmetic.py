@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
-from interp.jit.emit import F32, I32, Code, Pointer, Type, Value, Variable
+from interp.jit.emit import F32, I32, Code, Pointer, Target, Type, Value, Variable
 from interp.jit.emit.transcendental import logistic, tanh
 from interp.kernels.fused_activation import CLAMPS
 from interp.kernels.recurrent import float_curves
@@ -16,12 +16,17 @@ from interp.kernels.recurrent.real import NORM_EPSILON
 Row: TypeAlias = Callable[[Value], Value]  # From a unit to the vector that starts there.
 
 
+def units_at_once(element: Type, target: Target) -> int:
+    """A float gate's function is one long chain, so several vectors go through it side by side."""
+    return 2 * target.lanes if element.is_float else target.lanes
+
+
 def row_at(pointer: Pointer) -> Row:
-    return lambda unit: (pointer + unit).load(pointer.code.target.lanes)
+    return lambda unit: (pointer + unit).load(units_at_once(pointer.element, pointer.code.target))
 
 
 def total(row: Row, units: Value, element: Type) -> Value:
-    code, lanes = units.code, units.code.target.lanes
+    code, lanes = units.code, units_at_once(element, units.code.target)
     sums = Variable(code.constant(element.vector(lanes), 0))
     for unit in code.range(0, units, lanes):
         sums.value += code.first_lanes(units - unit, lanes).select(row(unit), 0)

@@ -154,7 +154,7 @@ def _prepare(
         tuple((name, Type.of(slot.tensor.dtype)) for name, slot in cell.states.items()),
     )
     # Room for a last panel's padding. An odd number of cache lines spreads rows over the cache.
-    lines = 4 * (max(channels, cell.outputs) + 4 * target.lanes) // ALIGNMENT + 2
+    lines = 4 * (max(channels, cell.outputs) + 8 * target.lanes) // ALIGNMENT + 2
     return _Pass(kernel, arguments, direction.backward, (lines | 1) * ALIGNMENT, work)
 
 

@@ -29,7 +29,7 @@ class NarrowProduct:
     """Its arguments in the call are those of `arguments`, under its `name`."""
 
     name: str
-    tile: Tile  # Its `rows` are a power of two.
+    tile: Tile
     epilogue: Epilogue
     limits: tuple[str, ...]
     element: Type  # Of the rows that it is given.
@@ -56,13 +56,21 @@ class NarrowProduct:
         if self.quantize:
             input = self._quantized(input, depth, count, spare)
         panels, most = self._argument(code, "panels"), self.tile.rows
-        for position in code.range(panels):
-            panel = (turn & 1).equals(0).select(position, panels - 1 - position)
-            for first in code.range(0, count & -most, most):
-                self._multiply(input, output, panel, first, most)
-            for size in (most >> halvings for halvings in range(1, most.bit_length())):
-                with code.when((count & size).differs(0)):
-                    self._multiply(input, output, panel, count & -2 * size, size)
+        pairs, whole = (panels + 1) >> 1, count - count % most
+
+        def multiply(pair: Value, first: Value, size: int, stop: Value) -> None:
+            paired = self.tile.needs_twin(size)
+            for panel in code.range(2 * pair, (2 * pair + 2).min(panels), 1 + paired):
+                for row in code.range(first, stop, size):
+                    self._multiply(input, output, panel, row, size)
+
+        for position in code.range(pairs):
+            pair = (turn & 1).equals(0).select(position, pairs - 1 - position)
+            with code.when(whole > 0):
+                multiply(pair, code.index(0), most, whole)
+            for size in range(1, most):
+                with code.when((count - whole).equals(size)):
+                    multiply(pair, whole, size, count)
 
     def _quantized(self, input: Rows, depth: Value, count: Value, spare: Rows) -> Rows:
         """Each row's scale and zero point take the cache line before it."""
@@ -86,12 +94,12 @@ class NarrowProduct:
             "steps": steps,
         }
         columns += channel * self.epilogue.slots(code.target)
+        places = [Destination(row, (output.pitch >> 2) * row) for row in range(size)]
+        inputs = [input.row(first + row, U8) for row in range(size)]
+        following = (panel + 1).min(self._argument(code, "panels") - 1) * tile.width
+        own, twin = ((weights + start * steps).cast(U8) for start in (channel, following))
+        chosen = Panel(own, columns, twin=twin if tile.needs_twin(size) else None)
         with code.given(arguments):
-            sums = MatrixProduct(tile, self.epilogue).sum_rows(
-                code,
-                Panel((weights + channel * steps).cast(U8), columns),
-                [input.row(first + row, U8) for row in range(size)],
-            )
-            places = [Destination(row, (output.pitch >> 2) * row) for row in range(size)]
-            # The rows are padded to whole panels.
-            self.epilogue.store(code, sums, columns, places, code.index(tile.width))
+            sums = MatrixProduct(tile, self.epilogue).sum_rows(code, chosen, inputs)
+            # The rows are padded to whole pairs of panels.
+            self.epilogue.store(code, sums, columns, places, code.index(2 * tile.width))

@@ -92,10 +92,14 @@ class Parameters:
     def narrow(self, name: str, dense: StackedDense) -> tuple[NarrowProduct, dict[str, Argument]]:
         """The product for a few rows at a time, and its arguments."""
         target, arithmetic = self.scope.target, dense.arithmetic
+        tile = self._tile(dense)
         # Even one row needs several independent sums to keep the multipliers busy.
-        vectors = min(4, -(-dense.shape[0] // target.lanes))
-        rows = target.registers // 8
-        tile = replace(self._tile(dense), rows=rows, vectors=vectors, lanes=target.lanes)
+        few_registers = target.registers < 32
+        rows, vectors = (
+            (4, 3) if few_registers and tile.dot is Dot.FLOATS else (target.registers // 8, 4)
+        )
+        vectors = min(vectors, -(-dense.shape[0] // target.lanes))
+        tile = replace(tile, rows=rows, vectors=vectors, lanes=target.lanes)
         factor, element, quantize = self._factor(dense, tile), tile.dot.activation(target), None
         if isinstance(arithmetic, DynamicRangeArithmetic):
             element, quantize = F32, QuantizeRows(arithmetic.asymmetric, element)

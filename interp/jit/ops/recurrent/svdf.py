@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.schedule import Argument
-from interp.jit.ops.recurrent.arithmetic import activated, row_at, total
+from interp.jit.ops.recurrent.arithmetic import activated, row_at, total, units_at_once
 from interp.jit.ops.recurrent.fixed_point import rescaled_by_argument
 from interp.jit.ops.recurrent.parameters import TYPES, Parameters
 from interp.jit.scope import Scope
@@ -29,7 +29,7 @@ class FilterMemory(Kernel):
 
     def emit(self, code: Code) -> None:
         units, filters, depth = map(code.integer, ("units", "filters", "depth"))
-        lanes, sums = code.target.lanes, code.scratch.cast(self.lane)
+        lanes, sums = units_at_once(self.lane, code.target), code.scratch.cast(self.lane)
         for item in code.items():
             memory = code.pointer("memory", self.memory) + item * filters * depth
             self._remember(memory, code.pointer("responses", self.lane) + item * filters)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from interp.jit.emit import U8, Code, Index, Kernel, Pointer, Type, Value
-from interp.jit.ops.recurrent.arithmetic import Row, VectorArithmetic, row_at
+from interp.jit.ops.recurrent.arithmetic import Row, VectorArithmetic, row_at, units_at_once
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct, Rows
 
 REGIONS = ("sums", "hidden", "cell", "exposed", "spare")
@@ -36,7 +36,10 @@ class Walk(Kernel):
 class _Group:
     def __init__(self, kernel: Walk, code: Code, item: Value) -> None:
         self.kernel, self.code, self.arithmetic = kernel, code, kernel.arithmetic
-        self.lane, self.lanes = kernel.arithmetic.lane, code.target.lanes
+        self.lane, self.lanes = (
+            kernel.arithmetic.lane,
+            units_at_once(kernel.arithmetic.lane, code.target),
+        )
         group, pitch = code.integer("group"), code.integer("pitch")
         self.first = item * group
         self.count = (code.integer("batch") - self.first).min(group)
