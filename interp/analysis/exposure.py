@@ -39,7 +39,7 @@ def with_outputs(content: bytes, outputs: Sequence[int]) -> bytes:
 def _self_contained(source: Source, model: Model) -> bytes:
     """The user's own file, unless weights lie outside it."""
     content = np.frombuffer(source.content, np.uint8)
-    stored = (t.data for graph in model.subgraphs for t in graph.tensors if t.data is not None)
+    stored = (t.data.read() for graph in model.subgraphs for t in graph.tensors if t.data)
     if source.is_openvino or not all(np.may_share_memory(data, content) for data in stored):
         return write_tflite(model)
     return source.content

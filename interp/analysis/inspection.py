@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import io
-import mmap
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import cast
 
 from interp.analysis.costs import Costs, NodeCost
-from interp.analysis.running import ModelFile, display_name, open_source
+from interp.analysis.running import ModelFile, display_name
 from interp.formats.loading import Source
 from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Array, Model, Shape, Subgraph
@@ -89,7 +86,7 @@ class Inspection:
 
 def inspect(model: ModelFile) -> Inspection:
     """Figures are for the input shapes that the file declares."""
-    source = _mapped(model) or open_source(model)
+    source = Source(model) if isinstance(model, bytes) else Source.from_path(model, mapped=True)
     parsed = source.parse()
     called = {i for g in parsed.subgraphs for node in g.nodes for i in node.called_subgraphs}
     subgraphs = tuple(_subgraph(graph, i in called) for i, graph in enumerate(parsed.subgraphs))
@@ -98,27 +95,16 @@ def inspect(model: ModelFile) -> Inspection:
         display_name(source),
         len(source.content),
         parsed.description,
-        sum(t.size for graph in parsed.subgraphs for t in graph.tensors if t.is_constant),
+        sum({t.data: t.size for g in parsed.subgraphs for t in g.tensors if t.data}.values()),
         sum(total.multiply_adds for total in operators),
         tuple(_signatures(parsed)),
         _resource_variables(parsed),
         tuple(MetadataEntry(k, data.size, _text(data)) for k, data in parsed.metadata.items()),
-        _packed_files(source),
+        _packed_files(parsed.archive),
         operators,
         tuple(_unsupported(subgraphs)),
         subgraphs,
     )
-
-
-def _mapped(model: ModelFile) -> Source | None:
-    if isinstance(model, bytes) or not Path(model).is_file():
-        return None
-    with open(model, "rb") as file:
-        if file.read(8)[4:] != b"TFL3":
-            return None
-        # The map closes with the last array that views it.
-        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return Source(cast(bytes, content), Path(model).absolute())
 
 
 def _tensor(graph: Subgraph, index: int) -> TensorInfo:
@@ -161,9 +147,9 @@ def _resource_variables(model: Model) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.decode(errors="replace") for name in names))
 
 
-def _packed_files(source: Source) -> tuple[MetadataEntry, ...]:
+def _packed_files(content: bytes) -> tuple[MetadataEntry, ...]:
     try:
-        with zipfile.ZipFile(source.path or io.BytesIO(source.content)) as archive:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
             return tuple(MetadataEntry(f.filename, f.file_size, None) for f in archive.infolist())
     except ZIP_ERRORS:
         return ()

@@ -1,5 +1,7 @@
 """Finds out what a model file is, and reads it with the files that belong to it."""
 
+import io
+import mmap
 import os
 import re
 from collections import Counter
@@ -7,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -15,9 +18,12 @@ from interp.formats.c_arrays import is_c_source, model_in_c
 from interp.formats.tflite.reader import read_tflite
 from interp.formats.tflite.schema_additions import ExternalBuffer
 from interp.graph import Array, Model
+from interp.graph.memory import aligned_copy, allocate
 
 _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<|\xff\xfe<\0|\xfe\xff\0<")
 _HTML = rb"\W*(\?xml[^<]*<)?(!doctype html|html|head|body)"
+_WORTH_MAPPING = 2**22
+_ZIP_END = 2**16 + 22  # The record that ends a zip file lies within so many bytes of its end.
 _LOOKALIKES = {
     rb"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the model",
     _HTML: "an HTML page; download the raw file instead",
@@ -40,8 +46,9 @@ class Source:
     weights: bytes = b""  # The .bin file of an OpenVINO network.
 
     @classmethod
-    def from_path(cls, path: str | os.PathLike[str]) -> "Source":
-        source = cls(_read_file(path), Path(path).absolute())
+    def from_path(cls, path: str | os.PathLike[str], mapped: bool = False) -> "Source":
+        """A large file that is `mapped` is read only where it is looked at. Do not keep it."""
+        source = cls(_read_file(path, mapped), Path(path).absolute())
         weights = Path(path).with_suffix(".bin")
         if source.is_openvino and weights.is_file():
             return replace(source, weights=_read_file(weights))
@@ -67,7 +74,8 @@ class Source:
         is_xml = opening[4:8] != b"TFL3" and _XML.match(opening) is not None
         return is_xml and not re.match(_HTML, opening, re.IGNORECASE)
 
-    def parse(self, check_nodes: Callable[[int], None] | None = None) -> Model:
+    def parse(self, check_nodes: Callable[[int], None] | None = None, own: bool = False) -> Model:
+        """Weights are views of the content, unless the model is to `own` a copy of each."""
         try:
             if self.is_openvino:
                 from interp.formats.openvino import read_openvino  # Most users never need XML.
@@ -75,21 +83,48 @@ class Source:
                 return read_openvino(bytes(self.content), self.weights)
             if self.content[4:8] != b"TFL3":
                 raise BrokenModelError(f"not a TFLite model: {_identify(self.content)}")
-            external = _ExternalWeights(self.path, mapped=not isinstance(self.content, bytes))
-            return read_tflite(self.content, external, check_nodes)
+            external = _ExternalWeights(self.path, not (own or isinstance(self.content, bytes)))
+            keep = self._copy if own else np.asarray
+            model = read_tflite(self.content, external, keep, check_nodes)
+            return replace(model, archive=_appended_archive(self.content))
         except InterpError as error:
             if self.path:
                 error.add_context(repr(self.path.name))
             raise
+
+    def _copy(self, part: Array) -> Array:
+        copy, mapping = aligned_copy(part), memoryview(self.content).obj
+        if isinstance(mapping, mmap.mmap) and part.size > 2**16 and hasattr(mmap, "MADV_DONTNEED"):
+            mapping.madvise(mmap.MADV_DONTNEED)  # Or the file's pages would count as a second copy.
+        return copy
+
+
+def _appended_archive(content: bytes) -> bytes:
+    tail = bytes(content[-_ZIP_END:])
+    if b"PK\x05\x06" not in tail:
+        return b""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(
+            content if isinstance(content, mmap.mmap) else io.BytesIO(content)
+        ) as z:
+            return bytes(content[max(0, min(member.header_offset for member in z.infolist())) :])
+    except (zipfile.BadZipFile, ValueError, OSError, NotImplementedError):
+        return b""  # Weights can look like that record. A file that is missed is named when needed.
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     return Source.from_path(path).parse()
 
 
-def _read_file(path: str | os.PathLike[str]) -> bytes:
+def _read_file(path: str | os.PathLike[str], mapped: bool = False) -> bytes:
     try:
-        return Path(path).read_bytes()
+        with open(path, "rb") as file:
+            if mapped and os.fstat(file.fileno()).st_size > _WORTH_MAPPING:
+                # The map closes with the last array that views it.
+                return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return file.read()
     except OSError as error:
         raise InputError(f"Could not open {str(path)!r}: {error.strerror}") from None
 
@@ -102,21 +137,18 @@ def _identify(content: bytes) -> str:
 
 
 class _ExternalWeights:
-    """Reads each range once, from files that lie inside the model's folder; or maps them."""
+    """Reads ranges from files that lie inside the model's folder; or maps them."""
 
     def __init__(self, model_path: Path | None, mapped: bool) -> None:
         self._map = cache(lambda path: np.memmap(path, np.uint8, "r")) if mapped else None
         self._folder = model_path.parent.resolve() if model_path else None
-        self._read: dict[ExternalBuffer, Array] = {}
         self._bytes_read: Counter[int] = Counter()  # By file.
 
     def __call__(self, buffer: ExternalBuffer) -> Array:
-        if buffer not in self._read:
-            try:
-                self._read[buffer] = self._load(buffer)
-            except OSError as error:
-                raise InputError(f"Could not open {buffer.file!r}: {error.strerror}") from None
-        return self._read[buffer]
+        try:
+            return self._load(buffer)
+        except OSError as error:
+            raise InputError(f"Could not open {buffer.file!r}: {error.strerror}") from None
 
     def _load(self, buffer: ExternalBuffer) -> Array:
         name, end = buffer.file, buffer.offset + buffer.length
@@ -133,4 +165,8 @@ class _ExternalWeights:
             raise BrokenModelError(f"the buffers in {name!r} overlap")
         if self._map and buffer.length:
             return np.asarray(self._map(path)[buffer.offset : end])
-        return np.fromfile(path, np.uint8, buffer.length, offset=buffer.offset)
+        stored = allocate((buffer.length,), np.uint8)
+        with path.open("rb") as file:
+            file.seek(buffer.offset)
+            file.readinto(stored.data)
+        return stored

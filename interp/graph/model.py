@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from interp.graph.dtypes import Array
@@ -59,6 +61,19 @@ class Model:
     signatures: Mapping[str, Signature] = field(default_factory=dict)
     metadata: Mapping[str, Array] = field(default_factory=dict)
     description: str = ""
+    archive: bytes = b""  # The zip file that is appended to it, with labels and the like.
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells models apart by their wiring and weights, wherever their bytes came from."""
+        digest = hashlib.sha256()
+        for graph in self.subgraphs:
+            wiring = [(node.op, node.inputs, node.outputs, node.options) for node in graph.nodes]
+            scales = (t.quantization.scales[:1].tolist() for t in graph.tensors if t.quantization)
+            digest.update(repr([wiring, *map(str, graph.tensors), *scales]).encode())
+        for data in dict.fromkeys(t.data for g in self.subgraphs for t in g.tensors if t.data):
+            digest.update(data.read().data)
+        return digest.hexdigest()
 
     def reachable_from(self, subgraph: int) -> list[int]:
         """`subgraph` and all those that it calls, directly or not."""

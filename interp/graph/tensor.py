@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import prod
+from typing import TypeVar
 
 import numpy as np
 
 from interp.errors import BrokenModelError
 from interp.graph import storage
+from interp.graph.constant import Constant
 from interp.graph.dtypes import Array, DType, Shape
 from interp.graph.sparsity import Sparsity
 
 _NAME_SHOWN, _SIZES_SHOWN = 200, 20
+_Layout = TypeVar("_Layout")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +66,7 @@ class Tensor:
     dtype: DType
     shape: Shape  # Only a hint for computed tensors: plans hold their real shapes.
     quantization: Quantization | None = None
-    data: Array | None = None  # A constant's stored bytes.
+    data: Constant | None = None
     is_variable: bool = False
     shape_signature: Shape | None = None
     sparsity: Sparsity | None = None
@@ -88,18 +91,31 @@ class Tensor:
             else 0
         )
 
-    @cached_property
+    @property
     def value(self) -> Array:
-        """A constant's elements, dense and read-only."""
+        """A constant's elements, dense and read-only. They are decoded anew each time."""
         assert self.data is not None, "only constants have a value"
+        stored = self.data.read()
         if self.sparsity is None:
-            value = storage.decode(self.data, self.dtype, self.shape)
+            value = storage.decode(stored, self.dtype, self.shape)
         else:
             positions = self.sparsity.positions(self.shape, self.sparse_capacity)
             value = np.zeros(self.shape, self.dtype.numpy)
-            value.reshape(-1)[positions] = storage.decode(self.data, self.dtype, positions.shape)
+            value.reshape(-1)[positions] = storage.decode(stored, self.dtype, positions.shape)
         value.flags.writeable = False
         return value
+
+    def layout(self, key: Hashable, make: Callable[[], _Layout]) -> _Layout:
+        """`make()`, kept with the constant. `key` is all else that the result depends on."""
+        assert self.data is not None, "only constants have layouts"
+        reading = self.dtype, self.shape, self.sparsity, self.quantization
+        return self.data.layout((reading, key), make)
+
+    def release(self, recover: Callable[[], Array]) -> None:
+        """Let go of the stored bytes, now that `recover` can get the elements from a layout."""
+        dtype, data = self.dtype, self.data
+        if data and not self.sparsity and 8 * data.size == self.size * dtype.bits:
+            data.release(lambda: storage.encode(recover(), dtype))
 
     @property
     def scale(self) -> float:
@@ -119,7 +135,7 @@ class Tensor:
 
     def holding(self, value: Array) -> Tensor:
         """This tensor as a constant."""
-        data = storage.encode(value, self.dtype)
+        data = Constant(storage.encode(value, self.dtype))
         return replace(self, shape=value.shape, data=data, sparsity=None, is_variable=False)
 
     def dequantize(self, stored: Array) -> Array:

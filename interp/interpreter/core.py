@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,9 @@ class Interpreter:
             bool(experimental_compress_quantization_zero_points),
             stream,
         )
-        self._attach(Session(read_source(model_path, model_content), options, {}))
+        check_nodes = partial(options.limits.check, "nodes", what="the node count")
+        model = read_source(model_path, model_content).parse(check_nodes, own=True)
+        self._attach(Session(model, options, {}))
 
     def _attach(self, session: Session) -> None:
         self._session, self._main, self._lock = session, session.entries[0], session.lock

@@ -79,7 +79,7 @@ def read_source(path: Any, content: Any) -> Source:
                 f"model_path must be a path, not {type(path).__name__}; "
                 "give a model's bytes as `model_content`"
             )
-        return Source.from_path(path)
+        return Source.from_path(path, mapped=True)
     try:
         return Source(content if isinstance(content, bytes) else memoryview(content).tobytes())
     except TypeError:

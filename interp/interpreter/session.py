@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import threading
 import weakref
@@ -11,8 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from interp.errors import InputError
-from interp.formats.loading import Source
-from interp.graph import Array
+from interp.graph import Array, Model
 from interp.interpreter.arguments import checked_shape, checked_value
 from interp.interpreter.details import Details, tensor_details
 from interp.interpreter.options import Options
@@ -28,10 +26,9 @@ _PICKLE_VERSION = 1
 
 class Session:
     def __init__(
-        self, source: Source, options: Options, functions: Mapping[str, Callable[..., Any]]
+        self, model: Model, options: Options, functions: Mapping[str, Callable[..., Any]]
     ) -> None:
-        self.source, self.options, self.functions = source, options, dict(functions)
-        self.model = source.parse(partial(options.limits.check, "nodes", what="the node count"))
+        self.model, self.options, self.functions = model, options, dict(functions)
         self.executor = self._new_executor(functions)
         backend = options.make_backend()
         self.entries = [
@@ -48,7 +45,7 @@ class Session:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.source.content + self.source.weights).hexdigest()
+        return self.model.digest
 
     def register_operator(self, name: str, function: Callable[..., Any]) -> None:
         """Prepare everything afresh with one more operator, and keep the state."""
@@ -130,7 +127,7 @@ class Session:
                 for entry in self.entries
             ]
             state = capture(self.executor, self.entries, "")
-            return _PICKLE_VERSION, (self.source, self.options, self.functions), entries, state
+            return _PICKLE_VERSION, (self.model, self.options, self.functions), entries, state
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         if saved[0] != _PICKLE_VERSION:

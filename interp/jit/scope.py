@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from interp.graph import Array, DType, Shape
+from interp.graph import Array, DType, Shape, Tensor
+from interp.graph.memory import aligned_copy, with_slack
 from interp.jit.emit import Target
-from interp.jit.flow.graph import FlatNode
 from interp.jit.lowering import NotCompiled, lowerings_for
 from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.schedule import Handler, Schedule
 from interp.runtime.executor import Executor, Values
-from interp.runtime.memory import aligned_copy
 from interp.runtime.plan import Plan, PlannedNode
 from interp.runtime.prepared import PreparedNode
 
 Uncompiled = dict[tuple[int, int], str]  # Why nodes, by subgraph and position, run on NumPy.
-_Packed = TypeVar("_Packed")
 
 
 @dataclass
@@ -99,7 +97,7 @@ class Scope:
         return self.dtype(index).numpy.kind == "O"
 
     def hold(self, index: int, array: Array) -> None:
-        """The tensor lives in this array, which is from `runtime.memory` unless it has objects."""
+        """The tensor lives in this array, which is from `graph.memory` unless it has objects."""
         if self.is_object(index):
             self.objects[index] = array
         else:
@@ -110,7 +108,7 @@ class Scope:
         if index not in self.addresses:
             value, tensor = self.plan.known[index], self.plan.program.tensors[index]
             if tensor.is_constant:
-                self.hold(index, self.packed(tensor, aligned_copy, value))
+                self.hold(index, tensor.layout("elements", lambda: with_slack(value)))
             else:
                 self.addresses[index] = self.table(value)
         return self.addresses[index]
@@ -160,13 +158,18 @@ class Scope:
         self.tables.append(aligned_copy(values))
         return Address.of(self.tables[-1])
 
-    def packed(self, key: Hashable, make: Callable[..., _Packed], *arguments: Any) -> _Packed:
-        """`make(*arguments)`, made once for all input shapes. `key` names it, usually by node."""
-        store, key = self.workshop.packed, _lasting(key)
-        if key not in store:
-            store[key] = make(*arguments)
-        result: _Packed = store[key]
-        return result
+    def tensor(self, index: int | None) -> Tensor:
+        assert index is not None
+        return self.plan.program.tensors[index]
+
+    def stored(self, tensor: Tensor) -> Address:
+        """A constant's bytes as the file has them."""
+        data = tensor.data
+        assert data is not None
+        return Address.of(data.layout("stored", lambda: with_slack(data.read())))
+
+    def check_memory(self, size: int, what: str) -> None:
+        self.workshop.executor.check_memory(size, what)
 
     def consumers(self, index: int) -> Sequence[PreparedNode]:
         return self._consumers[index]
@@ -222,13 +225,6 @@ class Scope:
         """The buffers are about to move."""
         for runner in self._on_numpy:
             vars(runner).pop("views", None)
-
-
-def _lasting(key: Hashable) -> Hashable:
-    """The flat graph's nodes are made afresh for each set of shapes; the model's are not."""
-    if isinstance(key, tuple):
-        return tuple(map(_lasting, key))
-    return key.origin if isinstance(key, FlatNode) else key
 
 
 class _OnNumpy:

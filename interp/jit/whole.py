@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from interp.graph import Array
+from interp.graph.memory import allocate
 from interp.jit.flow.flatten import Flattened
 from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.routine import Routine
@@ -14,7 +15,6 @@ from interp.jit.native.threads import Pool
 from interp.jit.scope import Uncompiled, Workshop
 from interp.jit.stages import root_scope
 from interp.runtime.entry import Ports
-from interp.runtime.memory import allocate
 
 _MOST_KEPT_BYTES = 2**18
 

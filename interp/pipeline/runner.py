@@ -63,7 +63,7 @@ class _Run:
         self.top, self.stream, self.raw = top, stream, preparation.raw
         limits = self.session.options.limits
         self.feeder = Feeder(
-            self.session.model, signature, preparation, limits, stream, self.session.source.content
+            self.session.model, signature, preparation, limits, stream, self.session.model.archive
         )
         self.interface = self.feeder.interface
         self.entry = self.session.entries[self.interface.subgraph]
@@ -82,7 +82,7 @@ class _Run:
         labels = {}
         for name, index in self.interface.outputs.items():
             if (metadata := self.feeder.metadata.get(index)) and metadata.label_file:
-                content = self.session.source.content
+                content = self.session.model.archive
                 try:
                     packed = read_packed_file(content, metadata.label_file, check_size)
                 except BrokenModelError as error:

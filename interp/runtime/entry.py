@@ -11,8 +11,8 @@ from typing import Protocol
 
 from interp.errors import InputError, InterpError
 from interp.graph import Array, Shape
+from interp.graph.memory import aligned_copy
 from interp.runtime.executor import Executor, Values, initial_value
-from interp.runtime.memory import aligned_copy
 from interp.runtime.plan import Plan
 
 _HALF_UPDATED = (

@@ -9,8 +9,8 @@ import numpy as np
 
 from interp.errors import BrokenModelError
 from interp.graph import Array, DType, Model, Shape, Tensor
+from interp.graph.memory import allocate
 from interp.runtime.budget import Budget
-from interp.runtime.memory import allocate
 from interp.runtime.plan import Plan, PlannedNode, make_plan
 from interp.runtime.prepared import PreparedNode
 from interp.runtime.program import Program, Settings, prepare_programs

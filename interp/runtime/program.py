@@ -16,7 +16,6 @@ from interp.kernels.registry import OPERATORS, Operator, Setup
 from interp.kernels.support import runnable_nodes, why_unsupported
 from interp.limits import Limits
 from interp.runtime.budget import Budget
-from interp.runtime.memory import address_of
 from interp.runtime.prepared import PreparedNode, describe_node
 
 _TOO_SMALL_TO_COUNT = 1024  # Bytes. A tensor's description takes about as many.
@@ -77,7 +76,7 @@ class _Ledger:
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
-        self.uses: set[tuple[int, bool]] = set()
+        self.uses: set[tuple[object, bool]] = set()
 
     def add(self, size: int, what: str) -> None:
         self.budget.check_memory(size, what)
@@ -86,7 +85,7 @@ class _Ledger:
     def is_repeat(self, tensor: Tensor, packed: bool) -> bool:
         if tensor.data is None or tensor.data.size < _TOO_SMALL_TO_COUNT:
             return False
-        use = (address_of(tensor.data), packed)
+        use = (tensor.data, packed)
         repeat = use in self.uses
         self.uses.add(use)
         return repeat

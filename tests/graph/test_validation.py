@@ -5,7 +5,7 @@ import pytest
 
 from interp import BrokenModelError, Interpreter
 from interp.formats.tflite.writer import write_tflite
-from interp.graph import DType, Model, Node, Quantization, Signature, Tensor
+from interp.graph import Constant, DType, Model, Node, Quantization, Signature, Tensor
 from interp.graph.builder import quantization
 from interp.graph.sparsity import Level, Sparsity
 from tests.support.cases import constant, given, single
@@ -54,7 +54,9 @@ BROKEN = {
     "outside a dimension of 3": weights(sparsity=sparse([0, 1, 2], [0, 3])),
     "do not divide 2 indices": weights(sparsity=sparse([0, 2], [0, 1])),
     "traversal order": weights(sparsity=sparse([0, 1, 2], [0, 1], (0, 0))),
-    "1 of its 2 sparse values": weights(sparsity=sparse([0, 1, 2], [0, 1]), data=np.ones(4, "u1")),
+    "1 of its 2 sparse values": weights(
+        sparsity=sparse([0, 1, 2], [0, 1]), data=Constant(np.ones(4, "u1"))
+    ),
 }
 
 
@@ -76,12 +78,14 @@ def test_a_model_that_contradicts_itself_is_refused_before_it_runs(message):
     ],
 )
 def test_stored_layouts(dtype, stored, values):
-    tensor = Tensor("t", dtype, (len(values),), data=np.frombuffer(stored, np.uint8))
+    tensor = Tensor("t", dtype, (len(values),), data=Constant(np.frombuffer(stored, np.uint8)))
     assert tensor.value.tolist() == values
-    assert tensor.holding(tensor.value).data.tobytes() == stored
+    assert tensor.holding(tensor.value).data.read().tobytes() == stored
 
 
 def test_a_sparse_constant_is_made_dense():
     data = np.array([5, 6, 7], np.uint8)
-    tensor = Tensor("t", DType.UINT8, (2, 3), data=data, sparsity=sparse([0, 2, 3], [0, 2, 1]))
+    tensor = Tensor(
+        "t", DType.UINT8, (2, 3), data=Constant(data), sparsity=sparse([0, 2, 3], [0, 2, 1])
+    )
     assert tensor.value.tolist() == [[5, 0, 6], [0, 7, 0]]

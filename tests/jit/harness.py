@@ -4,12 +4,12 @@ from unittest import mock
 
 import numpy as np
 
+from interp.graph.memory import allocate
 from interp.jit import backend
 from interp.jit.native import buffers
 from interp.jit.native.routine import Routine
 from interp.jit.native.schedule import Schedule
 from interp.jit.native.threads import Pool
-from interp.runtime.memory import allocate
 from tests.support.cases import assert_steps_match
 
 GUARD_BYTES = 512
@@ -25,7 +25,7 @@ class Unlimited:
 
 
 def run_kernel(kernel, target, items=1, threads=1, **arguments):
-    """Call one kernel. Array arguments must come from `interp.runtime.memory`."""
+    """Call one kernel. Array arguments must come from `interp.graph.memory`."""
     schedule = Schedule()
     given = {
         name: buffers.Address.of(value) if isinstance(value, np.ndarray) else value

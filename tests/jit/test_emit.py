@@ -3,8 +3,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from interp.graph.memory import aligned_copy, allocate
 from interp.jit.emit import F32, Kernel, transcendental
-from interp.runtime.memory import aligned_copy, allocate
 from tests.jit.harness import run_kernel
 
 

@@ -1,6 +1,6 @@
-"""A `.tflite` flatbuffer to a graph. Weights stay views of the bytes that were given."""
+"""A `.tflite` flatbuffer to a graph. Each buffer that a tensor names becomes one `Constant`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,17 @@ from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
 from interp.formats.tflite import fields, schema_additions
 from interp.formats.tflite.allowance import Allowance
 from interp.formats.tflite.option_tables import members, options_table, tensor_type
-from interp.graph import Array, DType, Model, Node, Quantization, Signature, Subgraph, Tensor
+from interp.graph import (
+    Array,
+    Constant,
+    Model,
+    Node,
+    Quantization,
+    Signature,
+    Subgraph,
+    Tensor,
+)
+from interp.graph.memory import address_of
 from interp.graph.sparsity import Level, Sparsity
 from interp.graph.storage import stored_size
 from interp.graph.validation import shape_fault, validate
@@ -23,14 +33,18 @@ ReadExternal = Callable[[schema_additions.ExternalBuffer], Array]
 
 
 def read_tflite(
-    content: Any, read_external: ReadExternal, check_nodes: Callable[[int], None] | None = None
+    content: Any,
+    read_external: ReadExternal,
+    keep: Callable[[Array], Array],
+    check_nodes: Callable[[int], None] | None = None,
 ) -> Model:
     """Parse and validate `content`, which is any object that exposes bytes.
 
+    `keep` gives what the model holds for a part of `content`: that view, or a copy.
     `check_nodes` is told the number of nodes before any is read.
     """
     try:
-        model = _Reader(content, read_external).model(check_nodes)
+        model = _Reader(content, read_external, keep).model(check_nodes)
     except InterpError:
         raise
     except fields.OUT_OF_BOUNDS as error:
@@ -54,14 +68,19 @@ def _item(items: list[Any], index: int, what: str) -> Any:
 
 
 class _Reader:
-    def __init__(self, content: Any, read_external: ReadExternal) -> None:
+    def __init__(
+        self, content: Any, read_external: ReadExternal, keep: Callable[[Array], Array]
+    ) -> None:
         self.bytes = np.frombuffer(content, np.uint8)
         self.root = tflite.Model.GetRootAs(content)
         if self.root.Version() != SCHEMA_VERSION:
             raise UnsupportedModelError(
                 f"the file has schema version {self.root.Version()}, not {SCHEMA_VERSION}"
             )
-        self.read_external = read_external
+        self.read_external, self.keep = read_external, keep
+        self.constants: dict[Hashable, Constant] = {}
+        # Equal ones are one object, so that tensors which share a buffer share its layouts too.
+        self.quantizations: dict[Hashable, Quantization] = {}
         self.allowance = Allowance(self.bytes.size)
         self.external = schema_additions.external_buffers(self.root, self.allowance)
         self.buffers = [self.buffer(table) for table in self.children(self.root, "Buffers")]
@@ -87,7 +106,7 @@ class _Reader:
             self.each("subgraph", self.subgraph, iter(subgraphs)),
             dict(map(self.signature, self.children(self.root, "SignatureDefs"))),
             {
-                self.text(entry.Name()): _item(self.buffers, entry.Buffer(), "metadata buffer")
+                self.text(entry.Name()): self.constant(entry.Buffer(), "metadata buffer").read()
                 for entry in self.children(self.root, "Metadata")
             },
             self.text(self.root.Description()),
@@ -137,22 +156,28 @@ class _Reader:
             tensor_type(table.Type()),
             shape,
             self.quantization(parameters, shape) if parameters else None,
-            data if data.size else None,
+            data if data and data.size else None,
             table.IsVariable(),
             self.integers(table, "ShapeSignature") or None,
             self.sparsity(sparsity) if (sparsity := table.Sparsity()) else None,
         )
-        return tensor, schema_additions.scales_in_tensors(
-            parameters, self.allowance
-        ) if parameters else None
+        place = parameters and schema_additions.scales_in_tensors(parameters, self.allowance)
+        return tensor, place
 
-    def data(self, tensor: Any) -> Array:
+    def data(self, tensor: Any) -> Constant | None:
         if identifier := schema_additions.external_buffer_id(tensor):
             if identifier not in self.external:
                 raise BrokenModelError(f"external buffer {identifier} is not declared")
-            return self.read_external(self.external[identifier])
-        index = tensor.Buffer()
-        return np.asarray(_item(self.buffers, index, "buffer") if index else ())
+            if (place := self.external[identifier]) not in self.constants:
+                self.constants[place] = Constant(self.read_external(place))
+            return self.constants[place]
+        return self.constant(index, "buffer") if (index := tensor.Buffer()) else None
+
+    def constant(self, index: int, what: str) -> Constant:
+        stored = _item(self.buffers, index, what)
+        if (place := (address_of(stored) if stored.size else 0, stored.size)) not in self.constants:
+            self.constants[place] = Constant(self.keep(self.allowance.take(stored)))
+        return self.constants[place]
 
     def node(self, table: Any) -> Node:
         op, is_custom, version = _item(self.opcodes, table.OpcodeIndex(), "operator code")
@@ -204,30 +229,38 @@ class _Reader:
             zero_points = np.full(scales.size, zero_points.sum())
         # Old converters gave a bias its filter's quantised dimension.
         axis = 0 if len(shape) == 1 else table.QuantizedDimension()
-        return Quantization(scales, zero_points, axis)
+        key = scales.tobytes(), zero_points.tobytes(), axis
+        return self.quantizations.setdefault(key, Quantization(scales, zero_points, axis))
 
     def with_scales(
         self, tensor: Tensor, place: schema_additions.ScalesInTensors, tensors: list[Tensor]
     ) -> Tensor:
-        def numbers(index: int, dtype: DType | None) -> Array:
-            source: Tensor = _item(tensors, index, "quantisation parameter tensor")
-            plain = source.dtype.numpy.kind in "iuf" and not shape_fault(source.shape)
-            stored = source.data.size if source.data is not None and not source.sparsity else -1
-            if not plain or stored < stored_size(source.dtype, source.size):
-                raise BrokenModelError(f"quantisation parameters {source} are not constant numbers")
-            values = self.allowance.take(source.value.reshape(-1))
+        sources = [
+            _item(tensors, index, "quantisation parameter tensor")
+            for index in (place.scales, *[place.zero_points] * (place.zero_points >= 0))
+        ]
+        blocks = place.block_size, place.axes, place.block_shape
+        key = *((source.data, source.dtype, source.shape) for source in sources), blocks
+        if key not in self.quantizations:
+            stored, *given = map(self.numbers, sources)
             with np.errstate(all="ignore"):
-                return values.astype(dtype.numpy) if dtype else values
+                scales = stored.astype(np.float32, copy=False)
+                zero_points = given[0] if given else np.zeros((), np.int64)
+                if zero_points.dtype.kind != "i":
+                    zero_points = zero_points.astype(np.int64)
+            if not zero_points.any():
+                zero_points = np.broadcast_to(
+                    np.int64(0), given[0].shape if given else scales.shape
+                )
+            self.quantizations[key] = Quantization(scales, zero_points, 0, *blocks)
+        return replace(tensor, quantization=self.quantizations[key])
 
-        scales = numbers(place.scales, DType.FLOAT32)
-        zero_points: Array = np.broadcast_to(np.int64(0), scales.shape)  # Takes no memory.
-        if place.zero_points >= 0:
-            is_signed = _item(tensors, place.zero_points, "tensor").dtype.numpy.kind == "i"
-            zero_points = numbers(place.zero_points, None if is_signed else DType.INT64)
-        quantization = Quantization(
-            scales, zero_points, 0, place.block_size, place.axes, place.block_shape
-        )
-        return replace(tensor, quantization=quantization)
+    def numbers(self, source: Tensor) -> Array:
+        plain = source.dtype.numpy.kind in "iuf" and not shape_fault(source.shape)
+        stored = source.data.size if source.data is not None and not source.sparsity else -1
+        if not plain or stored < stored_size(source.dtype, source.size):
+            raise BrokenModelError(f"quantisation parameters {source} are not constant numbers")
+        return self.allowance.take(source.value.reshape(-1))
 
     def sparsity(self, table: Any) -> Sparsity:
         levels = tuple(

@@ -1,6 +1,7 @@
 """A graph to a `.tflite` flatbuffer."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import flatbuffers
 import numpy as np
@@ -10,7 +11,17 @@ from interp.errors import UnsupportedModelError
 from interp.formats.tflite import schema_additions
 from interp.formats.tflite.option_tables import options_table, write_table
 from interp.formats.tflite.reader import OPERATOR_NAMES, SCHEMA_VERSION
-from interp.graph import Array, DType, Model, Node, Quantization, Signature, Subgraph, Tensor
+from interp.graph import (
+    Array,
+    Constant,
+    DType,
+    Model,
+    Node,
+    Quantization,
+    Signature,
+    Subgraph,
+    Tensor,
+)
 from interp.graph.sparsity import Level, Sparsity
 
 _OPERATOR_CODES = {name: code for code, name in OPERATOR_NAMES.items()}
@@ -25,6 +36,8 @@ class _Writer:
     def __init__(self) -> None:
         self.builder = flatbuffers.Builder(1024)
         self.buffers = [self.table("Buffer")]
+        self.written: dict[Constant, int] = {}
+        self.scale_tensors: dict[tuple[Quantization, DType], Constant | None] = {}
         self.opcodes: dict[tuple[str, bool, int], int] = {}
 
     def model(self, model: Model) -> bytes:
@@ -62,9 +75,12 @@ class _Writer:
     def vector(self, values: Sequence[int] | Array, dtype: str = "<i4") -> int:
         return int(self.builder.CreateNumpyVector(np.asarray(values, dtype).reshape(-1)))
 
-    def buffer(self, data: Array | None) -> int:
-        if data is None:
-            return 0
+    def constant(self, data: Constant | None) -> int:
+        if data is not None and data not in self.written:
+            self.written[data] = self.buffer(data.read())
+        return 0 if data is None else self.written[data]
+
+    def buffer(self, data: Array) -> int:
         self.builder.Prep(_BUFFER_ALIGNMENT, data.size)
         self.buffers.append(self.table("Buffer", Data=self.vector(data, "u1")))
         return len(self.buffers) - 1
@@ -102,7 +118,7 @@ class _Writer:
             "Tensor",
             Shape=self.vector(tensor.shape),
             Type=tensor.dtype.value,
-            Buffer=self.buffer(tensor.data),
+            Buffer=self.constant(tensor.data),
             Name=self.text(tensor.name),
             Quantization=self.quantization(tensor, quantization, tensors) if quantization else None,
             IsVariable=tensor.is_variable,
@@ -124,7 +140,9 @@ class _Writer:
 
         def append(values: Array, dtype: DType) -> int:
             grid = values.reshape(quantization.grid(tensor.shape))
-            tensors.append(Tensor(f"{tensor.name}/quantization", dtype, ()).holding(grid))
+            held = Tensor(f"{tensor.name}/quantization", dtype, ()).holding(grid)
+            shared = self.scale_tensors.setdefault((quantization, dtype), held.data)
+            tensors.append(replace(held, data=shared))
             return len(tensors) - 1
 
         scales, zero_points = quantization.scales, quantization.zero_points

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interp.graph import Array, DType, Shape
+from interp.graph.memory import allocate
 from interp.jit.lowering import lowering
 from interp.jit.native.buffers import Address
 from interp.jit.scope import Scope, Workshop
 from interp.kernels.stateful.variables import AssignVariable, ReadVariable, Variable, variable_of
-from interp.runtime.memory import allocate
 from interp.runtime.prepared import PreparedNode
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from interp.graph import Array, Shape
-from interp.runtime.memory import ALIGNMENT, address_of, allocate
+from interp.graph.memory import ALIGNMENT, address_of, allocate
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class Address:
 
     @classmethod
     def of(cls, array: Array) -> Address:
-        """An array from `runtime.memory`, used in place."""
+        """An array from `graph.memory`, used in place."""
         assert array.flags.c_contiguous
         return cls(Buffer(array.nbytes, array))
 

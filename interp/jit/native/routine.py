@@ -13,6 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
+from interp.graph.memory import ALIGNMENT, SLACK, address_of, allocate
 from interp.jit.emit import Target
 from interp.jit.native import buffers
 from interp.jit.native.buffers import Address
@@ -20,7 +21,6 @@ from interp.jit.native.compiler import callable_function, function_address
 from interp.jit.native.driver import DRIVER_ARGUMENTS, Driver, Row
 from interp.jit.native.schedule import Argument, Call, Handler, Jump, Label, Schedule
 from interp.jit.native.threads import Pool
-from interp.runtime.memory import ALIGNMENT, SLACK, address_of, allocate
 
 FINISHED = 0  # Row 0 is where every run ends; the calls start at row 1.
 _SLICE = 2**30  # Work between returns to Python, where signals and the time limit are noticed.

@@ -9,10 +9,10 @@ from threading import Thread
 import numpy as np
 
 from interp.graph import Array
+from interp.graph.memory import address_of, allocate
 from interp.jit.emit import Target
 from interp.jit.native.compiler import callable_function
 from interp.jit.native.driver import SLOT_FIELDS, Worker
-from interp.runtime.memory import address_of, allocate
 
 
 class _Sleeper(Thread):

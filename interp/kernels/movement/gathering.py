@@ -141,7 +141,9 @@ def embedding_lookup(setup: Setup, lookup: Tensor, value: Tensor) -> Step:
         rows, *inner = quantization.grid(value.shape)
         if prod(inner[1:]) > 1:
             raise UnsupportedModelError(f"{value} must be quantised by row or in blocks")
-        scales = np.repeat(scales.reshape(rows, -1), value.shape[0] // rows, axis=0)
+        scales = scales.reshape(rows, -1)
+        if rows < value.shape[0]:
+            scales = np.repeat(scales, value.shape[0] // rows, axis=0)
     return EmbeddingLookup(scales, value.dtype is DType.UINT8)
 
 

@@ -1,9 +1,11 @@
 """What every convolution and dense layer does around its own pattern of sums."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, fields
+from enum import Enum
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from interp.errors import InputError
 from interp.graph import Array, Tensor
@@ -13,6 +15,13 @@ from interp.kernels.products.arithmetic import (
     IntegerArithmetic,
 )
 from interp.kernels.step import Step
+
+
+def settings_of(*things: Any) -> Hashable:
+    """The dataclasses' types and plain fields: with the weights, all that decides their packing."""
+    values = (getattr(thing, field.name) for thing in things for field in fields(thing))
+    plain = (value if isinstance(value, int | float | Enum) else value is None for value in values)
+    return (*map(type, things), *plain)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +40,8 @@ class Product(Step):
 
     @cached_property
     def _packed_constant(self) -> Array | None:
-        return self.pack(self.weights.value) if self.weights.is_constant else None
+        weights, key = self.weights, settings_of(self, self.arithmetic)
+        return weights.layout(key, lambda: self.pack(weights.value)) if weights.data else None
 
     def widen(self, input: Array, weights: Array) -> tuple[Array, Array, Array | None]:
         """The input and packed weights as floats, and the scales that `finish` needs."""

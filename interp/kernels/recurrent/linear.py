@@ -1,8 +1,8 @@
 """The linear maps in a cell. Each stacks the weights of all gates, to serve them in one product."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,10 +18,12 @@ from interp.kernels.products.arithmetic import (
     IntegerArithmetic,
 )
 from interp.kernels.products.matmul import matmul
+from interp.kernels.products.product import settings_of
 from interp.kernels.recurrent.slots import REALS, Operands, Slot, positive_scales
 from interp.kernels.registry import Setup
 
 Map: TypeAlias = Callable[[Array], Array]
+_Layout = TypeVar("_Layout")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,6 @@ class StackedDense:
     weights: tuple[Slot, ...]
     biases: tuple[Slot, ...]  # One for each of the weights, or none.
     arithmetic: Arithmetic
-    _widened: list[Array] = field(default_factory=list, init=False, repr=False)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -50,11 +51,19 @@ class StackedDense:
     def bias(self, operands: Operands) -> Array | None:
         return np.concatenate([slot.of(operands) for slot in self.biases]) if self.biases else None
 
+    def layout(self, key: Hashable, make: Callable[[], _Layout]) -> _Layout:
+        """A form of the stacked constants, which is kept with the first."""
+        first, *others = (slot.tensor for slot in self.weights)
+        return first.layout((key, *((t.data, t.shape, t.sparsity) for t in others)), make)
+
     def bind(self, operands: Operands) -> Map:
-        arithmetic = self.arithmetic
-        if not (self._widened and all(slot.tensor.is_constant for slot in self.weights)):
-            self._widened[:] = [arithmetic.widen_weights(self.matrix(operands), (1,)).T]
-        weights, bias = self._widened[0], self.bias(operands)
+        arithmetic, bias = self.arithmetic, self.bias(operands)
+
+        def widen() -> Array:
+            return arithmetic.widen_weights(self.matrix(operands), (1,)).T
+
+        is_constant = all(slot.tensor.is_constant for slot in self.weights)
+        weights = self.layout(settings_of(arithmetic), widen) if is_constant else widen()
 
         def apply(rows: Array) -> Array:
             values, scales = arithmetic.widen(rows, weights, 1)

@@ -14,7 +14,6 @@ from interp.graph import DType
 from interp.jit.emit import U64, Type
 from interp.jit.emit.requantize import Rescaler
 from interp.jit.lowering import PLAIN_TYPES, NotCompiled
-from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.elementwise.functions import VECTOR_FUNCTIONS
 from interp.jit.ops.elementwise.operations import (
@@ -36,7 +35,6 @@ from interp.kernels.elementwise.conversion import Cast, Dequantize, Quantize
 from interp.kernels.elementwise.functions import DIVISIONS
 from interp.kernels.elementwise.steps import Function, Lookup, Rescaled
 from interp.kernels.fused_activation import UNBOUNDED
-from interp.runtime.memory import aligned_copy
 from interp.runtime.prepared import PreparedNode
 
 TYPES = PLAIN_TYPES | {DType.COMPLEX64, DType.FLOAT16}
@@ -72,8 +70,7 @@ def translate(scope: Scope, node: PreparedNode) -> Translation:
     if isinstance(step, Rescaled):
         return rescaled(scope, step, last, output)
     if isinstance(step, Lookup):
-        table = scope.packed((node, "table"), aligned_copy, step.table)
-        return Translation(Gather(Type.of(output)), {"table": Address.of(table)})
+        return Translation(Gather(Type.of(output)), {"table": scope.table(step.table)})
     if isinstance(step, Cast) and DType.COMPLEX64 not in (last, output):
         return Translation(Convert(Type.of(output), output is DType.BOOL), {})
     if isinstance(step, QuantizedPrelu):

@@ -9,6 +9,7 @@ from math import prod
 import numpy as np
 
 from interp.graph import DType, Shape
+from interp.graph.memory import with_slack
 from interp.jit.emit import F32, I8, U8, U64, Code, Kernel, Pointer, Type, Value
 from interp.jit.emit.rows import load_narrow
 from interp.jit.lowering import NotCompiled, lowering
@@ -16,11 +17,9 @@ from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.pieces import Run
 from interp.jit.ops.movement.strided import Axis, copy_strided, dense_strides
 from interp.jit.ops.movement.views import MOVABLE
-from interp.jit.ops.product.factors import stored_bytes
 from interp.jit.scope import Scope
 from interp.kernels.movement.gathering import EmbeddingLookup, Gather, GatherNd, ReverseSequence
 from interp.kernels.movement.scattering import DynamicUpdateSlice, OneHot, ScatterNd
-from interp.runtime.memory import aligned_copy
 from interp.runtime.prepared import PreparedNode
 
 
@@ -307,18 +306,17 @@ def embedding_lookup(scope: Scope, node: PreparedNode, step: EmbeddingLookup) ->
     if scope.dtype(output) is not DType.FLOAT32:
         raise NotCompiled(f"it gives {scope.dtype(output)}")
     rows, blocks = step.scales.shape
-    width, tensor = prod(scope.shape(value)[1:]) // blocks, node.setup.inputs["value"]
-    assert tensor is not None
+    width, tensor = prod(scope.shape(value)[1:]) // blocks, scope.tensor(value)
     is_stored = tensor.is_constant and not tensor.sparsity and width * tensor.dtype.bits % 8 == 0
     scope.call(
         DequantizeRows(Type.of(scope.dtype(lookup)), tensor.dtype.bits if is_stored else 8),
         items=scope.size(lookup),
         work=16 * scope.size(output),
         output=scope.write(output),
-        table=stored_bytes(scope, tensor) if is_stored else scope.read(value),
+        table=scope.stored(tensor) if is_stored else scope.read(value),
         indices=scope.read(lookup),
         limit=scope.shape(value)[0],
-        scales=Address.of(scope.packed((node, "scales"), aligned_copy, step.scales)),
+        scales=Address.of(with_slack(step.scales)),
         scales_step=blocks if rows > 1 else 0,
         blocks=blocks,
         width=width,

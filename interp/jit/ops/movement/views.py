@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from interp.graph import Array, DType
+from interp.graph.memory import address_of
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.strided import Axis, copy_strided
@@ -14,7 +15,6 @@ from interp.jit.scope import Scope
 from interp.kernels.movement.base import Placing, Viewing
 from interp.kernels.movement.reshaping import Reshaping
 from interp.kernels.movement.shapes import Bitcast
-from interp.runtime.memory import address_of
 from interp.runtime.prepared import PreparedNode
 
 MOVABLE = frozenset(dtype for dtype in DType if dtype.bits)

@@ -7,7 +7,8 @@ from math import prod
 
 import numpy as np
 
-from interp.graph import Array
+from interp.graph import Array, Tensor
+from interp.graph.memory import aligned_copy
 from interp.jit.emit import F32, Target
 from interp.jit.emit.dot import Dot
 from interp.jit.native.buffers import Address
@@ -25,7 +26,6 @@ from interp.kernels.products.arithmetic import (
     IntegerArithmetic,
 )
 from interp.kernels.products.convolution import WindowedProduct
-from interp.runtime.memory import aligned_copy
 from interp.runtime.prepared import PreparedNode
 
 _WIDEST_STRIP = 7
@@ -55,13 +55,14 @@ class _Prepared:
 def _prepare(
     target: Target,
     step: WindowedProduct,
+    weights: Tensor,
     at: Placement,
     turned: bool,
     bias: Array | None,
     slopes: Array | None,
 ) -> _Prepared:
     arithmetic: Arithmetic = step.arithmetic
-    values = packing.centred(arithmetic, step.channels_first(step.weights.value)[..., 0])
+    values = packing.centred(arithmetic, step.channels_first(weights.value)[..., 0])
     values = values.swapaxes(1, 2) if turned else values
     units, _, window_width = values.shape
     if isinstance(arithmetic, DynamicRangeArithmetic):
@@ -102,9 +103,10 @@ def _prepare(
     columns = packing.column_table(target, arithmetic, epilogue, lanes, flips, values, bias, slopes)
     zero = arithmetic.input_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0
     border = np.full(at.shape[-1], zero, f"{element.kind}{element.size}")
+    key = kernel, type(step), turned, packing.packing_key(target, step.arithmetic)
     return _Prepared(
         kernel,
-        kernel.pack(strips),
+        weights.layout(key, lambda: kernel.pack(strips)),
         aligned_copy(columns),
         aligned_copy(border),
         packing.limits_of(arithmetic),
@@ -128,8 +130,8 @@ def convolve_channelwise(
     at = at.transposed() if turned else at
     (images, height, width, channels), window = at.shape, at.window
     bias = constant_value(scope, node.inputs[2])
-    key = (node, channels, turned, tail.slopes is None)
-    prepared = scope.packed(key, _prepare, scope.target, step, at, turned, bias, tail.slopes)
+    weights = scope.tensor(node.inputs[1])
+    prepared = _prepare(scope.target, step, weights, at, turned, bias, tail.slopes)
     pixels = _pixels(scope.target, prepared.kernel, at.output[1])
     kernel = replace(prepared.kernel, pixels=pixels, epilogue=tail.extend(prepared.kernel.epilogue))
     counts, stacks = (window.size[0], window.size[1] // kernel.width), prepared.weights.shape[1]

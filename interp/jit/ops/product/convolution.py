@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from interp.graph import Array, DType
+from interp.graph import DType
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.ops.product.calls import multiply
 from interp.jit.ops.product.channelwise import convolve_channelwise, is_channelwise
@@ -87,10 +87,6 @@ def _convolve(scope: Scope, node: PreparedNode, step: WindowedProduct, at: Place
     ).shape
     groups = at.shape[-1] // depth
     runs = prod(runs_of(at.window, groups))
-
-    def arrange() -> Array:
-        return step.channels_first(step.weights.value).reshape(units, runs, -1)
-
     if are_constant(scope, weights, bias):
         tail = Tail.after(scope, node, step.arithmetic)
         if is_channelwise(at, units, depth):
@@ -100,7 +96,14 @@ def _convolve(scope: Scope, node: PreparedNode, step: WindowedProduct, at: Place
             convolve_winograd(scope, node, step, at, tail)
             return
         factor = constant_factor(
-            scope, (node, groups), step.arithmetic, arrange, bias, groups, tail.slopes
+            scope,
+            step.arithmetic,
+            scope.tensor(weights),
+            step.channels_first,
+            runs,
+            bias,
+            groups,
+            tail.slopes,
         )
     elif isinstance(step, Convolution) and groups == 1:
         tail, run_depth = Tail(node.outputs[0]), scope.size(weights) // (units * runs)

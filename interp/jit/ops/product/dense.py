@@ -1,6 +1,7 @@
 """FULLY_CONNECTED and BATCH_MATMUL."""
 
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -30,13 +31,13 @@ def fully_connected(scope: Scope, node: PreparedNode, step: FullyConnected) -> N
     input, weights, bias = node.inputs
     units, depth = scope.shape(weights)
     arithmetic, rows = step.arithmetic, scope.size(input) // depth
-    if isinstance(arithmetic, DynamicRangeArithmetic) and has_stored_rows(step.weights):
+    if isinstance(arithmetic, DynamicRangeArithmetic) and has_stored_rows(scope.tensor(weights)):
         dynamic_range_dense(scope, node, step)
         return
     if are_constant(scope, weights, bias):
         tail = Tail.after(scope, node, arithmetic)
         factor = constant_factor(
-            scope, node, arithmetic, lambda: step.weights.value[:, None], bias, 1, tail.slopes
+            scope, arithmetic, scope.tensor(weights), np.asarray, 1, bias, 1, tail.slopes
         )
     else:
         tail = Tail(node.outputs[0])
@@ -58,9 +59,8 @@ def batch_matmul(scope: Scope, node: PreparedNode, step: BatchMatmul) -> None:
     if rights.size > 1 and isinstance(arithmetic, DynamicRangeArithmetic):
         raise NotCompiled("it has a batch of dynamic-range weights")
     if are_constant(scope, right) and rights.size == 1:
-        matrix = step.weights.value.reshape(scope.shape(right)[-2:])
-        ordered = matrix if step.transpose_right else matrix.T
-        factor = constant_factor(scope, node, arithmetic, lambda: ordered[:, None], None)
+        arrange = partial(np.moveaxis, source=-1 - step.transpose_right, destination=0)
+        factor = constant_factor(scope, arithmetic, scope.tensor(right), arrange, 1, None)
     else:
         factor = run_time_factor(
             scope, arithmetic, right, None, channels, step.transpose_right, depth

@@ -10,10 +10,10 @@ from operator import itemgetter
 import numpy as np
 
 from interp.graph import Array
+from interp.graph.memory import aligned_copy
 from interp.jit.emit import F32, I16, I32, I64, U64, Code, Kernel, Pointer, Type, Value, Variable
 from interp.jit.emit.dot import Dot, flip_signs
 from interp.jit.ops.product.epilogues import Destination, Epilogue
-from interp.runtime.memory import aligned_copy
 
 
 @dataclass(frozen=True)

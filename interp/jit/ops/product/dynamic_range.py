@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.graph import Array, DType, Tensor
+from interp.graph.memory import allocate, with_slack
 from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Target, Type, Value
 from interp.jit.emit.dot import Dot
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
-from interp.jit.ops.product.factors import require_ordinary, stored_bytes
+from interp.jit.ops.product.factors import require_ordinary
 from interp.jit.ops.product.staging import RowSteps
 from interp.jit.ops.product.stored_weights import PanelProduct, StreamingProduct, WeightCoding
 from interp.jit.ops.product.tiles import Tile
@@ -21,7 +22,6 @@ from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.products.dense import Dense
 from interp.kernels.products.fully_connected import BlockwiseDense
-from interp.runtime.memory import allocate
 from interp.runtime.prepared import PreparedNode
 
 _MOST_STREAMED_ROWS = 5  # For more, laying out a panel repays itself.
@@ -76,7 +76,7 @@ def has_stored_rows(weights: Tensor) -> bool:
 @lowering(BlockwiseDense)
 def blockwise_dense(scope: Scope, node: PreparedNode, step: BlockwiseDense) -> None:
     require_ordinary(scope, node)
-    weights, blocks = step.weights, step.weights.quantization
+    weights, blocks = scope.tensor(node.inputs[1]), step.weights.quantization
     if not isinstance(step.arithmetic, DynamicRangeArithmetic) or not weights.is_constant:
         raise NotCompiled("only dynamic-range layers with constant blocks of weights are compiled")
     assert blocks is not None
@@ -112,11 +112,12 @@ def dynamic_range_dense(scope: Scope, node: PreparedNode, step: Dense, block: in
         target=steps,
         depth=depth,
     )
-    scales = scope.packed((step.weights, "scales"), _scales, step.weights, channels)
+    tensor = scope.tensor(weights)
+    scales = tensor.layout("scales", lambda: _scales(tensor, channels))
     arguments: dict[str, Argument] = {
         **sizes,
         "input": steps,
-        "weights": stored_bytes(scope, step.weights),
+        "weights": scope.stored(tensor),
         "weights_stride": depth * coding.bits // 8,
         "scales": Address.of(scales),
         "blocks": scales.shape[1],
@@ -158,6 +159,8 @@ def _scales(weights: Tensor, channels: int) -> Array:
     assert quantization is not None
     blocks = weights.shape[1] // quantization.block_size if quantization.block_size else 1
     grid = quantization.scales.reshape(-1, 1 if quantization.per_tensor else blocks)
+    if len(grid) == channels:
+        return with_slack(grid)
     scales = allocate((len(grid), channels // len(grid), blocks), np.float32)
     scales[...] = grid[:, None]
     return scales.reshape(channels, blocks)

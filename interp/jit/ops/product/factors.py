@@ -1,33 +1,30 @@
-"""A node's constant weights as a factor, packed once for all input shapes."""
+"""A node's constant weights as a factor, packed once for all nodes and input shapes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from interp.graph import Array, DType, Tensor
+import numpy as np
+
+from interp.graph import Array, DType, Shape, Tensor
+from interp.graph.memory import address_of
 from interp.jit.lowering import NotCompiled
-from interp.jit.native.buffers import Address
 from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.calls import Factor
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import Arithmetic
 from interp.kernels.products.product import Product
-from interp.runtime.memory import aligned_copy
 from interp.runtime.prepared import PreparedNode
 
 
 def constant_value(scope: Scope, index: int | None) -> Array | None:
-    tensor = None if index is None else scope.plan.program.tensors[index]
-    return tensor.value if tensor is not None and tensor.is_constant else None
+    return scope.tensor(index).value if index is not None and are_constant(scope, index) else None
 
 
 def are_constant(scope: Scope, *indices: int | None) -> bool:
-    return all(index is None or constant_value(scope, index) is not None for index in indices)
-
-
-def stored_bytes(scope: Scope, tensor: Tensor) -> Address:
-    """A constant as the file has it."""
-    return Address.of(scope.packed((tensor, "stored"), aligned_copy, tensor.data))
+    return all(index is None or scope.tensor(index).is_constant for index in indices)
 
 
 def require_ordinary(scope: Scope, node: PreparedNode) -> None:
@@ -42,21 +39,39 @@ def require_ordinary(scope: Scope, node: PreparedNode) -> None:
 
 def constant_factor(
     scope: Scope,
-    key: object,
     arithmetic: Arithmetic,
-    arrange: Callable[[], Array],
+    weights: Tensor,
+    arrange: Callable[[Array], Array],
+    runs: int,
     bias: int | None,
     groups: int = 1,
     slopes: Array | None = None,
 ) -> Factor:
-    """`arrange` gives the weights as [channels, runs, depth], and `key` names that arrangement."""
+    """`arrange` gives a view of the weights with channels first, each of which is so many runs."""
+    target, shape, dtype = scope.target, weights.shape, weights.dtype.numpy
+    stand_in = np.empty(shape, dtype)  # Never touched, so it takes no memory.
+    seen = arrange(stand_in)
 
-    def pack() -> packing.Packed:
-        weights, offsets = arrange(), constant_value(scope, bias)
-        channels, runs, depth = weights.shape
+    def pack() -> packing.Panels:
+        channels, depth = len(seen), seen[0].size // runs
         # Narrow groups and shallow runs are mostly padding once packed.
-        size = (channels + groups * scope.target.lanes) * runs * (depth + 3) * weights.itemsize
-        scope.workshop.executor.check_memory(size, "the size of the packed weights")
-        return packing.pack(scope.target, arithmetic, weights, offsets, groups, slopes)
+        size = (channels + groups * target.lanes) * runs * (depth + 3) * dtype.itemsize
+        scope.check_memory(size, "the size of the packed weights")
+        ordered = arrange(weights.value).reshape(channels, runs, depth)
+        panels = packing.pack(target, arithmetic, ordered, groups)
+        if seen.size == weights.size:
+            weights.release(partial(_unpacked, panels, arrange, shape, dtype))
+        return panels
 
-    return Factor.of(scope.packed((key, slopes is None), pack))
+    view = seen.shape, seen.strides, address_of(seen) - address_of(stand_in)
+    panels = weights.layout((packing.packing_key(target, arithmetic), view, runs, groups), pack)
+    offsets = constant_value(scope, bias)
+    return Factor.of(packing.with_columns(target, arithmetic, panels, offsets, slopes))
+
+
+def _unpacked(
+    panels: packing.Panels, arrange: Callable[[Array], Array], shape: Shape, dtype: np.dtype[Any]
+) -> Array:
+    values = np.empty(shape, dtype)
+    arrange(values)[...] = panels.unpacked().reshape(arrange(values).shape)
+    return values

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.graph import Array
+from interp.graph.memory import allocate
 from interp.jit.emit import Index, Pointer, Target, Value, Variable
 from interp.jit.emit.dot import Dot, flip_signs
 from interp.jit.emit.rows import Prefetcher
-from interp.runtime.memory import allocate
 
 _MOST_ROWS = 8  # Each needs a general register for its address.
 UNROLLED = 4  # Steps in a turn of the inner loop.

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from functools import partial
 from math import prod
 
 import numpy as np
 
 from interp.graph import Array, Shape
 from interp.jit.lowering import NotCompiled, lowering
-from interp.jit.ops.product.calls import multiply
+from interp.jit.ops.product.calls import Factor, multiply
 from interp.jit.ops.product.factors import are_constant, constant_factor, require_ordinary
 from interp.jit.ops.product.images import (
     dense_strides,
@@ -23,26 +22,27 @@ from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import IntegerArithmetic
 from interp.kernels.products.transposed import Scattering, TransposedConvolutionWithBias
 from interp.kernels.windows import Window
+from interp.runtime.plan import placeholder
 from interp.runtime.prepared import PreparedNode
 
 _MOST_PHASES = 256
 
 
-def _phase_weights(step: Scattering, phase: Shape) -> Array:
-    """The taps that reach this phase, backwards, as [channels, runs, depth]."""
-    weights = step.channels_first(step.weights.value)
-    taps = (
-        slice(start, None, stride) for start, stride in zip(phase, step.window.stride, strict=True)
-    )
-    chosen = np.flip(weights[(slice(None), *taps)], tuple(range(1, weights.ndim - 1)))
-    if not chosen.size:  # The stride is longer than the window, so these outputs are the bias.
-        zero = (
-            step.arithmetic.weight_zero_point
-            if isinstance(step.arithmetic, IntegerArithmetic)
-            else 0
-        )
-        return np.full((len(weights), 1, weights.shape[-1]), zero, weights.dtype)
-    return chosen.reshape(len(chosen), prod(chosen.shape[1:-2]), -1)
+def _phase_factor(scope: Scope, node: PreparedNode, step: Scattering, phase: Shape) -> Factor:
+    def arrange(stored: Array) -> Array:
+        """The taps that reach this phase, backwards."""
+        weights, strides = step.channels_first(stored), step.window.stride
+        taps = (slice(start, None, stride) for start, stride in zip(phase, strides, strict=True))
+        return np.flip(weights[(slice(None), *taps)], tuple(range(1, weights.ndim - 1)))
+
+    weights, bias, arithmetic = scope.tensor(node.inputs[1]), node.inputs[-1], step.arithmetic
+    channels, *window, depth = arrange(placeholder(weights.shape, weights.dtype)).shape
+    if all(window):
+        return constant_factor(scope, arithmetic, weights, arrange, prod(window[:-1]), bias)
+    # The stride is longer than the window, so these outputs are the bias.
+    zero = arithmetic.weight_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0
+    zeros = weights.holding(np.full((channels, depth), zero))
+    return constant_factor(scope, arithmetic, zeros, np.asarray, 1, bias)
 
 
 @lowering(Scattering)
@@ -55,7 +55,9 @@ def transposed_convolution(scope: Scope, node: PreparedNode, step: Scattering) -
     if max(window.dilation) > 1 or prod(window.stride) > _MOST_PHASES:
         raise NotCompiled("it is dilated, or its strides are very long")
     whole, (batch, *_, units) = scope.shape(source), scope.shape(node.outputs[0])
-    geometry = step.reverse_geometry(scope.shape(node.outputs[0])[1:-1], step.weights.value)
+    geometry = step.reverse_geometry(
+        scope.shape(node.outputs[0])[1:-1], placeholder(scope.shape(weights), scope.dtype(weights))
+    )
     stride, size, before, space = map(
         np.array, (window.stride, geometry.window.size, geometry.before, geometry.input)
     )
@@ -64,10 +66,7 @@ def transposed_convolution(scope: Scope, node: PreparedNode, step: Scattering) -
     padded = tuple((margin + np.maximum((space - 1 + before) // stride + 1, whole[1:-1])).tolist())
     require_small((batch, *padded, whole[-1]), scope.shape(node.outputs[0]))
     factors = {
-        phase: constant_factor(
-            scope, (node, phase), step.arithmetic, partial(_phase_weights, step, phase), bias
-        )
-        for phase in np.ndindex(window.stride)
+        phase: _phase_factor(scope, node, step, phase) for phase in np.ndindex(window.stride)
     }
     output, images = scope.write(node.outputs[0]), images_at_once(step.arithmetic, batch)
     shape, dot = (images, *whole[1:]), next(iter(factors.values())).tile.dot

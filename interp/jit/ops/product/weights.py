@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from interp.graph import Array, DType
+from interp.graph.memory import aligned_copy
 from interp.jit.emit import F32, I8, I16, Target, Type
 from interp.jit.emit.dot import Dot
 from interp.jit.emit.requantize import Rescaler, by_vector
@@ -24,7 +26,26 @@ from interp.kernels.products.arithmetic import (
     FloatArithmetic,
     IntegerArithmetic,
 )
-from interp.runtime.memory import aligned_copy
+
+
+@dataclass(frozen=True, eq=False)
+class Panels:
+    """Weights in a tile's order, with nothing that belongs to one use of them."""
+
+    tile: Tile
+    weights: Array  # [groups, panels, runs, steps, held * lanes, group]
+    sums: Array  # [channels, 2]: parts of each channel's sum, whose magnitudes bound its products.
+    depth: int
+    offset: int  # What turns one of these back into the stored number.
+
+    def unpacked(self) -> Array:
+        """[channels, runs, depth], as they were given to `pack`."""
+        groups, _, runs, *_ = self.weights.shape
+        ordered = self.weights[..., : self.tile.width, :].transpose(0, 1, 4, 2, 3, 5)
+        padded = ordered.reshape(groups, ordered.shape[1] * self.tile.width, runs, -1)
+        values = padded[:, : len(self.sums) // groups, :, : self.depth]
+        values = values.reshape(len(self.sums), runs, self.depth)
+        return values.astype(np.int16) + self.offset if self.offset else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,29 +94,47 @@ def fits_bytes(weights: Array) -> bool:
     return weights.dtype == np.int8 or bool(weights.min() >= -128 and weights.max() <= 127)
 
 
+def packing_key(target: Target, arithmetic: Arithmetic) -> Hashable:
+    """All that `pack` takes from these two."""
+    if not isinstance(arithmetic, IntegerArithmetic):
+        return target.name, isinstance(arithmetic, FloatArithmetic)
+    return target.name, arithmetic.input_type, arithmetic.weight_zero_point, arithmetic.accumulator
+
+
 def pack(
-    target: Target,
-    arithmetic: Arithmetic,
-    weights: Array,
-    bias: Array | None,
-    groups: int = 1,
-    slopes: Array | None = None,
-    tile: Tile | None = None,
-) -> Packed:
+    target: Target, arithmetic: Arithmetic, weights: Array, groups: int, tile: Tile | None = None
+) -> Panels:
     """`weights` are [channels, runs, depth]: each row of the input is that many runs of `depth`."""
     if weights.dtype == np.int16:
         raise NotCompiled("its weights are int16")
     values, channels = centred(arithmetic, weights), len(weights) // groups
     integers = not isinstance(arithmetic, FloatArithmetic)
     tile = tile or choose_tile(target, arithmetic, channels, integers and not fits_bytes(values))
-    excess = 0
-    if tile.corrects:
-        assert isinstance(arithmetic, IntegerArithmetic)
-        excess = arithmetic.weight_zero_point - 128 * (weights.dtype == np.uint8)
+    sums, zero, excess = np.zeros((len(weights), 2), np.int64), 0, 0
+    if isinstance(arithmetic, IntegerArithmetic):
+        zero = arithmetic.weight_zero_point
+        excess = (zero - 128 * (weights.dtype == np.uint8)) * tile.corrects
+        if arithmetic.accumulator is DType.INT64:
+            sums[:, 1] = np.minimum(values, 0).sum(axis=(1, 2), dtype=np.int64)
+    if integers:
+        sums[:, 0] = values.sum(axis=(1, 2), dtype=np.int64) - sums[:, 1]
     parts = [
         tile.pack(part + excess if excess else part, excess) for part in np.split(values, groups)
     ]
-    epilogue = epilogue_for(arithmetic, values, bias, slopes is not None)
+    packed = parts[0][None] if groups == 1 else aligned_copy(np.stack(parts))
+    return Panels(tile, packed, sums, weights.shape[2], zero - excess)
+
+
+def with_columns(
+    target: Target,
+    arithmetic: Arithmetic,
+    panels: Panels,
+    bias: Array | None,
+    slopes: Array | None = None,
+) -> Packed:
+    """Add what belongs to one node: its epilogue, and the numbers for each channel."""
+    tile, sums, channels = panels.tile, panels.sums, len(panels.sums) // len(panels.weights)
+    epilogue = epilogue_for(arithmetic, sums, bias, slopes is not None)
     columns = [
         column_table(
             target,
@@ -103,15 +142,14 @@ def pack(
             epilogue,
             tile.lanes,
             tile.flips,
-            values[chosen],
+            sums[chosen],
             None if bias is None else bias.reshape(-1)[chosen],
             None if slopes is None else slopes[chosen],
         )
-        for chosen in (slice(start, start + channels) for start in range(0, len(weights), channels))
+        for chosen in (slice(start, start + channels) for start in range(0, len(sums), channels))
     ]
-    table = np.stack([in_whole_panels(part, tile) for part in columns])
-    packed = parts[0][None] if groups == 1 else aligned_copy(np.stack(parts))
-    return Packed(tile, epilogue, packed, aligned_copy(table), channels, limits_of(arithmetic))
+    table = aligned_copy(np.stack([in_whole_panels(part, tile) for part in columns]))
+    return Packed(tile, epilogue, panels.weights, table, channels, limits_of(arithmetic))
 
 
 def in_whole_panels(columns: Array, tile: Tile) -> Array:

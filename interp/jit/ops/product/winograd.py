@@ -11,8 +11,9 @@ from itertools import product
 
 import numpy as np
 
-from interp.graph import Array
-from interp.jit.emit import F32, I32, U64, Code, Kernel, Pointer, Target, Value, Variable
+from interp.graph import Array, Tensor
+from interp.graph.memory import allocate
+from interp.jit.emit import F32, I32, U64, Code, Kernel, Pointer, Value, Variable
 from interp.jit.emit.dot import Dot
 from interp.jit.native.buffers import Address
 from interp.jit.ops.product import weights as packing
@@ -24,7 +25,6 @@ from interp.jit.ops.product.tiles import Tile
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.convolution import WindowedProduct
-from interp.runtime.memory import aligned_copy, allocate
 from interp.runtime.prepared import PreparedNode
 
 _POINTS = 16
@@ -133,28 +133,25 @@ def suits_winograd(step: WindowedProduct, at: Placement, units: int, depth: int)
     return plain and large and isinstance(step.arithmetic, FloatArithmetic)
 
 
-def _pack(
-    target: Target, step: WindowedProduct, bias: Array | None, slopes: Array | None
-) -> tuple[Tile, Array, Array]:
-    weights = step.weights.value
-    units, *_, depth = weights.shape
-    tile = Tile.best(target, Dot.FLOATS, units)
+def _pack(tile: Tile, tensor: Tensor) -> Array:
+    units, *_, depth = tensor.shape
     points = np.zeros((_POINTS, tile.panels(units) * tile.width, depth), np.float32)
     transform = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM)
-    points[:, :units] = np.tensordot(transform, weights.reshape(units, 9, depth), (1, 1))
-    epilogue = FloatEpilogue(slopes=slopes is not None)
-    columns = packing.column_table(
-        target, step.arithmetic, epilogue, tile.lanes, False, weights, bias, slopes
-    )
-    return tile, tile.pack(points.reshape(-1, 1, depth)), aligned_copy(columns)
+    points[:, :units] = np.tensordot(transform, tensor.value.reshape(units, 9, depth), (1, 1))
+    return tile.pack(points.reshape(-1, 1, depth))
 
 
 def convolve_winograd(
     scope: Scope, node: PreparedNode, step: WindowedProduct, at: Placement, tail: Tail
 ) -> None:
-    bias, key = constant_value(scope, node.inputs[2]), (node, Winograd, tail.slopes is None)
-    tile, weights, columns = scope.packed(key, _pack, scope.target, step, bias, tail.slopes)
-    (images, height, width, depth), units = at.shape, step.weights.shape[0]
+    tensor, bias = scope.tensor(node.inputs[1]), constant_value(scope, node.inputs[2])
+    (images, height, width, depth), units = at.shape, tensor.shape[0]
+    tile = Tile.best(scope.target, Dot.FLOATS, units)
+    weights = tensor.layout((Winograd, tile), lambda: _pack(tile, tensor))
+    epilogue, channels = FloatEpilogue(slopes=tail.slopes is not None), np.empty((units, 0))
+    columns = packing.column_table(
+        scope.target, step.arithmetic, epilogue, tile.lanes, False, channels, bias, tail.slopes
+    )
     patches = images * -(-at.output[0] // 2) * -(-at.output[1] // 2)
     panels, lanes = tile.panels(units), scope.target.lanes
     padded_depth = -(-depth // lanes) * lanes
@@ -165,7 +162,7 @@ def convolve_winograd(
     block = tiles * tile.rows
     output, extra = tail.take(scope)
     scope.call(
-        Winograd(tile, tail.extend(FloatEpilogue(slopes=tail.slopes is not None))),
+        Winograd(tile, tail.extend(epilogue)),
         packing.limits_of(step.arithmetic) | extra,
         items=-(-patches // block),
         work=patches * _POINTS * (depth + 8) * panels * tile.width,
@@ -173,7 +170,7 @@ def convolve_winograd(
         input=scope.read(at.source),
         border=Address.of(allocate((depth,), np.float32)),
         weights=Address.of(weights),
-        columns=Address.of(columns),
+        columns=scope.table(columns),
         output=output,
         height=height,
         width=width,

@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from interp.graph import Array
+from interp.graph.memory import ALIGNMENT, aligned_copy
 from interp.jit.emit import Kernel, Type
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
@@ -24,7 +25,6 @@ from interp.kernels.recurrent.integer import FixedPointArithmetic, NarrowArithme
 from interp.kernels.recurrent.layer import Direction, Layer, Layout
 from interp.kernels.recurrent.linear import StackedDense
 from interp.kernels.recurrent.real import RealArithmetic
-from interp.runtime.memory import ALIGNMENT, aligned_copy
 from interp.runtime.prepared import PreparedNode
 
 Arguments = dict[str, Argument]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +24,6 @@ from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.recurrent.linear import StackedDense
 from interp.kernels.recurrent.slots import REALS, Operands, Slot
-from interp.runtime.memory import aligned_copy
 from interp.runtime.prepared import PreparedNode
 
 TYPES = PLAIN_TYPES | {DType.FLOAT16}
@@ -42,10 +41,10 @@ class Parameters:
         if halves and not scope.target.has_fma:
             raise NotCompiled("the processor cannot convert float16")
 
-    @cached_property
-    def constants(self) -> Operands:
-        tensors = self.node.setup.inputs.values()
-        return [tensor.value if tensor and tensor.is_constant else None for tensor in tensors]
+    def values(self, slots: Sequence[Slot]) -> Operands:
+        """The node's operands, with values only in these slots."""
+        chosen = {slot.position: slot.tensor.value for slot in slots}
+        return [chosen.get(position) for position in range(len(self.node.inputs))]
 
     def read(self, slot: Slot) -> Address:
         return self.scope.read(self.node.inputs[slot.position])
@@ -61,7 +60,7 @@ class Parameters:
         """End to end in 32 bits: int32 if the node's input is an integer, and otherwise float32."""
         slots = tuple(slots)
         if all(slot.tensor.is_constant for slot in slots):
-            return Address.of(self.scope.packed(slots, self._joined_constants, slots))
+            return self.scope.table(self._joined_constants(slots))
         if len(slots) == 1 and slots[0].tensor.dtype is DType.FLOAT32:
             return self.read(slots[0])
         place = whole = Address.temporary(4 * sum(map(self.size, slots)))
@@ -72,12 +71,10 @@ class Parameters:
         return whole
 
     def _joined_constants(self, slots: Sequence[Slot]) -> Array:
-        input, constants = self.node.setup.inputs["input"], self.constants
+        input, constants = self.node.setup.inputs["input"], self.values(slots)
         if input and input.dtype in REALS:
-            return aligned_copy(np.concatenate([slot.real(constants).ravel() for slot in slots]))
-        return aligned_copy(
-            np.concatenate([slot.of(constants).ravel() for slot in slots], dtype="i4")
-        )
+            return np.concatenate([slot.real(constants).ravel() for slot in slots])
+        return np.concatenate([slot.of(constants).ravel() for slot in slots], dtype="i4")
 
     def multiply(self, dense: StackedDense, input: Slot) -> Address:
         """The product for all of the input's rows at once, in 32 bits."""
@@ -114,14 +111,26 @@ class Parameters:
 
     def _factor(self, dense: StackedDense, tile: Tile) -> Factor:
         if all(slot.tensor.is_constant for slot in (*dense.weights, *dense.biases)):
-            return Factor.of(self.scope.packed((dense, tile), self._pack, dense, tile))
+            target, arithmetic = self.scope.target, dense.arithmetic
+            key = packing.packing_key(target, arithmetic), tile
+            panels = dense.layout(key, lambda: self._pack(dense, tile))
+            bias = dense.bias(self.values(dense.biases))
+            return Factor.of(packing.with_columns(target, arithmetic, panels, bias))
         matrices = Matrices(self.joined(dense.weights), F32, *dense.shape)
-        bias = self.joined(dense.biases) if dense.biases else None
-        return pack_each_run(self.scope, dense.arithmetic, tile, matrices, bias)
+        offsets = self.joined(dense.biases) if dense.biases else None
+        return pack_each_run(self.scope, dense.arithmetic, tile, matrices, offsets)
 
-    def _pack(self, dense: StackedDense, tile: Tile) -> packing.Packed:
+    def _pack(self, dense: StackedDense, tile: Tile) -> packing.Panels:
         channels, depth = dense.shape
         size = 4 * tile.panels(channels) * tile.width * tile.steps(depth)
-        self.scope.workshop.executor.check_memory(size, "the size of the packed weights")
-        weights, bias = dense.matrix(self.constants)[:, None], dense.bias(self.constants)
-        return packing.pack(self.scope.target, dense.arithmetic, weights, bias, tile=tile)
+        self.scope.check_memory(size, "the size of the packed weights")
+        weights = dense.matrix(self.values(dense.weights))[:, None]
+        panels = packing.pack(self.scope.target, dense.arithmetic, weights, 1, tile)
+        for gate, slot in enumerate(dense.weights):
+            if len(slot.tensor.shape) == 2:
+                slot.tensor.release(partial(_rows_of_gate, panels, gate, slot.tensor.shape[0]))
+        return panels
+
+
+def _rows_of_gate(panels: packing.Panels, gate: int, units: int) -> Array:
+    return panels.unpacked()[gate * units : (gate + 1) * units]

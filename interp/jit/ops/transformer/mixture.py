@@ -17,7 +17,6 @@ from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.elementwise.functions import VECTOR_FUNCTIONS
 from interp.jit.ops.movement.indexed import checked
-from interp.jit.ops.product.factors import stored_bytes
 from interp.jit.scope import Scope
 from interp.kernels.transformer.experts import MixtureOfExperts
 from interp.runtime.prepared import PreparedNode
@@ -98,9 +97,9 @@ def mixture_of_experts(scope: Scope, node: PreparedNode, step: MixtureOfExperts)
         blocks = matrices.scales.size // (outputs * experts) if matrices.scales else 1
         if matrices.dtype is DType.INT4 and inputs // blocks % 2:
             raise NotCompiled("its blocks of weights are not whole bytes")
-        arguments |= {name: stored_bytes(scope, matrices.weights), f"{name}_blocks": blocks}
+        arguments |= {name: scope.stored(matrices.weights), f"{name}_blocks": blocks}
         if matrices.scales:
-            arguments[f"{name}_scales"] = stored_bytes(scope, matrices.scales)
+            arguments[f"{name}_scales"] = scope.stored(matrices.scales)
     arguments |= {
         "input": scope.read(input),
         "shares": scope.read(shares),
