@@ -3,8 +3,9 @@
 from interp.analysis.benchmark import bench
 from interp.analysis.comparison import compare
 from interp.analysis.extraction import extract
+from interp.analysis.firmware import firmware_test
 from interp.analysis.inspection import inspect
 from interp.analysis.quantization_noise import compare_quantized
 from interp.analysis.tracing import trace
 
-__all__ = ["bench", "compare", "compare_quantized", "extract", "inspect", "trace"]
+__all__ = ["bench", "compare", "compare_quantized", "extract", "firmware_test", "inspect", "trace"]

@@ -7,12 +7,17 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 from interp.analysis.costs import Costs, NodeCost
 from interp.analysis.running import ModelFile, display_name
+from interp.analysis.scale_faults import scale_faults
+from interp.analysis.verdict import Verdict, judge
+from interp.devices import device_named
 from interp.formats.loading import Source
 from interp.formats.tflite.metadata import ZIP_ERRORS
-from interp.graph import Array, Model, Shape, Subgraph
+from interp.graph import Array, Model, Shape, Subgraph, Tensor
+from interp.graph.model import ABSENT
 
 _LONGEST_TEXT = 200
 
@@ -24,8 +29,9 @@ class TensorInfo:
     dtype: str
     shape: Shape
     shape_signature: Shape  # With -1 where a size is open.
-    scales: tuple[float, ...]
+    scales: tuple[float, ...]  # Empty for weights that have a scale for each block.
     zero_points: tuple[int, ...]
+    block_size: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,12 @@ class SignatureInfo:
 
 
 @dataclass(frozen=True)
+class NodeTensors:
+    inputs: tuple[TensorInfo | None, ...]
+    outputs: tuple[TensorInfo, ...]
+
+
+@dataclass(frozen=True)
 class SubgraphInfo:
     name: str
     inputs: tuple[TensorInfo, ...]
@@ -44,6 +56,7 @@ class SubgraphInfo:
     state: tuple[TensorInfo, ...]
     peak_bytes: int
     nodes: tuple[NodeCost, ...]
+    operands: tuple[NodeTensors, ...]  # Of each node.
 
 
 @dataclass(frozen=True)
@@ -82,12 +95,15 @@ class Inspection:
     operators: tuple[OperatorTotal, ...]
     unsupported: tuple[Unsupported, ...]
     subgraphs: tuple[SubgraphInfo, ...]
+    warnings: tuple[str, ...]  # Faults in the model that no runtime reports.
+    verdict: Verdict | None  # If a target was named.
 
 
-def inspect(model: ModelFile) -> Inspection:
-    """Figures are for the input shapes that the file declares."""
+def inspect(model: ModelFile, *, target: str | None = None) -> Inspection:
+    """Figures are for the input shapes that the file declares. `target` is "micro" or "litert"."""
+    device = device_named(target) if target else None
     source = Source(model) if isinstance(model, bytes) else Source.from_path(model, mapped=True)
-    parsed = source.parse()
+    parsed = source.parse(to_describe=True)
     called = {i for g in parsed.subgraphs for node in g.nodes for i in node.called_subgraphs}
     subgraphs = tuple(_subgraph(graph, i in called) for i, graph in enumerate(parsed.subgraphs))
     operators = tuple(_totals(subgraphs))
@@ -104,12 +120,16 @@ def inspect(model: ModelFile) -> Inspection:
         operators,
         tuple(_unsupported(subgraphs)),
         subgraphs,
+        tuple(fault.text for fault in scale_faults(parsed)),
+        judge(parsed, len(source.content), [g.nodes for g in subgraphs], device)
+        if device
+        else None,
     )
 
 
 def _tensor(graph: Subgraph, index: int) -> TensorInfo:
     tensor = graph.tensors[index]
-    quantization = tensor.quantization
+    quantization = None if _block_size(tensor) else tensor.quantization
     return TensorInfo(
         index,
         tensor.name,
@@ -118,7 +138,12 @@ def _tensor(graph: Subgraph, index: int) -> TensorInfo:
         tensor.shape_signature or tensor.shape,
         tuple(quantization.scales.tolist()) if quantization else (),
         tuple(quantization.zero_points.tolist()) if quantization else (),
+        _block_size(tensor),
     )
+
+
+def _block_size(tensor: Tensor) -> int:
+    return tensor.quantization.block_size if tensor.quantization else 0
 
 
 def _subgraph(graph: Subgraph, is_called: bool) -> SubgraphInfo:
@@ -128,7 +153,17 @@ def _subgraph(graph: Subgraph, is_called: bool) -> SubgraphInfo:
         tuple(_tensor(graph, index) for index in indices)
         for indices in (graph.inputs, graph.outputs, variables)
     )
-    return SubgraphInfo(graph.name, inputs, outputs, state, costs.peak_bytes(), costs.nodes)
+    described = cache(partial(_tensor, graph))
+    operands = tuple(
+        NodeTensors(
+            tuple(None if index == ABSENT else described(index) for index in node.inputs),
+            tuple(map(described, node.outputs)),
+        )
+        for node in graph.nodes
+    )
+    return SubgraphInfo(
+        graph.name, inputs, outputs, state, costs.peak_bytes(), costs.nodes, operands
+    )
 
 
 def _signatures(model: Model) -> Iterator[SignatureInfo]:

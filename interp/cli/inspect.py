@@ -8,24 +8,39 @@ import click
 from interp.analysis.inspection import Inspection, TensorInfo, inspect
 from interp.cli.options import json_option
 from interp.cli.output import print_json
-from interp.cli.tables import format_bytes, print_lines, print_table
+from interp.cli.tables import format_bytes, print_lines, print_table, shorten
+from interp.cli.verdict_lines import places, verdict_lines
+from interp.devices import DEVICES
 
 
 @click.command("inspect")
 @click.argument("model", type=click.Path(path_type=Path))
-@click.option("--nodes", "show_nodes", is_flag=True, help="List every node too.")
+@click.option("--nodes", "show_nodes", is_flag=True, help="List every node with its tensors.")
+@click.option(
+    "--for",
+    "target",
+    type=click.Choice(list(DEVICES), case_sensitive=False),
+    help="Say whether that runtime runs the model, and exit with 1 if not.",
+)
 @json_option
-def command(model: Path, show_nodes: bool, as_json: bool) -> None:
+def command(model: Path, show_nodes: bool, target: str | None, as_json: bool) -> None:
     """Describe a model, even one that cannot run.
 
     \b
     Example:
       interp inspect models/digits_bilstm.tflite
+      interp inspect models/digits_bilstm.tflite --for micro
     """
-    found = inspect(model)
+    found = inspect(model, target=target)
     if as_json:
         print_json(found)
-        return
+    else:
+        _describe(found, show_nodes)
+    if found.verdict and not found.verdict.runs:
+        raise SystemExit(1)
+
+
+def _describe(found: Inspection, show_nodes: bool) -> None:
     main = found.subgraphs[0]
     print_lines(
         [
@@ -50,11 +65,16 @@ def command(model: Path, show_nodes: bool, as_json: bool) -> None:
     if show_nodes:
         titles = [">Subgraph", ">Node", "Operator", ">Multiply-adds", ">Parameters", "Outputs"]
         _section(titles, _node_rows(found))
-    print_lines(["", "Unsupported:" if found.unsupported else "Every operator is supported."])
-    for item in found.unsupported:
-        (subgraph, position), count = item.nodes[0], len(item.nodes)
-        where = f"subgraph {subgraph}, node {position}" + f" and {count - 1} more" * (count > 1)
-        print_lines([f"  {item.op} ({where}): {item.reason}"])
+        titles = [">Subgraph", ">Node", "Role", ">Tensor", "Name", "Type", "Quantisation"]
+        _section(titles, _operand_rows(found))
+    if found.verdict:
+        print_lines(["", *verdict_lines(found.verdict)])
+    elif found.unsupported:
+        print_lines(["", "Unsupported:"])
+        print_lines(f"  {u.op} ({places(u.nodes)}): {u.reason}" for u in found.unsupported)
+    else:
+        print_lines(["", "interp runs every operator. For a device, add --for micro or litert."])
+    print_lines(f"Warning: {warning}" for warning in found.warnings)
 
 
 def _section(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -64,8 +84,10 @@ def _section(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def _type_cells(tensor: TensorInfo) -> list[str]:
-    quantization = f"{len(tensor.scales)} scales" if tensor.scales else ""
-    if len(tensor.scales) == 1:
+    quantization = f"a scale for every {tensor.block_size}" if tensor.block_size else ""
+    if len(scales := tensor.scales) > 1:
+        quantization = f"{len(scales)} scales from {min(scales):.4g} to {max(scales):.4g}"
+    elif scales:
         quantization = f"scale {tensor.scales[0]:.8g}, zero point {tensor.zero_points[0]}"
     return [f"{tensor.dtype}{list(tensor.shape_signature)}", quantization]
 
@@ -91,3 +113,13 @@ def _node_rows(found: Inspection) -> Iterator[list[object]]:
             work = "?" if node.multiply_adds is None else f"{node.multiply_adds:,}"
             shapes = " ".join(str(list(shape)) for shape in node.output_shapes)
             yield [index, node.position, node.op, work, f"{node.parameters:,}", shapes]
+
+
+def _operand_rows(found: Inspection) -> Iterator[list[object]]:
+    for index, graph in enumerate(found.subgraphs):
+        for node, operands in enumerate(graph.operands):
+            for role, tensors in (("input", operands.inputs), ("output", operands.outputs)):
+                for k, tensor in enumerate(tensors):
+                    if tensor:
+                        named = [tensor.index, shorten(tensor.name)]
+                        yield [index, node, f"{role} {k}", *named, *_type_cells(tensor)]

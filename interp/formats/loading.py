@@ -19,6 +19,7 @@ from interp.formats.tflite.reader import read_tflite
 from interp.formats.tflite.schema_additions import ExternalBuffer
 from interp.graph import Array, Model
 from interp.graph.memory import aligned_copy, allocate
+from interp.graph.validation import require_finite_scales
 
 _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<|\xff\xfe<\0|\xfe\xff\0<")
 _HTML = rb"\W*(\?xml[^<]*<)?(!doctype html|html|head|body)"
@@ -74,7 +75,12 @@ class Source:
         is_xml = opening[4:8] != b"TFL3" and _XML.match(opening) is not None
         return is_xml and not re.match(_HTML, opening, re.IGNORECASE)
 
-    def parse(self, check_nodes: Callable[[int], None] | None = None, own: bool = False) -> Model:
+    def parse(
+        self,
+        check_nodes: Callable[[int], None] | None = None,
+        own: bool = False,
+        to_describe: bool = False,
+    ) -> Model:
         """Weights are views of the content, unless the model is to `own` a copy of each."""
         try:
             if self.is_openvino:
@@ -86,6 +92,8 @@ class Source:
             external = _ExternalWeights(self.path, not (own or isinstance(self.content, bytes)))
             keep = self._copy if own else np.asarray
             model = read_tflite(self.content, external, keep, check_nodes)
+            if not to_describe:
+                require_finite_scales(model)
             return replace(model, archive=_appended_archive(self.content))
         except InterpError as error:
             if self.path:

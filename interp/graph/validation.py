@@ -35,6 +35,15 @@ def validate(model: Model) -> None:
             raise BrokenModelError(f"signature {key!r} names an input that its subgraph lacks")
 
 
+def require_finite_scales(model: Model) -> None:
+    """Apart from `validate`, because a model without them can still be described."""
+    for number, subgraph in enumerate(model.subgraphs):
+        for index, tensor in enumerate(subgraph.tensors):
+            if tensor.quantization and not np.isfinite(tensor.quantization.scales).all():
+                where = f"subgraph {number}: tensor {index} {tensor}"
+                raise BrokenModelError(f"{where} has a scale that is not a finite number")
+
+
 def _check_indices(indices: Iterable[int], count: int, what: str) -> None:
     for index in indices:
         if not 0 <= index < count:
@@ -91,8 +100,6 @@ def _quantization_fault(tensor: Tensor, quantization: Quantization) -> str | Non
     scales, zero_points = quantization.scales, quantization.zero_points
     if scales.size != zero_points.size:
         return f"has {scales.size} scales but {zero_points.size} zero points"
-    if not np.isfinite(scales).all():
-        return "has a scale that is not a finite number"
     if quantization.block_size or quantization.block_shape:
         block = quantization.block(tensor.shape)
         if len(block) != len(tensor.shape) or min(block) < 1 or np.mod(tensor.shape, block).any():

@@ -1,0 +1,139 @@
+"""Whether a model runs on a device's runtime, and what it needs there."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from interp.analysis.costs import NodeCost
+from interp.analysis.faults import known_faults
+from interp.devices import MICRO
+from interp.devices.arena import Arena, arena_of, resource_sizes
+from interp.devices.micro import micro_kernels
+from interp.devices.objections import Device, Kind, Objection, Use
+from interp.errors import InterpError
+from interp.graph import Model, Shape, Subgraph
+
+Reset: TypeAlias = Literal["never", "between windows", "between streams"]
+Place: TypeAlias = tuple[int, int]  # A subgraph, and a position in it.
+
+_SEQUENCE_LAYERS = ("DIRECTIONAL_SEQUENCE_LSTM", "DIRECTIONAL_SEQUENCE_RNN")
+_STREAMING = {
+    *("CIRCULAR_BUFFER", "SignalDelay", "SignalFilterBankSpectralSubtraction", "SignalFramer"),
+    *("SignalOverlapAdd", "SignalStacker", "ASSIGN_VARIABLE"),
+}
+_FIX_SHAPES = "export the model with fixed shapes"
+
+
+@dataclass(frozen=True)
+class Blocker:
+    kind: Kind
+    op: str
+    reason: str
+    remedy: str
+    nodes: tuple[Place, ...]
+
+
+@dataclass(frozen=True)
+class Firmware:
+    """What a program needs in order to run the model on TFLite Micro."""
+
+    arena: Arena
+    flash_bytes: int  # Of the model, without the kernels' code.
+    resolver: tuple[str, ...]  # Lines of C++.
+    resource_variables: int
+    reset: Reset
+
+
+@dataclass(frozen=True)
+class Verdict:
+    target: str
+    runs: bool
+    blockers: tuple[Blocker, ...]
+    warnings: tuple[str, ...]
+    firmware: Firmware | None  # For a model that TFLite Micro runs.
+
+
+def judge(model: Model, size: int, costs: Sequence[Sequence[NodeCost]], device: Device) -> Verdict:
+    """`costs` are those of each subgraph's nodes, and `size` is the file's."""
+    places: dict[tuple[str, Objection], list[Place]] = defaultdict(list)
+    for number, graph in enumerate(model.subgraphs):
+        for node, cost in zip(graph.nodes, costs[number], strict=True):
+            for objection in _objections(model, Use(node, graph.tensors), cost, device):
+                places[node.op, objection].append((number, cost.position))
+    blockers = tuple(
+        Blocker(found.kind, op, found.reason, found.advice, tuple(nodes))
+        for (op, found), nodes in places.items()
+    )
+    firmware = firmware_for(model, size) if device is MICRO and not blockers else None
+    return Verdict(device.name, not blockers, blockers, tuple(_warnings(model, device)), firmware)
+
+
+def _objections(model: Model, use: Use, cost: NodeCost, device: Device) -> list[Objection]:
+    if found := list(device.objections(use)):
+        return found
+    if cost.problem and not use.node.is_custom:
+        return [Objection("option", cost.problem, "export the model again")]
+    return list(_shape_objections(model, use, cost))[:1] if device.fixed_shapes else []
+
+
+def _shape_objections(model: Model, use: Use, cost: NodeCost) -> Iterator[Objection]:
+    def extents(shape: Shape) -> list[int]:
+        return [size for size in shape if size != 1]
+
+    sizes = use.operand(2)
+    if use.node.op == "SLICE" and cost.multiply_adds is None and sizes and not sizes.is_constant:
+        reason = "its size changes as the model runs, so it overwrites other tensors or hangs"
+        yield Objection("shape", reason, _FIX_SHAPES)
+    for output, shape in zip(use.outputs, cost.output_shapes, strict=True):
+        if extents(output.shape) != extents(shape) and not use.node.is_custom:
+            yield Objection("shape", "the file does not state its output's real shape", _FIX_SHAPES)
+    if use.node.op == "WHILE":
+        body = model.subgraphs[use.option("body_subgraph_index")]
+        inside = ([body.tensors[i] for i in side] for side in (body.inputs, body.outputs))
+        carried = zip(use.inputs, use.outputs, *inside, strict=False)
+        if any(len({tensor.size for tensor in forms}) > 1 for forms in carried):
+            yield Objection("shape", "a value that it carries changes its shape", _FIX_SHAPES)
+
+
+def _warnings(model: Model, device: Device) -> Iterator[str]:
+    with suppress(InterpError):  # The blockers say why.
+        yield from map(str, known_faults(model, device.arithmetic.value))
+    main = model.subgraphs[0]
+    if device.fixed_shapes:
+        for tensor in (main.tensors[index] for index in main.inputs):
+            if -1 in (tensor.shape_signature or ())[1:]:
+                yield f"input {tensor} has open sizes, which stay as stated; use convert --shape"
+        if len(model.signatures) > 1:
+            yield f"{device.title} runs only the first of the {len(model.signatures)} signatures"
+
+
+def firmware_for(model: Model, size: int) -> Firmware:
+    ops = {node.op for graph in model.subgraphs for node in graph.nodes}
+    methods = sorted(micro_kernels()[op].method for op in ops)
+    resolver = (
+        f"static tflite::MicroMutableOpResolver<{max(len(methods), 1)}> resolver;",
+        *(f"resolver.{method}();" for method in methods),
+    )
+    lasting = {kind for graph in model.subgraphs for kind in _lasting_state(graph)}
+    # A reset between windows would clear a stream's state too.
+    order: tuple[Reset, ...] = ("between streams", "between windows")
+    reset: Reset = next((kind for kind in order if kind in lasting), "never")
+    return Firmware(arena_of(model), size, resolver, len(resource_sizes(model)), reset)
+
+
+def _lasting_state(graph: Subgraph) -> Iterator[Reset]:
+    """For each state that an invoke takes over from the last, when it should be cleared."""
+    written: set[int] = set(graph.inputs)
+    for node in graph.nodes:
+        use = Use(node, graph.tensors)
+        if node.op in _STREAMING:
+            yield "between streams"
+        if any(graph.tensors[i].is_variable for i in set(node.inputs) - written if i >= 0):
+            time = use.inputs[0].shape[0 if use.option("time_major") else 1 :][:1]
+            takes_window = node.op.endswith(_SEQUENCE_LAYERS) and time != (1,)
+            yield "between windows" if takes_window else "between streams"
+        written.update(node.outputs)

@@ -1,0 +1,45 @@
+"""What the official runtime refuses, or computes wrongly, of all that `interp` runs.
+
+`tools/check_micro.py` holds these rules against `ai-edge-litert`.
+"""
+
+from collections.abc import Iterator
+
+from interp.devices.objections import Objection, Use
+from interp.graph import DType
+
+_CUSTOM = {"AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess"}
+_LSTMS = ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
+_RNNS = ("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN", "SVDF")
+
+
+def objections(use: Use) -> Iterator[Objection]:
+    node = use.node
+    if node.is_custom and node.op.startswith("Flex"):
+        advice = "link the Flex delegate, or run the model with interp"
+        yield Objection("operator", "it has no Select TF operators", advice)
+    elif node.is_custom and node.op not in _CUSTOM:
+        advice = "register its kernel with the runtime, or run the model with interp"
+        yield Objection("operator", "it has no kernel for this custom operator", advice)
+    elif node.op in (*_LSTMS, *_RNNS) and use.inputs:
+        yield from _recurrent(use)
+
+
+def _recurrent(use: Use) -> Iterator[Objection]:
+    op, input = use.node.op, use.inputs[0]
+    if input.dtype is DType.INT16 or any(t.dtype is DType.FLOAT16 for t in use.inputs):
+        yield Objection("type", f"its kernel lacks the types {use.types}", "export it as float32")
+    if op in _LSTMS and input.dtype is DType.FLOAT32 and use.activation == "NONE":
+        yield Objection("option", "it computes an LSTM without an activation wrongly")
+    is_time_major = use.option("time_major")
+    if op == "BIDIRECTIONAL_SEQUENCE_LSTM":
+        if not is_time_major and use.option("merge_outputs") and input.shape[:1] != (1,):
+            yield Objection("option", "it computes merged outputs wrongly above a batch of 1")
+        forward, backward = use.operand(2), use.operand(19)
+        if len(use.node.inputs) != 48 or (forward and backward and forward.shape != backward.shape):
+            yield Objection("option", "its directions must be of one size, without layer norm")
+    if op == "BIDIRECTIONAL_SEQUENCE_RNN":
+        if not is_time_major and use.operand(9) and not use.operand(10):
+            yield Objection("option", "it ignores an auxiliary input that has no weights")
+        if is_time_major and use.is_dynamic_range:
+            yield Objection("option", "it computes the time-major dynamic-range form wrongly")
