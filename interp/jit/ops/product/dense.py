@@ -10,7 +10,7 @@ from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.strided import Axis, copy_strided
 from interp.jit.ops.product.calls import Activations, multiply, multiply_rows, widened
-from interp.jit.ops.product.dynamic_range import dynamic_range_dense, has_stored_rows
+from interp.jit.ops.product.dynamic_range_dense import dynamic_range_dense, has_stored_rows
 from interp.jit.ops.product.factors import (
     are_constant,
     constant_factor,
