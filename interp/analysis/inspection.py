@@ -14,6 +14,7 @@ from interp.analysis.running import ModelFile, display_name
 from interp.analysis.scale_faults import scale_faults
 from interp.analysis.verdict import Verdict, judge
 from interp.devices import device_named
+from interp.formats import bundles
 from interp.formats.loading import Source
 from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Array, Model, Shape, Subgraph, Tensor
@@ -75,6 +76,13 @@ class MetadataEntry:
 
 
 @dataclass(frozen=True)
+class PartInfo:
+    name: str
+    kind: str
+    size: int
+
+
+@dataclass(frozen=True)
 class Unsupported:
     op: str
     reason: str
@@ -95,6 +103,7 @@ class Inspection:
     operators: tuple[OperatorTotal, ...]
     unsupported: tuple[Unsupported, ...]
     subgraphs: tuple[SubgraphInfo, ...]
+    bundle: tuple[PartInfo, ...]  # All that is in the .task or .litertlm file, if it is one.
     warnings: tuple[str, ...]  # Faults in the model that no runtime reports.
     verdict: Verdict | None  # If a target was named.
 
@@ -102,7 +111,7 @@ class Inspection:
 def inspect(model: ModelFile, *, target: str | None = None) -> Inspection:
     """Figures are for the input shapes that the file declares. `target` is "micro" or "litert"."""
     device = device_named(target) if target else None
-    source = Source(model) if isinstance(model, bytes) else Source.from_path(model, mapped=True)
+    source, parts = _open(model)
     parsed = source.parse(to_describe=True)
     called = {i for g in parsed.subgraphs for node in g.nodes for i in node.called_subgraphs}
     subgraphs = tuple(_subgraph(graph, i in called) for i, graph in enumerate(parsed.subgraphs))
@@ -120,11 +129,25 @@ def inspect(model: ModelFile, *, target: str | None = None) -> Inspection:
         operators,
         tuple(_unsupported(subgraphs)),
         subgraphs,
+        parts,
         tuple(fault.text for fault in scale_faults(parsed)),
         judge(parsed, len(source.content), [g.nodes for g in subgraphs], device)
         if device
         else None,
     )
+
+
+def _open(model: ModelFile) -> tuple[Source, tuple[PartInfo, ...]]:
+    """With what its bundle holds. Of several models, the first is described unless one is named."""
+    if isinstance(model, bytes):
+        return Source.from_bytes(model), ()
+    if (located := bundles.locate(model)) is None:
+        return Source.from_path(model, mapped=True), ()
+    file, name = located
+    with bundles.open_bundle(file) as bundle:
+        parts = tuple(PartInfo(part.name, part.kind, part.size) for part in bundle.parts)
+        name = bundle.model(name, or_first=True).name
+    return Source.from_path(file / name, mapped=True), parts
 
 
 def _tensor(graph: Subgraph, index: int) -> TensorInfo:

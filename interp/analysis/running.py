@@ -32,11 +32,11 @@ _STEPS_WITH_STATE = 3
 
 
 def open_source(model: ModelFile) -> Source:
-    return Source(model) if isinstance(model, bytes) else Source.from_path(model)
+    return Source.from_bytes(model) if isinstance(model, bytes) else Source.from_path(model)
 
 
 def display_name(source: Source) -> str:
-    return source.path.name if source.path else "model"
+    return source.name or "model"
 
 
 def holds_values(tensor: Tensor) -> bool:

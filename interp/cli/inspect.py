@@ -50,6 +50,10 @@ def _describe(found: Inspection, show_nodes: bool) -> None:
             f"peak live memory {format_bytes(main.peak_bytes)}",
         ]
     )
+    _section(
+        ["Part of the bundle", "Kind", ">Size"],
+        ([part.name, part.kind, format_bytes(part.size)] for part in found.bundle),
+    )
     _section(["Tensor", ">Index", "Name", "Type", "Quantisation"], _tensor_rows(found))
     _section(["Signature", "Role", "Name", "Type", "Quantisation"], _signature_rows(found))
     _section(["Resource variable"], ([name] for name in found.resource_variables))

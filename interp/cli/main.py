@@ -10,6 +10,7 @@ import click
 
 from interp import __version__
 from interp.cli.output import describe_error, note
+from interp.cli.parts import with_part_option
 from interp.errors import InterpError
 
 COMMANDS = ("run", "exec", "inspect", "compare", "trace", "extract", "bench", "convert")
@@ -27,7 +28,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"interp.cli.{cmd_name}").command
-        return command
+        return with_part_option(command)
 
     def main(self, *arguments: Any, **keywords: Any) -> Any:
         # On Windows click expands patterns, ~ and %NAME%, but a program's arguments are its own.

@@ -10,6 +10,7 @@ from interp.cli.inputs import input_steps
 from interp.cli.options import Command
 from interp.cli.output import note
 from interp.errors import InputError
+from interp.formats.bundles import holding_file
 from interp.formats.loading import load_model
 from interp.limits import Limits
 from interp.pipeline import Preparation
@@ -43,7 +44,8 @@ def note_if_random(inputs: Steps | None, seed: int) -> None:
 
 
 def refuse_overwriting(outputs: Sequence[Path], model: Path, files: Sequence[str]) -> None:
-    read = [model, *(Path(name) for file in files for name in (file, file.partition("=")[2]))]
+    read = [Path(name) for file in files for name in (file, file.partition("=")[2])]
+    read.append(holding_file(model))
     for output in outputs:
         if output.is_file() and any(path.is_file() and output.samefile(path) for path in read):
             raise InputError(f"{str(output)!r} is being read; choose another name for the output")

@@ -14,6 +14,7 @@ from typing import cast
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError, InterpError
+from interp.formats import bundles
 from interp.formats.c_arrays import is_c_source, model_in_c
 from interp.formats.tflite.reader import read_tflite
 from interp.formats.tflite.schema_additions import ExternalBuffer
@@ -28,7 +29,6 @@ _ZIP_END = 2**16 + 22  # The record that ends a zip file lies within so many byt
 _LOOKALIKES = {
     rb"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the model",
     _HTML: "an HTML page; download the raw file instead",
-    rb"PK\x03\x04": "a zip archive (or a .keras, .pt or .task file); unpack or convert it first",
     rb"\x1f\x8b|.{257}ustar": "a gzip or tar archive; unpack it first",
     rb"\x89HDF": "a Keras HDF5 file; convert it to TFLite first",
     rb"\x08\x01\x12": "a TensorFlow SavedModel; convert it to TFLite first",
@@ -45,10 +45,35 @@ class Source:
     content: bytes
     path: Path | None = None
     weights: bytes = b""  # The .bin file of an OpenVINO network.
+    part: str = ""  # For a model from a bundle, which has no path of its own: BUNDLE/NAME.
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else self.part
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Source":
+        return cls._from_bundle(content, "") if bundles.is_bundle(content[:128]) else cls(content)
+
+    @classmethod
+    def _from_bundle(cls, file: Path | bytes, name: str, mapped: bool = False) -> "Source":
+        outer = file.name if isinstance(file, Path) else "bundle"
+        try:
+            with bundles.open_bundle(file) as bundle:
+                part = bundle.model(name)
+                if mapped and isinstance(file, Path) and part.start is not None:
+                    view = memoryview(_read_file(file, mapped))[part.start :][: part.size]
+                    return cls(cast(bytes, view), part=f"{outer}/{part.name}")
+                return cls(part.read(), part=f"{outer}/{part.name}")
+        except InterpError as error:
+            error.add_context(repr(outer))
+            raise
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], mapped: bool = False) -> "Source":
         """A large file that is `mapped` is read only where it is looked at. Do not keep it."""
+        if located := bundles.locate(path):
+            return cls._from_bundle(*located, mapped)
         source = cls(_read_file(path, mapped), Path(path).absolute())
         weights = Path(path).with_suffix(".bin")
         if source.is_openvino and weights.is_file():
@@ -96,8 +121,8 @@ class Source:
                 require_finite_scales(model)
             return replace(model, archive=_appended_archive(self.content))
         except InterpError as error:
-            if self.path:
-                error.add_context(repr(self.path.name))
+            if self.name:
+                error.add_context(repr(self.name))
             raise
 
     def _copy(self, part: Array) -> Array:

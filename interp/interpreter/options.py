@@ -81,10 +81,11 @@ def read_source(path: Any, content: Any) -> Source:
             )
         return Source.from_path(path, mapped=True)
     try:
-        return Source(content if isinstance(content, bytes) else memoryview(content).tobytes())
+        content = content if isinstance(content, bytes) else memoryview(content).tobytes()
     except TypeError:
         kind = type(content).__name__
         raise ArgumentTypeError(f"model_content must be bytes-like, not {kind}") from None
+    return Source.from_bytes(content)
 
 
 def thread_count(num_threads: Any) -> int:

@@ -30,7 +30,7 @@ class ExpertMatrices:
     def of(self, expert: int) -> Array:
         outputs, experts, inputs = self.shape
         assert self.weights.data is not None
-        stored = self.weights.data[: storage.stored_size(self.dtype, prod(self.shape))]
+        stored = self.weights.data.read()[: storage.stored_size(self.dtype, prod(self.shape))]
         own = np.ascontiguousarray(stored.reshape(outputs, experts, -1)[:, expert]).reshape(-1)
         matrix = storage.decode(own, self.dtype, (outputs, inputs))
         if self.scales is None:
