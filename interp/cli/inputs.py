@@ -2,12 +2,13 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from interp.cli.output import note
-from interp.cli.predictions import remark_lines
+from interp.cli.remarks import RemarkPrinter
 from interp.errors import InputError
 from interp.graph import Array, Model
 from interp.graph.interface import Interface, interface_of
@@ -18,13 +19,13 @@ from interp.pipeline.feeding import Sample, read_samples
 
 def split_arguments(
     interface: Interface, arguments: Sequence[str]
-) -> tuple[list[str], dict[str, Any]]:
+) -> tuple[list[Any], dict[str, Any]]:
     """The plain files, and what was given to inputs by name: a file, a number or a JSON list."""
-    files: list[str] = []
+    files: list[Any] = []
     named: dict[str, Any] = {}
     for argument in arguments:
         if "=" not in argument or os.path.exists(argument):
-            files.append(argument)
+            files.append(_path_or_stream(argument))
             continue
         known = [n for n in (*interface.inputs, *interface.aliases) if argument.startswith(f"{n}=")]
         spelled = max(known, key=len, default=argument.partition("=")[0])
@@ -39,7 +40,11 @@ def _value_or_path(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         if not os.path.exists(text) and isinstance(value := json.loads(text), int | float | list):
             return value
-    return text
+    return _path_or_stream(text)
+
+
+def _path_or_stream(text: str) -> Any:
+    return sys.stdin.buffer if text == "-" else text
 
 
 def given_samples(
@@ -53,7 +58,7 @@ def given_samples(
 ) -> Iterator[Sample]:
     """The samples in the files, with a note of how they were prepared. A bad one is raised."""
     files, named = split_arguments(interface_of(model, signature), arguments)
-    said: list[str] = []
+    remarks = RemarkPrinter(note)
     for sample in read_samples(
         model,
         files,
@@ -65,11 +70,7 @@ def given_samples(
     ):
         if isinstance(sample, Failure):
             raise sample.error
-        remarks = remark_lines(sample.preparation, sample.warnings)
-        for remark in remarks:
-            if remark not in said:
-                note(remark)
-        said = remarks
+        remarks.add(sample.preparation, sample.warnings)
         yield sample
 
 

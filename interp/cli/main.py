@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from interp import __version__
-from interp.cli.output import describe_error, note
+from interp.cli.output import describe_error, discard_further_output, is_closed_pipe, note
 from interp.cli.parts import with_part_option
 from interp.errors import InterpError
 
@@ -38,9 +38,10 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # The reader has seen enough, and click ends quietly.
         except (InterpError, OSError) as error:
+            if isinstance(error, OSError) and is_closed_pipe(error):
+                discard_further_output(sys.stdout)
+                raise click.exceptions.Exit(1) from None  # The reader has seen enough.
             raise Refusal(describe_error(error)) from None
         except MemoryError:
             raise Refusal("this machine ran out of memory") from None

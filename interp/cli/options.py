@@ -125,7 +125,17 @@ def _names(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str
 _PREPARATION: dict[str, dict[str, Any]] = {
     "mean": {"callback": _numbers, "metavar": "X[,X...]", "help": "Subtract this from inputs."},
     "std": {"callback": _numbers, "metavar": "X[,X...]", "help": "Then divide them by this."},
-    "rate": {"type": click.IntRange(1), "metavar": "HZ", "help": "Resample sound to this rate."},
+    "rate": {
+        "type": click.FloatRange(0, min_open=True),
+        "metavar": "HZ",
+        "help": "Resample sound to this rate; or a table's rows in a second.",
+    },
+    "hop": {
+        "metavar": "N|Ns",
+        "help": "Slide the window by N samples or rows, or by seconds as in 0.5s.",
+    },
+    "features": {"metavar": "FRONT.tflite", "help": "Run this feature model on the input first."},
+    "features_hop": {"metavar": "N|Ns", "help": "Slide the feature model's window by this."},
     "columns": {"callback": _names, "metavar": "A[,B...]", "help": "Columns to take from tables."},
     "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark in tables."},
     "resize": {"is_flag": True, "help": "Resize the model's inputs to fit the files."},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,28 +13,43 @@ import click
 from interp.analysis.samples import sample_inputs
 from interp.cli import options
 from interp.cli.inputs import split_arguments
+from interp.cli.interruption import Interruption
 from interp.cli.options import Engine, engine_options, json_option
-from interp.cli.output import describe_error, note
+from interp.cli.output import note
 from interp.cli.predictions import JsonReport, TextReport
 from interp.cli.progress import progress_bar
 from interp.cli.scenes import Drawings, draw_option
 from interp.graph.interface import interface_of
-from interp.pipeline import Failure, Preparation, run_files
+from interp.pipeline import Preparation, run_files
+from interp.pipeline.folders import files_in
+from interp.pipeline.readers import READERS
 from interp.pipeline.saving import saving
 
 
 @click.command()
 @click.argument("model")
 @click.argument("files", nargs=-1, metavar="[FILE | NAME=FILE]...")
-@click.option("-o", "--output", metavar="OUT.npz", help="Save the outputs.")
+@click.option("-o", "--output", metavar="OUT.npz|OUT.csv", help="Save the results.")
 @json_option
 @options.signature_option
 @options.labels_option
+@click.option("--locale", metavar="CODE", help="Of the class names that are packed in the model.")
 @click.option("--top", type=click.IntRange(0), metavar="N", help="How many classes to show.")
-@click.option("--threshold", type=float, metavar="SCORE", help="The least score to report.")
+@click.option(
+    "--threshold",
+    type=float,
+    metavar="SCORE",
+    help="Report only the objects, or the events with their times, that score this much.",
+)
 @draw_option
 @options.preparation_options()
 @options.stream_option
+@click.option(
+    "--feed",
+    multiple=True,
+    metavar="OUTPUT=INPUT",
+    help="Feed an output back as the next sample's input.",
+)
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For random inputs.")
 @engine_options
 def command(
@@ -43,10 +59,12 @@ def command(
     as_json: bool,
     signature: str | None,
     labels: str | None,
+    locale: str | None,
     top: int | None,
     threshold: float | None,
     draw: str | None,
     stream: bool | None,
+    feed: tuple[str, ...],
     seed: int,
     engine: Engine,
     preparation: Preparation,
@@ -54,20 +72,22 @@ def command(
     """Run a model on pictures, sound, tables, text or arrays.
 
     The files fill the model's inputs in order, again and again if there are more of them.
+    A folder stands for its files, and - for standard input.
     NAME=FILE or NAME=NUMBER gives one input the same value each time. With no file, the inputs
     are seeded random values.
 
     \b
     Examples:
       interp run models/digits_bilstm.tflite models/digits_sample.npy
-      interp run mobilenet.tflite photos/*.jpg --labels labels.txt -o scores.npz
+      interp run mobilenet.tflite photos --labels labels.txt -o results.csv
+      interp run keywords.tflite meeting.wav --hop 0.1s --threshold 0.9
     """
     interpreter = engine.open(model)
     graph = interpreter._session.model
     interface = interface_of(graph, signature)
     sources, named = split_arguments(interface, files)
     if output:
-        _check_output(output, [model, labels, *sources, *named.values()])
+        _check_output(output, [model, labels, preparation.features, *sources, *named.values()])
     drawings = Drawings(draw, [*sources, *named.values()]) if draw else None
     if signature is None and len(graph.signatures) > 1:
         note(f"running the first subgraph; --signature chooses among {list(graph.signatures)}")
@@ -82,33 +102,49 @@ def command(
         preparation=preparation,
         signature=signature,
         labels=labels,
+        locale=locale,
         top=top,
         stream=stream,
         threshold=threshold,
+        feed=_pairs(feed),
     )
-    report = JsonReport(model, None if files else seed) if as_json else TextReport()
-    failed = False
-    with ExitStack() as stack:
-        stack.callback(report.finish)
-        collection = stack.enter_context(saving(output)) if output else None
-        advance = stack.enter_context(progress_bar())
-        for result in results:
-            if isinstance(result, Failure):
-                failed = True
-                sample = "" if result.sample is None else f"sample {result.sample}: "
-                click.echo(f"Error: {sample}{describe_error(result.error)}", file=sys.stderr)
-            if collection:
-                collection.add(result)
-            report.add(result)
-            if drawings:
-                drawings.add(result)
-            advance(result.progress)
-    sys.exit(2 if failed else 0)
+    report = (
+        JsonReport(model, None if files else seed, threshold, bool(output or draw))
+        if as_json
+        else TextReport(top, threshold, bool(output or draw))
+    )
+    partial = True
+    try:
+        with ExitStack() as stack:
+            interruption = stack.enter_context(Interruption())
+            collection = stack.enter_context(saving(output)) if output else None
+            stack.callback(lambda: report.finish(partial))
+            advance = stack.enter_context(progress_bar())
+            for result in interruption.until_stopped(results):
+                report.add(result)
+                if drawings:
+                    drawings.add(result)
+                if collection:
+                    collection.add(result)
+                advance(result.progress)
+            partial = False
+    except KeyboardInterrupt:
+        report.note(f"interrupted after {report.samples} sample(s), so the results are partial")
+        sys.exit(1)
+    sys.exit(2 if report.failures else 0)
+
+
+def _pairs(feed: Sequence[str]) -> dict[str, str]:
+    pairs = {output: name for output, _, name in (text.partition("=") for text in feed)}
+    if len(pairs) < len(feed) or not all(pairs.values()):
+        raise click.BadParameter("give OUTPUT=INPUT, once for each output", param_hint="--feed")
+    return pairs
 
 
 def _check_output(output: str, inputs: list[Any]) -> None:
-    if not output.lower().endswith(".npz"):
-        raise click.BadParameter("its name must end in .npz", param_hint="--output")
-    present = [path for path in inputs if isinstance(path, str) and os.path.exists(path)]
-    if os.path.exists(output) and any(os.path.samefile(output, path) for path in present):
-        raise click.BadParameter("it would overwrite an input", param_hint="--output")
+    if not os.path.exists(output):
+        return
+    for path in (path for path in inputs if isinstance(path, str) and os.path.exists(path)):
+        inside = files_in(path, READERS)[0] if os.path.isdir(path) else [path]
+        if any(os.path.exists(file) and os.path.samefile(output, file) for file in inside):
+            raise click.BadParameter("it would overwrite an input", param_hint="--output")

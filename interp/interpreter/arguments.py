@@ -70,7 +70,7 @@ def checked_value(tensor: Tensor, value: Any, adopt_type: bool = False) -> Array
         raise _refusal(
             tensor,
             f"Got value of type {array.dtype.name.upper()} but expected type {dtype.name}; "
-            f"convert it with .astype(numpy.{dtype.numpy.name})",
+            + _how_to_convert(tensor),
         )
     if array.dtype.name.startswith("float8"):
         return array.view(dtype.numpy)
@@ -79,6 +79,20 @@ def checked_value(tensor: Tensor, value: Any, adopt_type: bool = False) -> Array
         if int(array.min()) < lowest or int(array.max()) > highest:
             raise _refusal(tensor, f"{dtype} holds only {lowest} to {highest}")
     return dtype.cast(array)
+
+
+def _how_to_convert(tensor: Tensor) -> str:
+    name, quantization = tensor.dtype.numpy.name, tensor.quantization
+    if tensor.dtype.numpy.kind not in "iu" or quantization is None:
+        return f"convert it with .astype(numpy.{name})"
+    if not quantization.per_tensor:
+        return "quantise real values with the scales and zero points in get_input_details()"
+    scale, zero_point, (low, high) = tensor.scale, tensor.zero_point, tensor.dtype.range
+    return (
+        f"it is quantised with scale {scale:.9g} and zero point {zero_point}, so give "
+        f"numpy.{name}(numpy.clip(numpy.round(x / {scale:.9g}) + {zero_point}, {low}, {high})) "
+        "for real values x, or use interp.pipeline.run_files, which quantises them"
+    )
 
 
 def require_shape(tensor: Tensor, value: Array, shape: Shape) -> None:

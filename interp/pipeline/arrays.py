@@ -18,24 +18,37 @@ from interp.errors import InputError, InterpError
 from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Array, DType, Shape, storage
 from interp.graph.validation import MAX_RANK
-from interp.pipeline.shapes import Cut, cut_array, require_cut
+from interp.pipeline.plausibility import require_stored_type
+from interp.pipeline.shapes import Cut, cut_array, cut_rows, require_cut, taking
 from interp.pipeline.slots import Kind, Samples, Slot
 from interp.pipeline.text import read_lines
 
+_OPENING_BYTES = 2**16
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 def _cut(shape: Shape, slot: Slot) -> Cut:
+    if slot.preparation.hop and len(shape) in (1, 2) and prod(shape):
+        return require_cut(cut_rows(shape[0], prod(shape[1:]), slot), slot, str(list(shape)))
+    if slot.preparation.hop and prod(shape) > slot.tensor.size:
+        raise InputError(f"--hop slides over rows, but {list(shape)} is a stack of samples")
     resizable = len(shape) == len(slot.wanted) > 0
     advice = "if the model can take that too, pass --resize" if resizable else ""
+    if len(shape) == 2 and shape[0] > 1 and shape[1] in slot.wanted[2:]:
+        advice = "if it is one long recording, --hop cuts it into windows"
     return require_cut(cut_array(shape, slot), slot, str(list(shape)), advice)
+
+
+def _samples(cut: Cut, shape: Shape, arrays: Iterator[Array], slot: Slot, typed: bool) -> Samples:
+    samples = Samples(Kind.TENSOR, cut.count, arrays, cut.notes(shape), typed)
+    if cut.window:
+        cut.place(samples, shape[0], "rows", slot.preparation.rate)
+    return samples
 
 
 def from_array(array: Array, slot: Slot, typed: bool = True) -> Samples:
     cut = _cut(array.shape, slot)
-    stack = array.reshape(cut.count, *cut.shape)
-    arrays = (stack[position, ...] for position in range(cut.count))
-    return Samples(Kind.TENSOR, cut.count, arrays, cut.notes(array.shape), typed)
+    return _samples(cut, array.shape, cut.arrays(taking(iter([array.reshape(-1)]))), slot, typed)
 
 
 def from_values(values: Any, slot: Slot) -> Samples:
@@ -59,14 +72,11 @@ def from_values(values: Any, slot: Slot) -> Samples:
     return Samples(Kind.TENSOR, 1, iter([filled]), [f"filled with {values!r}"])
 
 
-def read_text(path: Path, slot: Slot) -> Samples:
-    """Each line is one string."""
-    return from_array(np.array(read_lines(path.read_bytes()), object), slot)
-
-
 def _load_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return json.loads("".join(read_lines(path)))
+    except InterpError:
+        raise
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not valid JSON: {error}") from None
 
@@ -78,9 +88,9 @@ def read_json(path: Path, slot: Slot) -> Samples:
     return from_values(values, slot)
 
 
-def names_in(path: Path) -> list[str]:
+def names_in(path: Path, is_json: bool = False) -> list[str]:
     """The names of the arrays in a .npz or a JSON object."""
-    if path.suffix.lower() == ".json":
+    if is_json:
         return list(values) if isinstance(values := _load_json(path), dict) else []
     with _numpy_errors(), zipfile.ZipFile(path) as archive:
         return [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
@@ -98,6 +108,8 @@ def read_raw(path: Path, slot: Slot) -> Samples:
     """Elements as the model stores them, little-endian, for one sample after another."""
     dtype, shape, size = slot.tensor.dtype, slot.tensor.shape, path.stat().st_size
     open_axes = [axis for axis, length in enumerate(slot.wanted) if length < 0][slot.batched :]
+    if len(open_axes) > 1 and open_axes[0] == 0:
+        del open_axes[0]
     if len(open_axes) == 1:
         step = tuple(1 if axis in open_axes else length for axis, length in enumerate(shape))
         steps = size * 8 // max(prod(step) * dtype.bits, 1)
@@ -105,6 +117,12 @@ def read_raw(path: Path, slot: Slot) -> Samples:
     each = storage.stored_size(dtype, prod(shape))
     cut = Cut(size // each, shape) if each and size % each == 0 else None
     cut = require_cut(cut, slot, f"{size} bytes", f"each sample takes {each}")
+    if len(open_axes) > 1 and cut.count > 1:
+        raise slot.misfit(f"{size} bytes", "they do not show the open sizes, so save it as .npy")
+    if not slot.preparation.raw:
+        with path.open("rb") as file:
+            parts = size * 8 // dtype.bits if open_axes else cut.count
+            require_stored_type(file.read(_OPENING_BYTES), parts, slot)
 
     def arrays() -> Iterator[Array]:
         with path.open("rb") as file:
@@ -147,7 +165,7 @@ def _read_numpy(open_file: Opener, slot: Slot) -> Samples:
             _header(file)
             yield from cut.arrays(partial(_take, file, dtype))
 
-    return Samples(Kind.TENSOR, cut.count, arrays(), cut.notes(shape), typed=True)
+    return _samples(cut, shape, arrays(), slot, typed=True)
 
 
 def _header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:

@@ -3,76 +3,47 @@
 from __future__ import annotations
 
 import os
-import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError, InterpError
-from interp.formats.tflite.metadata import TensorMetadata, read_metadata
-from interp.graph import Array, DType, Model
+from interp.formats.tflite.metadata import TensorMetadata, read_metadata, read_packed_file
+from interp.graph import Array, Model
 from interp.graph.interface import interface_of
+from interp.interpreter import Interpreter
 from interp.limits import Limits
-from interp.pipeline import arrays, pictures, sound, tables
+from interp.pipeline import arrays, sound, tables
+from interp.pipeline.features import FrontEnd
 from interp.pipeline.folders import files_in
+from interp.pipeline.independence import rows_are_independent
 from interp.pipeline.predictions import Failure
+from interp.pipeline.readers import READERS, read_source
+from interp.pipeline.sentences import holds_sentences
 from interp.pipeline.slots import Kind, Preparation, Samples, Slot
+from interp.pipeline.sources import (
+    is_image,
+    is_open_file,
+    is_path,
+    name_of,
+    naming,
+    settled,
+    suffix_of,
+)
+from interp.pipeline.tokens import Role, Tokenizer
 from interp.pipeline.values import Remarks, convert
 from interp.pipeline.vision.heads import SceneReader
 
-Job = Mapping[str, Any]  # A path, an array or plain values for each input, by its name.
+Job = Mapping[str, Any]  # A source for each input, by its name.
 
-_READERS: dict[str, Callable[[Path, Slot], Samples]] = {
-    ".npy": arrays.read_npy,
-    ".npz": arrays.read_npz,
-    ".json": arrays.read_json,
-    **dict.fromkeys((".bin", ".raw"), arrays.read_raw),
-    **dict.fromkeys(tables.SUFFIXES.split(), tables.read_table),
-    **dict.fromkeys(pictures.SUFFIXES.split(), pictures.read_picture),
-    **dict.fromkeys(sound.SUFFIXES.split(), sound.read_sound),
-}
 _BUNDLES = (".npz", ".json")  # Files that can hold several inputs, by name.
-
-
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
-def _read(source: Any, slot: Slot) -> Samples:
-    if isinstance(source, np.ndarray | np.generic):
-        return arrays.from_array(np.asarray(source), slot)
-    if not _is_path(source):
-        return arrays.from_values(source, slot)
-    path = Path(source)
-    if path.is_dir():
-        raise InputError("it is a folder with no file that can be read, or is given to a NAME")
-    if not stat.S_ISREG(path.stat().st_mode):
-        raise InputError("it is a pipe; name a file")
-    suffix = path.suffix.lower()
-    if suffix == ".txt" and slot.tensor.dtype is DType.STRING:
-        return arrays.read_text(path, slot)
-    if suffix not in _READERS:
-        raise InputError(
-            f"files that end in {suffix!r} cannot be read; save it as one of {' '.join(_READERS)}"
-        )
-    return _READERS[suffix](path, slot)
-
-
-@contextmanager
-def _naming(source: Any) -> Iterator[None]:
-    """Says which file an error is about."""
-    try:
-        yield
-    except InterpError as error:
-        if _is_path(source):
-            error.add_context(os.fspath(source))
-        raise
-    except OSError as error:
-        raise InputError(f"{source}: {error.strerror or error}") from None
+_TABLES, _SOUNDS = tables.SUFFIXES.split(), sound.SUFFIXES.split()
+_RECORDINGS = (*_TABLES, *_SOUNDS, *_BUNDLES, ".npy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +63,13 @@ class Sample:
     """The table's rows, the sound's samples or the stack's items that it is made of, from 0."""
 
     start_seconds: float | None
+    end_seconds: float | None
+
+    caption: str | None
+    """The time in its first row of a table, or its sentence."""
+
+    continues: bool
+    """Whether it is a window on a recording."""
 
     inputs: dict[str, Array]
     """By the input's name, in the type that the model stores."""
@@ -132,49 +110,83 @@ class Feeder:
         preparation: Preparation,
         limits: Limits,
         stream: bool | None = None,
-        content: bytes = b"",
+        seeking_events: bool = False,
     ) -> None:
         self.interface = interface_of(model, signature)
         self.subgraph = model.subgraphs[self.interface.subgraph]
+        self.preparation, self._limits, self._archive = preparation, limits, model.archive
         self.warnings: list[str] = []
-        try:
-            self.metadata = read_metadata(model) if self.interface.subgraph == 0 else {}
-        except BrokenModelError as error:
-            self.metadata = {}
-            self.warnings.append(f"{error}, so it was not used")
-        self.scenes = SceneReader(self.subgraph, self.interface, content, limits)
-        self.slots = {
-            name: Slot(
-                name,
-                position,
+        self.metadata = self._metadata(model) if self.interface.subgraph == 0 else {}
+        self.scenes = SceneReader(self.subgraph, self.interface, model.archive, limits)
+        batched = rows_are_independent(self.subgraph)
+        tokenizer = cache(lambda described: Tokenizer(described, self.unpack))
+        self.slots: dict[str, Slot] = {}
+        for position, (name, index) in enumerate(self.interface.inputs.items()):
+            tensor, metadata = (
                 self.subgraph.tensors[index],
                 self.metadata.get(index, TensorMetadata()),
+            )
+            role = (
+                Role.of(f"{metadata.name} {name}") if len(self.interface.inputs) > 1 else Role.IDS
+            )
+            tokens = (tokenizer(metadata.tokenizer), role) if metadata.tokenizer else None
+            self.slots[name] = Slot(
+                name,
+                position,
+                tensor,
+                metadata,
                 preparation,
                 limits,
-                self._is_batched(index),
+                batched,
                 bool(stream),
                 self.scenes.fit,
+                tokens,
             )
-            for position, (name, index) in enumerate(self.interface.inputs.items())
-        }
-
-    def _is_batched(self, index: int) -> bool:
-        """Whether the one input and every output have an open first dimension that is not time."""
-        graph = self.subgraph
-        tensors = [graph.tensors[i] for i in (index, *graph.outputs)]
-        return (
-            len(graph.inputs) == 1
-            and len(tensors[0].shape) == len(tensors[0].shape_signature or ()) > 1
-            and all((tensor.shape_signature or (0,))[0] < 0 for tensor in tensors)
-            and not any(
-                node.options.get("time_major") and index in node.inputs for node in graph.nodes
-            )
+        # A model that remembers what it has heard must hear each frame once.
+        remembers = any(
+            any(tensor.is_variable for tensor in graph.tensors)
+            or any(node.op == "VAR_HANDLE" for node in graph.nodes)
+            for graph in model.subgraphs
         )
+        self._overlapping = seeking_events and not remembers
+        self._front: FrontEnd | None = None
+        if preparation.features:
+            front = Interpreter(preparation.features, limits=limits)
+            model = front._session.model
+            described = (self._metadata(model).get(index) for index in model.subgraphs[0].inputs)
+            self._front = FrontEnd(front, next(described, None) or TensorMetadata())
 
-    def samples(self, files: Sequence[Any], named: Mapping[str, Any]) -> Iterator[Sample | Failure]:
-        jobs = self._jobs(self._expanded([files] if _is_path(files) else files), named)
+    def _metadata(self, model: Model) -> dict[int, TensorMetadata]:
+        try:
+            return read_metadata(model)
+        except BrokenModelError as error:
+            self.warnings.append(f"{error}, so it was not used")
+            return {}
+
+    def unpack(self, name: str) -> bytes:
+        """A file that is packed in the model."""
+
+        def check_size(size: int) -> None:
+            self._limits.check("metadata", size, f"the size of the model's {name!r}")
+
+        return read_packed_file(self._archive, name, check_size)
+
+    def samples(
+        self, files: Any, named: Mapping[str, Any], optional: Collection[str] = ()
+    ) -> Iterator[Sample | Failure]:
+        """Files do not fill the `optional` inputs, which samples lack unless they are named."""
+        alone = is_path(files) or is_image(files) or is_open_file(files)
+        sources = self._expanded([files] if alone else files)
+        shared = {self.interface.input_named(name): settled(item) for name, item in named.items()}
+        if len(shared) < len(named):
+            raise InputError(f"two of {list(named)} name the same input")
+        self._refuse_idle_options([*sources, *shared.values()])
+        free = [name for name in self.slots if name not in shared and name not in optional]
+        jobs = [{**shared, **job} for job in self._jobs(sources, free)]
         return (
-            sample for done, job in enumerate(jobs) for sample in self._of(job, done, len(jobs))
+            sample
+            for done, job in enumerate(jobs)
+            for sample in self._of(job, optional, done, len(jobs))
         )
 
     def _expanded(self, sources: Sequence[Any]) -> list[Any]:
@@ -182,26 +194,34 @@ class Feeder:
         expanded = []
         for source in sources:
             inside: list[str] = []
-            if _is_path(source) and os.path.isdir(source):
-                with _naming(source):
-                    inside, others = files_in(os.fspath(source), _READERS)
+            if is_path(source) and os.path.isdir(source):
+                with naming(source):
+                    inside, others = files_in(os.fspath(source), READERS)
                 if inside and others:
                     shown = ", ".join(others[:3] + ["..."] * (len(others) > 3))
                     self.warnings.append(f"passed over {len(others)} other file(s): {shown}")
-            expanded += inside or [source]
+            expanded += inside or [settled(source)]
         return expanded
 
-    def _jobs(self, files: Sequence[Any], named: Mapping[str, Any]) -> list[Job]:
-        """The files fill, in turn, the inputs that are not named. Named ones serve every job."""
-        shared = {self.interface.input_named(name): source for name, source in named.items()}
-        if len(shared) < len(named):
-            raise InputError(f"two of {list(named)} name the same input")
-        free = [name for name in self.slots if name not in shared]
+    def _refuse_idle_options(self, sources: Sequence[Any]) -> None:
+        preparation = self.preparation
+        kinds = {".npy" if isinstance(s, np.ndarray | list) else suffix_of(s) for s in sources}
+        timed = _RECORDINGS if preparation.hop or preparation.features else _TABLES + _SOUNDS
+        for option, served, what in (
+            ("columns", _TABLES, "tables"),
+            ("decimal", _TABLES, "tables"),
+            ("rate", timed, "sound and tables"),
+            ("hop", _RECORDINGS, "sound, tables and arrays of rows"),
+        ):
+            if getattr(preparation, option) and kinds.isdisjoint(served):
+                raise InputError(f"--{option} applies to {what}, and no input is one")
+
+    def _jobs(self, files: Sequence[Any], free: Sequence[str]) -> list[Job]:
+        """The files fill the free inputs in turn, unless each file fills them all."""
         if not free and not files:
-            return [shared]
-        bundles = all(_is_path(f) and Path(f).suffix.lower() in _BUNDLES for f in files)
-        if files and len(free) > 1 and bundles and self._holds_several(files[0]):
-            return [shared | dict.fromkeys(free, file) for file in files]
+            return [{}]
+        if files and len(free) > 1 and self._hold_all_inputs(files, free):
+            return [dict.fromkeys(free, file) for file in files]
         if not free or not files or len(files) % len(free):
             wanted = ", ".join(f"{name!r} {list(self.slots[name].tensor.shape)}" for name in free)
             raise InputError(
@@ -210,60 +230,91 @@ class Feeder:
                 "or a .npz that has them all by name"
             )
         starts = range(0, len(files), len(free))
-        return [shared | dict(zip(free, files[k : k + len(free)], strict=True)) for k in starts]
+        return [dict(zip(free, files[k : k + len(free)], strict=True)) for k in starts]
 
-    @staticmethod
-    def _holds_several(file: Any) -> bool:
-        with _naming(file):
-            return len(arrays.names_in(Path(file))) > 1
+    def _hold_all_inputs(self, files: Sequence[Any], free: Sequence[str]) -> bool:
+        if all(self.slots[name].tokens for name in free) and any(
+            holds_sentences(file, self.slots[free[0]]) for file in files
+        ):
+            return True
+        for file in files:  # The first that can be read decides. The others fail in their turn.
+            if suffix_of(file) in _BUNDLES:
+                with suppress(InterpError, OSError):
+                    return len(arrays.names_in(Path(file), suffix_of(file) == ".json")) > 1
+            elif suffix_of(file) in ("", *READERS):
+                return False
+        return True
 
-    def _of(self, job: Job, done: int, total: int) -> Iterator[Sample | Failure]:
-        source = " ".join(dict.fromkeys(os.fspath(s) for s in job.values() if _is_path(s)))
+    def _of(
+        self, job: Job, optional: Collection[str], done: int, total: int
+    ) -> Iterator[Sample | Failure]:
+        source = " ".join(filter(None, dict.fromkeys(map(name_of, job.values()))))
         try:
-            read = self._read_all(job, source)
-            slots, first = self._normalising(read), True
-            leading = max(read.values(), key=lambda samples: samples.count, default=None)
-            count = leading.count if leading else 1
-            for index, parts in enumerate(_side_by_side(job, read, count)):
+            slots = {name: slot for name, slot in self.slots.items() if name in job}
+            main = next((n for n in slots if n not in optional and _may_be_long(job[n])), None)
+            read = {name: self._read(job[name], slots[name], name == main) for name in slots}
+            counts = {name: samples.count for name, samples in read.items()}
+            if len(set(counts.values()) - {1}) > 1:
+                raise InputError(f"{source}: the inputs' sample counts differ: {counts}")
+            slots, first = _normalising(slots, read, optional), True
+            nothing = Samples(Kind.TENSOR, 1, iter(()))
+            leading = max(read.values(), key=lambda s: (s.count, s.window or 0), default=nothing)
+            count = leading.count
+            both = zip(_side_by_side(job, read, count), leading.places(), strict=True)
+            for index, (parts, place) in enumerate(both):
                 position = index if count > 1 else None
                 progress = (done + (index + 1) / count) / total
                 notes, warnings, inputs, real = [], list(self.warnings), {}, {}
                 try:
                     for name, array in parts.items():
                         own = Remarks(list(read[name].notes), warnings)
-                        with _naming(job[name]):
+                        warnings += [text for text in read[name].warnings if text not in warnings]
+                        with naming(job[name]):
                             inputs[name], real[name] = convert(array, read[name], slots[name], own)
                         notes += [f"{name}: {', '.join(own.notes)}"] * bool(own.notes)
                 except InterpError as error:
                     yield Failure(source, position, error, progress)
                     continue
-                place = (leading.span(index), leading.start(index)) if leading else (None, None)
                 yield Sample(
-                    source, position, first, *place, inputs, real, notes, warnings, progress, read
+                    source,
+                    position,
+                    first,
+                    **vars(place),
+                    inputs=inputs,
+                    real=real,
+                    preparation=notes,
+                    warnings=warnings,
+                    progress=progress,
+                    origins=read,
                 )
                 first = False
         except InterpError as error:
             yield Failure(source, None, error, (done + 1) / total)
 
-    def _read_all(self, job: Job, source: str) -> dict[str, Samples]:
-        read = {}
-        for name, slot in self.slots.items():
-            with _naming(job[name]):
-                read[name] = _read(job[name], slot)
-        counts = {name: samples.count for name, samples in read.items()}
-        if len(set(counts.values()) - {1}) > 1:
-            raise InputError(f"{source}: the inputs' sample counts differ: {counts}")
-        return read
+    def _read(self, source: Any, slot: Slot, is_main: bool) -> Samples:
+        """The feature model serves the first input that is given a recording."""
+        with naming(source):
+            if self._front and is_main:
+                return self._front.read(source, slot, self._overlapping)
+            return read_source(source, slot)
 
-    def _normalising(self, read: Mapping[str, Samples]) -> dict[str, Slot]:
-        """A given mean and std are for the pictures, sound and tables, or else the first input."""
-        chosen = [name for name, samples in read.items() if samples.kind is not Kind.TENSOR]
-        return {
-            name: slot
-            if name in (chosen or list(read)[:1])
-            else replace(slot, preparation=replace(slot.preparation, mean=(), std=()))
-            for name, slot in self.slots.items()
-        }
+
+def _may_be_long(source: Any) -> bool:
+    return not isinstance(source, int | float)
+
+
+def _normalising(
+    slots: Mapping[str, Slot], read: Mapping[str, Samples], optional: Collection[str]
+) -> dict[str, Slot]:
+    """A given mean and std are for the pictures, sound and tables, or else the first input."""
+    chosen = [name for name, samples in read.items() if samples.kind is not Kind.TENSOR]
+    chosen = chosen or [name for name in read if name not in optional][:1]
+    return {
+        name: slot
+        if name in chosen
+        else replace(slot, preparation=replace(slot.preparation, mean=(), std=()))
+        for name, slot in slots.items()
+    }
 
 
 def _side_by_side(job: Job, read: Mapping[str, Samples], count: int) -> Iterator[dict[str, Array]]:
@@ -272,7 +323,7 @@ def _side_by_side(job: Job, read: Mapping[str, Samples], count: int) -> Iterator
     for position in range(count):
         for name, samples in read.items():
             if position < samples.count:
-                with _naming(job[name]):
+                with naming(job[name]):
                     if (array := next(samples.arrays, None)) is None:
                         raise InputError("it ends sooner than it says; it was cut short")
                 latest[name] = array

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from interp.errors import InputError, InterpError
 from interp.graph import Array, Tensor
-from interp.pipeline.values import dequantised
 from interp.pipeline.vision.scenes import Scene
 
 _SHOWN_BY_DEFAULT = 5
@@ -20,6 +19,8 @@ class Choice:
     index: int
     label: str | None
     score: float
+    identifier: str | None = field(default=None, repr=False)
+    """The model's own name for the class, where the label is a translation of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,19 @@ class Output:
 
     labels: list[str | None]
     """If the values are class numbers: the label of each."""
+
+    classes: Labels | None = field(default=None, repr=False)
+
+    @property
+    def has_scores(self) -> bool:
+        return not self.labels and _score_rows(self.values, fewest=1) is not None
+
+    def reaching(self, threshold: float) -> list[tuple[int, Choice]]:
+        """The classes that score at least `threshold`, each with its place in the batch."""
+        if self.labels or (rows := _score_rows(self.values, fewest=1)) is None:
+            return []
+        places = np.argwhere(rows >= threshold).tolist()
+        return [(item, _choice(rows[item], k, self.classes)) for item, k in places]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +68,17 @@ class Prediction:
     scene: Scene | None = None
     """What a detector or a segmenter found."""
 
+    end_seconds: float | None = None
+
+    caption: str | None = None
+    """The time in its first row of a table, or its sentence."""
+
+    continues: bool = False
+    """Whether it is a window on a recording."""
+
+    batch: int = 1
+    """How many samples were run together, along the first axis of every output."""
+
 
 @dataclass(frozen=True, eq=False)
 class Failure:
@@ -69,6 +94,7 @@ class Failure:
 class Labels:
     names: Sequence[str]
     for_values: bool = False
+    identifiers: Sequence[str] = ()
 
     def name(self, index: float) -> str | None:
         known = 0 <= index < len(self.names) and index == int(index)
@@ -94,9 +120,8 @@ def assign_labels(
 
 
 def describe_output(
-    stored: Array, tensor: Tensor, labels: Labels | None, top: int | None, raw: bool
+    stored: Array, real: Array, tensor: Tensor, labels: Labels | None, top: int | None, raw: bool
 ) -> Output:
-    real = dequantised(stored, tensor)
     values = stored if raw else real
     names: list[str | None] = []
     choices: list[list[Choice]] = []
@@ -107,18 +132,20 @@ def describe_output(
         step = float(tensor.quantization.scales.max()) if tensor.quantization else 0
         if labels and len(labels.names) != rows.shape[1]:
             labels = None
-        if labels or top or _are_probabilities(rows, step):
+        if np.isnan(rows).any():
+            pass  # No class is the best.
+        elif labels or top or _are_probabilities(rows, step):
             count = _SHOWN_BY_DEFAULT if top is None else top
             choices = [_best(row, labels, count) for row in values.reshape(rows.shape) if count]
-    return Output(values, values is not stored, choices, names)
+    return Output(values, values.dtype != stored.dtype, choices, names, labels)
 
 
-def _score_rows(values: Array) -> Array | None:
+def _score_rows(values: Array, fewest: int = 2) -> Array | None:
     """The values as [batch, classes], if they have no other axis."""
     if values.dtype.kind not in "iuf" or not values.ndim or not values.size:
         return None
     rows = values.reshape(len(values) if values.ndim > 1 else 1, -1)
-    return rows if 1 < rows.shape[1] == max(values.shape[1:], default=values.size) else None
+    return rows if fewest <= rows.shape[1] == max(values.shape[1:], default=values.size) else None
 
 
 def _are_probabilities(rows: Array, step: float) -> bool:
@@ -131,4 +158,9 @@ def _are_probabilities(rows: Array, step: float) -> bool:
 
 def _best(scores: Array, labels: Labels | None, count: int) -> list[Choice]:
     order = np.argsort(-scores.astype(np.float64), kind="stable")[:count].tolist()
-    return [Choice(k, labels.name(k) if labels else None, scores[k].item()) for k in order]
+    return [_choice(scores, index, labels) for index in order]
+
+
+def _choice(scores: Array, index: int, labels: Labels | None) -> Choice:
+    identifier = labels.identifiers[index] if labels and index < len(labels.identifiers) else None
+    return Choice(index, labels.name(index) if labels else None, scores[index].item(), identifier)

@@ -2,171 +2,121 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from interp.errors import BrokenModelError, InterpError
-from interp.formats.tflite.metadata import read_packed_file
+from interp.errors import InputError, InterpError
 from interp.graph import Array
 from interp.interpreter import Interpreter
+from interp.pipeline.feedback import Feedback
 from interp.pipeline.feeding import Feeder, Sample
-from interp.pipeline.predictions import (
-    Failure,
-    Labels,
-    Output,
-    Prediction,
-    assign_labels,
-    describe_output,
-)
+from interp.pipeline.plausibility import require_numbers
+from interp.pipeline.predictions import Failure, Prediction
+from interp.pipeline.reporting import GivenLabels, OutputReader
 from interp.pipeline.slots import Preparation
-from interp.pipeline.text import parse_labels
-from interp.pipeline.values import dequantised
-from interp.pipeline.vision.scenes import Scene
 
 
 def run_files(
     interpreter: Interpreter,
-    files: Sequence[Any] = (),
+    files: Any = (),
     named: Mapping[str, Any] | None = None,
     *,
     preparation: Preparation | None = None,
     signature: str | None = None,
-    labels: str | os.PathLike[str] | Sequence[str] | None = None,
+    labels: GivenLabels = None,
+    locale: str | None = None,
     top: int | None = None,
     stream: bool | None = None,
     threshold: float | None = None,
+    feed: Mapping[str, str] | None = None,
 ) -> Iterator[Prediction | Failure]:
-    """Give a result for each sample in `files`, which are paths or arrays, as it is ready.
+    """Give a result for each sample in `files` as it is ready.
 
-    The files fill, in turn, the inputs that `named` does not. The model's state is reset before
-    each sample, unless `stream` is set. What would spoil every file is raised, not yielded.
+    They are paths, folders, open files, PIL images or arrays, and fill in turn the inputs that
+    `named` and `feed` do not. State that the model keeps on purpose carries through one file;
+    `stream`, by default the interpreter's, carries all state through all files, or none.
+    What would spoil every file is raised, not yielded.
     """
-    run = _Run(interpreter, preparation or Preparation(), signature, labels, top, stream, threshold)
-    return map(run.result, run.feeder.samples(files, named or {}))
+    session = interpreter._session
+    stream = interpreter.stream if stream is None else stream
+    if feed and stream is False:
+        raise InputError("--feed carries state from sample to sample, which --no-stream forbids")
+    limits = session.options.limits
+    seeking_events = threshold is not None and not feed
+    feeder = Feeder(
+        session.model,
+        signature,
+        preparation or Preparation(),
+        limits,
+        stream,
+        seeking_events,
+    )
+    reader = OutputReader(feeder, labels, locale, top, threshold)
+    feedback = Feedback(feeder, feed or {})
+    run = _Run(interpreter, feeder, reader, feedback, stream)
+    return map(run.result, feeder.samples(files, named or {}, feedback.sources))
 
 
 class _Run:
     def __init__(
         self,
         interpreter: Interpreter,
-        preparation: Preparation,
-        signature: str | None,
-        labels: str | os.PathLike[str] | Sequence[str] | None,
-        top: int | None,
+        feeder: Feeder,
+        reader: OutputReader,
+        feedback: Feedback,
         stream: bool | None,
-        threshold: float | None,
     ) -> None:
-        self.threshold = threshold
-        self.interpreter, self.session = interpreter, interpreter._session
-        self.top, self.stream, self.raw = top, stream, preparation.raw
-        limits = self.session.options.limits
-        self.feeder = Feeder(
-            self.session.model, signature, preparation, limits, stream, self.session.model.archive
-        )
-        self.interface = self.feeder.interface
+        self.session, self.interface = interpreter._session, feeder.interface
+        self.feeder, self.reader, self.feedback, self.stream = feeder, reader, feedback, stream
         self.entry = self.session.entries[self.interface.subgraph]
         self.session.executor.program(self.interface.subgraph)
-        self.given_labels = (
-            _read_labels(labels) if isinstance(labels, str | os.PathLike) else labels
-        )
-        self.labels = self._packed_labels() if labels is None else None
-
-    def _packed_labels(self) -> dict[str, Labels]:
-        def check_size(size: int) -> None:
-            self.session.options.limits.check("metadata", size, "the size of the model's labels")
-
-        if self.feeder.scenes.packed_names:
-            return dict.fromkeys(self.interface.outputs, Labels(self.feeder.scenes.packed_names))
-        labels = {}
-        for name, index in self.interface.outputs.items():
-            if (metadata := self.feeder.metadata.get(index)) and metadata.label_file:
-                content = self.session.model.archive
-                try:
-                    packed = read_packed_file(content, metadata.label_file, check_size)
-                except BrokenModelError as error:
-                    self.feeder.warnings.append(f"{error}, so the classes have no names")
-                else:
-                    names = parse_labels(packed.decode(errors="replace").encode())
-                    labels[name] = Labels(names, metadata.labels_are_values)
-        return labels
+        self.afresh = False  # Whether no sample of the present file has run yet.
 
     def result(self, sample: Sample | Failure) -> Prediction | Failure:
         if isinstance(sample, Failure):
             return sample
+        self.afresh |= sample.first and not self.stream
         try:
-            stored = self._invoke(sample.inputs, sample.source)
+            stored = self._invoke(sample.inputs)
         except InterpError as error:
+            if sample.source:
+                error.add_context(sample.source)
             return Failure(sample.source, sample.position, error, sample.progress)
-        scene = self._scene(sample, stored)
+        outputs, scene = self.reader.read(sample, stored)
         return Prediction(
-            sample.source,
-            sample.position,
-            sample.start_seconds,
-            sample.preparation,
-            sample.warnings,
-            self._described(stored, scene),
-            sample.progress,
-            sample.span,
-            scene,
+            source=sample.source,
+            sample=sample.position,
+            start_seconds=sample.start_seconds,
+            preparation=sample.preparation + self.reader.notes,
+            warnings=sample.warnings,
+            outputs=outputs,
+            progress=sample.progress,
+            span=sample.span,
+            scene=scene,
+            end_seconds=sample.end_seconds,
+            caption=sample.caption,
+            continues=sample.continues or bool(self.feedback.sources),
+            batch=self._batch(sample.inputs, stored),
         )
 
-    def _scene(self, sample: Sample, stored: Mapping[str, Array]) -> Scene | None:
-        tensors = self.feeder.subgraph.tensors
-        real = {
-            name: dequantised(stored[name], tensors[i])
-            for name, i in self.interface.outputs.items()
-        }
-        framings = {name: read.framing for name, read in sample.origins.items() if read.framing}
-        packed = (labels.names for labels in (self.labels or {}).values())
-        names = self.given_labels or next(packed, ())
-        return self.feeder.scenes.read(sample.inputs, framings, real, names, self.threshold)
+    def _invoke(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        for name, value in () if self.feeder.preparation.raw else values.items():
+            require_numbers(name, value, ", or pass --raw to run it as it is")
+        if self.afresh:
+            self.feedback.forget()
+        inputs = {self.interface.inputs[n]: v for n, v in self.feedback.filled(values).items()}
+        stream = False if self.afresh else self.stream
+        stored = self.session.run(self.entry, inputs, self.interface.outputs, stream)
+        self.afresh = False
+        self.feedback.remember(stored)
+        return stored
 
-    def _invoke(self, values: Mapping[str, Array], source: str) -> dict[str, Array]:
-        inputs = {self.interface.inputs[name]: value for name, value in values.items()}
-        with self.session.lock:
-            if not self.stream:
-                self.interpreter.reset_state()
-            elif any(self.entry.input_shapes[i] != value.shape for i, value in inputs.items()):
-                # A resize would clear the state, but spares one that was just restored.
-                self.interpreter.set_state(self.interpreter.get_state())
-            try:
-                return self.session.run(self.entry, inputs, self.interface.outputs)
-            except InterpError as error:
-                if source:
-                    error.add_context(source)
-                raise
-
-    def _described(self, stored: Mapping[str, Array], scene: Scene | None) -> dict[str, Output]:
-        if self.labels is None:
-            numbered = [name for name in stored if self._holds_class_numbers(name)]
-            if scene:
-                self.labels = dict.fromkeys(numbered, Labels(scene.names, for_values=True))
-            else:
-                self.labels = assign_labels(self.given_labels or (), stored, numbered)
-        tensors = self.entry.subgraph.tensors
-        return {
-            name: describe_output(
-                stored[name], tensors[i], self.labels.get(name), self.top, self.raw
-            )
-            for name, i in self.interface.outputs.items()
-        }
-
-    def _holds_class_numbers(self, name: str) -> bool:
-        index, graph = self.interface.outputs[name], self.entry.subgraph
-        tensor, metadata = graph.tensors[index], self.feeder.metadata.get(index)
-        detected = (n.outputs[1:2] for n in graph.nodes if n.op == "TFLite_Detection_PostProcess")
-        return (
-            (metadata is not None and metadata.labels_are_values)
-            or (tensor.dtype.numpy.kind in "iu" and not tensor.quantization)
-            or (index,) in detected
-        )
-
-
-def _read_labels(path: str | os.PathLike[str]) -> list[str]:
-    try:
-        return parse_labels(Path(path).read_bytes())
-    except InterpError as error:
-        error.add_context(os.fspath(path))
-        raise
+    def _batch(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> int:
+        """The size of an open first axis, if the first input and every output share it."""
+        slot = next(iter(self.feeder.slots.values()), None)
+        if slot is None or slot.wanted[:1] != (-1,) or slot.name not in inputs:
+            return 1
+        if len(slot.wanted) == 1 and not inputs[slot.name].dtype.hasobject:
+            return 1  # A waveform.
+        sizes = {values.shape[:1] for values in (inputs[slot.name], *outputs.values())}
+        return max(*sizes.pop(), 1, 1) if len(sizes) == 1 else 1

@@ -1,24 +1,27 @@
-"""Collects predictions into a .npz without holding them in memory."""
+"""Collects results into a .npz or a .csv without holding them in memory."""
 
 from __future__ import annotations
 
+import os
 import pickle
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from os import PathLike
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.graph import Array, Shape
 from interp.pipeline.predictions import Failure, Prediction
+from interp.pipeline.spreadsheets import Sheet
 
-SOURCES = "_sources"
+SOURCES, PARTIAL = "_sources", "_partial"
 
 
 @dataclass
@@ -55,9 +58,14 @@ class _Spool:
 
 
 class Collection:
-    def __init__(self) -> None:
+    def __init__(self, scratch: Callable[[], IO[bytes]]) -> None:
+        self._scratch = scratch
         self.spools: dict[tuple[bool, str], _Spool] = {}  # Whether it is an output, and its name.
         self.several = False  # Whether the run had more than one sample, good or bad.
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.spools
 
     def add(self, prediction: Prediction | Failure) -> None:
         self.several |= prediction.progress < 1
@@ -71,13 +79,15 @@ class Collection:
             if values.dtype.hasobject:  # Saving objects would need pickle to load them.
                 values = values.astype(np.bytes_)
             if key not in self.spools:
-                file = tempfile.TemporaryFile()  # noqa: SIM115
-                self.spools[key] = _Spool(file, values.dtype, values.shape)
+                self.spools[key] = _Spool(self._scratch(), values.dtype, values.shape)
             self.spools[key].add(values)
 
-    def write(self, file: IO[bytes]) -> None:
-        taken = {SOURCES}
+    def write(self, file: IO[bytes], partial: bool) -> None:
+        taken = {SOURCES, PARTIAL}
         with zipfile.ZipFile(file, "w") as archive:
+            if partial:
+                with archive.open(f"{PARTIAL}.npy", "w") as member:
+                    np.save(member, np.True_)
             for (is_output, name), spool in self.spools.items():
                 if is_output:
                     name = _member_name(name)
@@ -94,20 +104,39 @@ def _member_name(name: str) -> str:
     return "/".join(part if part.strip(". ") else "_" for part in parts)
 
 
-class _NothingToSave(Exception):
-    pass
-
-
 @contextmanager
-def saving(path: str | PathLike[str]) -> Iterator[Collection]:
-    """Write what the block collects when it ends well. With no prediction, `path` is untouched."""
-    collection = Collection()
-    try:
-        with suppress(_NothingToSave), atomic_write(path) as file:
+def saving(path: str | os.PathLike[str]) -> Iterator[Collection | Sheet]:
+    """Write what the block collects, marked as partial if the block is broken off.
+
+    With no prediction, `path` is untouched.
+    """
+    target = Path(os.path.realpath(path))
+    if (suffix := Path(path).suffix.lower()) not in (".npz", ".csv") or target.is_dir():
+        raise InputError(f"cannot save to {os.fspath(path)!r}: its name must end in .npz or .csv")
+    with ExitStack() as files:
+
+        def scratch() -> IO[bytes]:
+            # Beside the target, as the system's temporary folder may be held in memory.
+            folder = None if target.exists() and not target.is_file() else target.parent
+            try:
+                return files.enter_context(tempfile.TemporaryFile(dir=folder))
+            except OSError as error:
+                error.filename = os.fspath(path)
+                raise
+
+        scratch().close()  # A folder that cannot be written to is refused before the work.
+        collection, partial = Collection(scratch) if suffix == ".npz" else Sheet(scratch), True
+        try:
             yield collection
-            if not collection.spools:
-                raise _NothingToSave
-            collection.write(file)
-    finally:
-        for spool in collection.spools.values():
-            spool.file.close()
+            partial = False
+        finally:
+            if not collection.is_empty:
+                with atomic_write(path) as file:
+                    collection.write(file, partial)
+
+
+def save_results(results: Iterable[Prediction | Failure], path: str | os.PathLike[str]) -> None:
+    """Save what `run_files` yields, as `interp run -o` does."""
+    with saving(path) as collection:
+        for result in results:
+            collection.add(result)

@@ -1,4 +1,4 @@
-"""Decides how an array's shape goes with an input's: as one sample, or as a stack of them."""
+"""Decides how an array's shape goes with an input's: as one sample, a stack of them, or windows."""
 
 from __future__ import annotations
 
@@ -7,10 +7,16 @@ from dataclasses import dataclass
 from functools import cache
 from math import prod
 
+import numpy as np
+
+from interp.errors import InputError
 from interp.graph import Array, Shape
-from interp.pipeline.slots import Slot
+from interp.pipeline.slots import Samples, Slot
+
+Take = Callable[[int], Array]  # Gives the next so many elements.
 
 _LARGEST_WHOLE_BATCH = 2**18  # Elements. A larger batch is run a sample at a time.
+_MOST_CHANNELS = 16  # A table with more columns may have a whole series in each row.
 
 
 @dataclass(frozen=True)
@@ -19,16 +25,56 @@ class Cut:
 
     count: int
     shape: Shape
+    window: int = 0  # The rows in each, if they are windows on a recording.
+    hop: int = 0  # The rows from one window's start to the next.
 
-    def arrays(self, take: Callable[[int], Array]) -> Iterator[Array]:
-        """`take(n)` gives the next n elements."""
-        for _ in range(self.count):
-            yield take(prod(self.shape)).reshape(self.shape)
+    def arrays(self, take: Take) -> Iterator[Array]:
+        size = prod(self.shape)
+        step = size // self.window * self.hop if self.window else size
+        values = take(size)
+        yield values.reshape(self.shape)
+        for _ in range(self.count - 1):
+            for skipped in range(size, step, size):
+                take(min(size, step - skipped))
+            values = np.concatenate([values[step:], take(step)]) if step < size else take(size)
+            yield values.reshape(self.shape)
 
     def notes(self, given: Shape) -> list[str]:
         if self.count != 1:
-            return [f"{list(given)} taken as {self.count} samples of {list(self.shape)}"]
+            apart = f", {self.hop} apart" * (self.hop != self.window)
+            return [f"{list(given)} taken as {self.count} samples of {list(self.shape)}{apart}"]
         return [] if given in (self.shape, ()) else [f"{list(given)} taken as {list(self.shape)}"]
+
+    def place(self, samples: Samples, rows: int, unit: str, rate: float | None) -> None:
+        """Record where each sample lies among the rows, and report the rows that none has."""
+        samples.window = self.window or rows // self.count
+        hop, samples.rate = self.hop or samples.window, rate
+        # Single rows are separate cases, unless they are known to be steps in time.
+        samples.hop = hop if samples.window > 1 or hop > 1 or rate else None
+        if left := rows - (self.count - 1) * hop - samples.window:
+            samples.warnings.append(
+                f"the last {left} of {rows} {unit} fill no window of {samples.window}, "
+                "and were left out"
+            )
+
+
+def taking(blocks: Iterator[Array]) -> Take:
+    """Draws on flat blocks of any size."""
+    rest: Array = np.empty(0, np.uint8)
+
+    def take(count: int) -> Array:
+        nonlocal rest
+        pieces, size = [rest] if len(rest) else [], len(rest)
+        while size < count:
+            if (block := next(blocks, None)) is None:
+                raise InputError("it ends sooner than it did at first; it was cut short")
+            pieces.append(block)
+            size += len(block)
+        joined = np.concatenate(pieces) if len(pieces) > 1 else (pieces or [rest])[0]
+        rest = joined[count:]
+        return joined[:count]
+
+    return take
 
 
 def align(given: Shape, wanted: Shape) -> Shape | None:
@@ -75,15 +121,30 @@ def cut_array(given: Shape, slot: Slot) -> Cut | None:
 
 def cut_rows(rows: int, columns: int, slot: Slot) -> Cut | None:
     """A table's rows are samples, or the time steps of one or more windows."""
-    declared = slot.tensor.shape
-    if slot.batched and len(declared) == 2 and columns == declared[1]:
-        return Cut(rows, (1, columns))
-    if cut := cut_array((rows, columns), slot):
-        return cut
-    steps = prod(declared) // columns
-    if steps and rows % steps == 0 and (shape := align((steps, columns), declared)):
-        return Cut(rows // steps, shape)
-    return None
+    declared, preparation = slot.tensor.shape, slot.preparation
+    hop = preparation.hop_in_rows(preparation.rate) if preparation.hop else None
+    if slot.batched and len(declared) == 2 and columns == slot.wanted[1]:
+        return _windows(rows, 1, hop, (1, columns))
+    if not hop and (cut := cut_array((rows, columns), slot)):
+        is_signal = len(slot.wanted) > 2 and slot.wanted[-2:] == (-1, 1)
+        channels_for_time = is_signal and cut.count > 1 and columns <= _MOST_CHANNELS
+        return None if channels_for_time else cut
+    if -1 in slot.wanted[slot.batched or len(declared) > 2 :] or preparation.resize:
+        if hop:
+            raise InputError(f"--hop needs windows of one length, but {slot.name!r} takes any")
+        return None
+    steps, extra = divmod(prod(declared), columns)
+    # A flat input holds any number of columns that divides it, so the user must have chosen.
+    flat = (hop or preparation.columns) and align((steps * columns,), declared)
+    if extra or not steps or not (steps == 1 or flat or align((steps, columns), declared)):
+        return None
+    if rows < steps:
+        raise slot.misfit(f"only {rows} rows", f"one window takes {steps}")
+    return _windows(rows, steps, hop, declared)
+
+
+def _windows(rows: int, window: int, hop: int | None, shape: Shape) -> Cut:
+    return Cut((rows - window) // (hop or window) + 1, shape, window, hop or window)
 
 
 def require_cut(cut: Cut | None, slot: Slot, got: str, advice: str = "") -> Cut:

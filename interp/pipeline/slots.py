@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 import math
+import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import islice, repeat
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,10 @@ from interp.errors import InputError
 from interp.formats.tflite.metadata import TensorMetadata
 from interp.graph import Array, Shape, Tensor
 from interp.limits import Limits
+from interp.pipeline.tokens import Role, Tokenizer
 from interp.pipeline.vision.framing import Fit, Framing
+
+_HOP = re.compile(r"[1-9][0-9]{0,17}|(?=.*[1-9])[0-9]{0,9}[.]?[0-9]{1,9}m?s")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +33,17 @@ class Preparation:
     std: Sequence[float] = ()
     """What each value is then divided by."""
 
-    rate: int | None = None
-    """The sample rate that the model wants sound in."""
+    rate: float | None = None
+    """The sample rate that the model wants sound in, or how many rows of a table make a second."""
+
+    hop: int | str | None = None
+    """From one window's start to the next: sound's samples or rows, or seconds such as "0.5s"."""
+
+    features: str | os.PathLike[str] | None = None
+    """A model that turns the recording into frames of features first."""
+
+    features_hop: int | str | None = None
+    """From one such frame's start to the next, in the same units as `hop`."""
 
     columns: Sequence[str] = ()
     """The columns to take from a table, by heading or by number from 1."""
@@ -52,10 +65,32 @@ class Preparation:
             object.__setattr__(self, name, tuple(map(float, np.ravel(getattr(self, name)))))
         if not all(map(math.isfinite, (*self.mean, *self.std))) or 0 in self.std:
             raise InputError("mean and std must be finite numbers, and std must not be 0")
-        if self.rate is not None and self.rate < 1:
+        if isinstance(self.columns, str):
+            object.__setattr__(self, "columns", self.columns.split(","))
+        object.__setattr__(self, "columns", tuple(map(str, self.columns)))
+        for name in ("hop", "features_hop"):
+            if (hop := getattr(self, name)) is not None and not _HOP.fullmatch(str(hop)):
+                raise InputError(
+                    f"{name} is {hop!r}, but must be a whole number of samples or rows, "
+                    "or seconds such as 0.5s"
+                )
+        if self.features_hop and not self.features:
+            raise InputError("--features-hop needs a feature model, which --features names")
+        if self.rate is not None and not 0 < self.rate < math.inf:
             raise InputError(f"rate is {self.rate}, but must be a positive number of hertz")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal is {self.decimal!r}, but must be '.' or ','")
+
+    def hop_in_rows(self, rate: float | None) -> int:
+        text = str(self.hop)
+        if not text.endswith("s"):
+            return int(text)
+        if rate is None:
+            raise InputError("a hop in seconds needs --rate, the number of rows in a second")
+        seconds = float(text.rstrip("ms")) / (1000 if text.endswith("ms") else 1)
+        if not (rows := round(seconds * rate)):
+            raise InputError(f"a hop of {text} is less than one sample at {rate:g} Hz")
+        return rows
 
 
 @dataclass(frozen=True)
@@ -71,6 +106,7 @@ class Slot:
     batched: bool  # Whether an open first dimension counts independent samples.
     stream: bool
     fit: Fit = Fit.STRETCH
+    tokens: tuple[Tokenizer, Role] | None = None
 
     @property
     def wanted(self) -> Shape:
@@ -109,25 +145,30 @@ class Samples:
     typed: bool = False  # The file states the element type, so integers may be stored values.
     channel_axis: int = -1
     window: int | None = None  # How many rows, sound samples or items of a stack each array has.
-    hop: int | None = None  # From one window's start to the next, if they do not just touch.
+    hop: int | None = None  # From one window's start to the next, on a recording.
     rate: float | None = None  # How many of those make a second.
     framing: Framing | None = None  # Where a picture lies in the array.
+    warnings: list[str] = field(default_factory=list)
+    padded: bool = False  # Whether the last window of a sound reaches past its end.
+    captions: Iterator[str] | None = None  # For each row, its time or its sentence.
 
-    def span(self, position: int) -> range | None:
+    def places(self) -> Iterator[Place]:
+        """Where each sample lies in the file."""
         if self.window is None:
-            return None
-        start = position * (self.hop or self.window)
-        return range(start, start + self.window)
+            yield from repeat(Place(), self.count)
+            return
+        hop = self.hop or self.window
+        captions = islice(self.captions or (), 0, None, hop)
+        for start in range(0, self.count * hop, hop):
+            span = range(start, start + self.window)
+            begin, end = (start / self.rate, span.stop / self.rate) if self.rate else (None, None)
+            yield Place(span, begin, end, next(captions, None), continues=self.hop is not None)
 
-    def start(self, position: int) -> float | None:
-        span = self.span(position)
-        return span.start / self.rate if span and self.rate else None
 
-
-def media_module(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except (ImportError, OSError):
-        raise InputError(
-            "pictures and sound need the extra [media]: pip install pillow soundfile soxr"
-        ) from None
+@dataclass(frozen=True)
+class Place:
+    span: range | None = None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    caption: str | None = None
+    continues: bool = False  # Whether it is a window on a recording, and follows the one before.

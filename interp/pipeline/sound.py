@@ -1,42 +1,38 @@
-"""Reads sound as mono, at the model's rate, one window at a time."""
+"""Reads sound at the model's rate and with its channels, one window at a time."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from itertools import chain, repeat
+from math import ceil
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from interp.errors import InputError
-from interp.graph import Array
-from interp.pipeline.shapes import align
-from interp.pipeline.slots import Kind, Samples, Slot, media_module
+from interp.graph import Array, Shape
+from interp.pipeline.extras import media_module
+from interp.pipeline.plausibility import require_waveform_range
+from interp.pipeline.shapes import Cut, align, taking
+from interp.pipeline.slots import Kind, Samples, Slot
+from interp.pipeline.sound_files import decode_sound
 
 SUFFIXES = ".aif .aiff .au .caf .flac .mp3 .oga .ogg .opus .wav .wave"
-_BLOCK = 2**16
 _RATES = range(1000, 768_001)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    soundfile = media_module("soundfile")
-    try:
-        with soundfile.SoundFile(os.fspath(path) if os.name == "nt" else bytes(path)) as file:
-            yield file
-    except soundfile.LibsndfileError as error:
-        raise InputError(f"it is not readable sound: {error.error_string}") from None
-
-
 def read_sound(path: Path, slot: Slot) -> Samples:
-    with _opened(path) as file:
-        frames, channels, own_rate = file.frames, file.channels, file.samplerate
+    frames = own_rate = own_channels = 0
+    for block, own_rate in decode_sound(path):  # noqa: B007
+        frames, own_channels = frames + len(block), block.shape[1]
     if not frames:
         raise InputError("it holds no sound")
-    rate = slot.preparation.rate or slot.metadata.sample_rate
-    notes = [f"{frames / own_rate:.2f} s of sound"] + ["mixed to mono"] * (channels > 1)
+    channels, notes = slot.metadata.channels or 1, [f"{frames / own_rate:.2f} s of sound"]
+    if own_channels != channels:
+        if 1 not in (own_channels, channels):
+            raise InputError(f"it has {own_channels} channels, but the model takes {channels}")
+        notes.append("mixed to mono" if channels == 1 else f"copied to {channels} channels")
+    rate = ceil(slot.preparation.rate or slot.metadata.sample_rate)
     if not rate:
         rate = own_rate
         notes.append(f"kept at {rate} Hz (the model names no rate; --rate sets one)")
@@ -45,45 +41,59 @@ def read_sound(path: Path, slot: Slot) -> Samples:
             raise InputError(f"cannot resample from {own_rate} Hz to {rate} Hz")
         notes.append(f"resampled from {own_rate} Hz to {rate} Hz")
     length = max(round(frames * rate / own_rate), 1)
-    whole = slot.preparation.resize or max(slot.wanted, default=0) <= 1
-    window = length if whole else max(slot.wanted)
-    shape = align((window,), slot.wanted)
-    if shape is None and slot.preparation.resize:
-        longest = int(np.argmax(slot.tensor.shape))
-        shape = tuple(window if axis == longest else 1 for axis in range(len(slot.wanted)))
-    if not shape:
-        raise slot.misfit("sound", "sound needs an input with one long axis, for the waveform")
+    window, shape, planar = _window(length, channels, slot)
     slot.check_size(shape)
-    count = -(-length // window)
+    require_waveform_range(slot)
+    hop = slot.preparation.hop_in_rows(rate) if slot.preparation.hop else window
+    # The last window is padded, unless it would be silence alone.
+    count = min(-(-max(length - window, 0) // hop), (length - 1) // hop) + 1
     if count > 1:
         notes.append(f"cut into {count} windows of {window} samples")
-    if length % window:
+        notes[-1] += f", {hop} apart" * (hop != window)
+    if padded := (count - 1) * hop + window > length:
         notes.append("padded with silence at the end")
-    windows = (samples.reshape(shape) for samples in _windows(_blocks(path, rate), window))
-    return Samples(Kind.SOUND, count, windows, notes, window=window, rate=rate)
+    silence = repeat(np.zeros(window * channels, np.float32))
+    take = taking(chain(_interleaved(path, own_rate, rate, channels), silence))
+    windows = Cut(count, (window, channels), window, hop).arrays(take)
+    arrays = ((values.T if planar else values).reshape(shape) for values in windows)
+    return Samples(
+        Kind.SOUND, count, arrays, notes, window=window, hop=hop, rate=rate, padded=padded
+    )
 
 
-def _blocks(path: Path, rate: int) -> Iterator[Array]:
-    with _opened(path) as file:
-        resampler = None
-        if rate != file.samplerate:
-            resampler = media_module("soxr").ResampleStream(file.samplerate, rate, 1)
-        while len(block := file.read(_BLOCK, "float32", always_2d=True)):
-            mono = block.mean(axis=1)
-            yield resampler.resample_chunk(mono) if resampler else mono
-        if resampler:
-            yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+def _window(length: int, channels: int, slot: Slot) -> tuple[int, Shape, bool]:
+    """How many frames a window has, its shape, and whether the channels come first."""
+    wanted, resize = slot.wanted, slot.preparation.resize
+    longest = max(wanted, default=0)
+    whole = resize or longest <= channels
+    if whole and slot.preparation.hop:
+        raise InputError(f"--hop needs windows of one length, but {slot.name!r} takes any")
+    window = length if whole else longest
+    if shape := align((window, channels), wanted):
+        return window, shape, False
+    if shape := align((channels, window), wanted):
+        return window, shape, True
+    size = length * channels if whole else longest
+    shape = align((size,), wanted)
+    if shape is None and resize:
+        axis = int(np.argmax(slot.tensor.shape))
+        shape = tuple(size if k == axis else 1 for k in range(len(wanted)))
+    if not shape or size % channels:
+        raise slot.misfit(
+            "sound",
+            "sound needs an input with one long axis, for the waveform; if the model takes a "
+            "spectrogram, give the model that makes one with --features",
+        )
+    return size // channels, shape, False
 
 
-def _windows(blocks: Iterator[Array], size: int) -> Iterator[Array]:
-    window, filled = np.zeros(size, np.float32), 0
-    for block in blocks:
-        while len(block):
-            piece, block = block[: size - filled], block[size - filled :]
-            window[filled : filled + len(piece)] = piece
-            filled += len(piece)
-            if filled == size:
-                yield window
-                window, filled = np.zeros(size, np.float32), 0
-    if filled:
-        yield window
+def _interleaved(path: Path, own_rate: int, rate: int, channels: int) -> Iterator[Array]:
+    resampler = None
+    if rate != own_rate:
+        resampler = media_module("soxr").ResampleStream(own_rate, rate, channels)
+    for block, _ in decode_sound(path):
+        if block.shape[1] != channels:
+            block = block.mean(axis=1, keepdims=True).repeat(channels, axis=1)
+        yield (resampler.resample_chunk(block) if resampler else block).reshape(-1)
+    if resampler:
+        yield resampler.resample_chunk(np.empty((0, channels), np.float32), last=True).reshape(-1)

@@ -1,144 +1,163 @@
-"""Reads a table of numbers, however a spreadsheet saved it, a row at a time."""
+"""Reads a table, however a spreadsheet saved it, a row at a time."""
 
 from __future__ import annotations
 
-import csv
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import chain, islice
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 
 from interp.errors import InputError
 from interp.graph import Array
-from interp.pipeline.numerals import MARKS, parse_number, possible_marks
-from interp.pipeline.shapes import cut_rows, require_cut
-from interp.pipeline.slots import Kind, Samples, Slot
-from interp.pipeline.text import encoding_of
+from interp.pipeline import numerals
+from interp.pipeline.rows import (
+    ONE_COLUMN,
+    SEPARATORS,
+    Row,
+    comma_in_doubt,
+    find_separator,
+    split_headings,
+    split_rows,
+)
+from interp.pipeline.shapes import cut_rows, require_cut, taking
+from interp.pipeline.slots import Kind, Preparation, Samples, Slot
+from interp.pipeline.text import read_lines
 
 SUFFIXES = ".csv .tab .tsv .txt"
-_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _COLUMNS_NAMED = 8
-_OPENING_LINES = 100  # How far to look for the separator, the headings and the first numbers.
+# How far to look for the separator, the headings and the first numbers.
+_OPENING_LINES, _FEWEST_LINES, _OPENING_CHARACTERS = 100, 6, 2**18
+_CLOCK = re.compile(
+    r"(t|ts|time|timestamp|date|datetime|millis|micros|elapsed)([ _]?[(\[]?(n|u|m|)s(ec)?[)\]]?)?",
+    re.IGNORECASE,
+)
 
 
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    cells: dict[int, str]  # Those that are not empty, by column from 0.
-
-    def numbers(self) -> list[int]:
-        return [column for column, cell in self.cells.items() if possible_marks(cell)]
-
-
-def _lines(path: Path) -> Generator[str, None, None]:
-    with path.open("rb") as file:
-        encoding = encoding_of(file.read(4))
-    # Only headings can hold other letters, so a legacy code page does no harm.
-    with path.open(encoding=encoding, errors="replace") as file:
-        yield from file
-
-
-def _split(lines: Iterable[str], separator: str) -> Iterator[_Row]:
-    """The rows that are neither empty nor comments."""
-    lines = ("" if line.startswith("# ") else line for line in lines)
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for record in reader:
-            stripped = (cell.strip().strip("\x1a\ufeff") for cell in record)
-            cells = {column: cell for column, cell in enumerate(stripped) if cell}
-            if cells:
-                yield _Row(reader.line_num, cells)
-    except csv.Error as error:
-        raise InputError(f"line {reader.line_num} is not part of a text table: {error}") from None
-
-
-def _separator(opening: Sequence[str]) -> str:
-    def merit(separator: str) -> tuple[float, bool, int]:
-        """How much of the table reads as numbers, then how evenly, then in how many columns."""
-        rows = [row for row in _split(opening, separator) if row.numbers()][-10:]
-        widths = {len(row.cells) for row in rows}
-        share = fmean(
-            [len(row.numbers()) / len(row.cells) for row in rows[len(rows) // 2 :]] or [0]
-        )
-        return share, len(widths) == 1, min(widths, default=0)
-
-    # Unlike commas, these never turn up inside a number.
-    last = next((line for line in reversed(opening) if any(map(str.isdigit, line))), "")
-    return max([mark for mark in ";\t|" if mark in last.strip()] or _SEPARATORS, key=merit)
+def _opening(path: Path) -> list[str]:
+    opening, size = [], 0
+    with closing(read_lines(path, words_matter=False)) as lines:
+        for line in lines:
+            opening.append(line)
+            size += len(line)
+            if len(opening) >= (_OPENING_LINES if size < _OPENING_CHARACTERS else _FEWEST_LINES):
+                break
+    return opening
 
 
 class _Table:
-    def __init__(self, path: Path, wanted: Sequence[str], unwanted: Sequence[str] = ()) -> None:
-        self.path, self.chosen = path, bool(wanted or unwanted)
-        with closing(_lines(path)) as lines:
-            opening = list(islice(lines, _OPENING_LINES))
-        self.separator = _separator(opening)
-        rows = list(_split(opening, self.separator))
-        start = _first_data_row(rows)
-        self.first = rows[start]
-        above = rows[start - 1].cells if start else {}
-        self.headings = above if len(above) >= len(self.first.cells) - 1 else {}
+    def __init__(self, path: Path, preparation: Preparation, may_be_pairs: bool = True) -> None:
+        """`may_be_pairs` says whether two columns would do, which 0,5 may be."""
+        self.path, self.decimal = path, preparation.decimal
+        wanted, unwanted = preparation.columns, preparation.without_columns
+        self.chosen = bool(wanted or unwanted)
+        names = [name for name in (*wanted, *unwanted) if not name.isdecimal()]
+        opening = _opening(path)
+        data = self._split(opening, find_separator(opening, names), names)
+        if self.separator == "," and self._has_decimal_commas(opening, may_be_pairs):
+            data = self._split(opening, ONE_COLUMN, names)
+        left_out = set(map(self._column, unwanted))
         self.columns = [self._column(name) for name in wanted] or [
-            column
-            for column in self._measurements(rows[start:])
-            if column not in map(self._column, unwanted)
+            column for column in self._measurements(data) if column not in left_out
         ]
+        if not self.columns:
+            raise InputError("it has no rows of numbers")
 
-    def _measurements(self, rows: Sequence[_Row]) -> list[int]:
+    def _split(self, opening: Sequence[str], separator: str, names: Sequence[str]) -> Sequence[Row]:
+        self.separator = separator
+        self.above, data = split_headings(list(split_rows(opening, separator)), names)
+        if not data:
+            raise InputError("it has no rows of numbers")
+        self.first = data[0]
+        self.present = {column for row in data for column in row.cells}
+        # Of a row of groups, one of names and one of units, the names differ the most.
+        self.above.sort(key=lambda row: (-len(set(row.cells.values())), -row.line))
+        self.headings = self.above[0].cells if self.above else {}
+        return data
+
+    def _has_decimal_commas(self, opening: Sequence[str], may_be_pairs: bool) -> bool:
+        """Whether the commas that seem to separate two columns are those of one."""
+        doubt = comma_in_doubt(opening, self.first.line)
+        if doubt is None or self.decimal == "." or (len(self.headings) > 1 and not self.decimal):
+            return False
+        if self.decimal or len(self.headings) == 1:
+            return True
+        if may_be_pairs or self.chosen:
+            return False
+        raise InputError(
+            f"line {doubt[0]}: {doubt[1]!r} could be one number or two; "
+            "give the decimal mark with --decimal , or --decimal ."
+        )
+
+    def _measurements(self, rows: Sequence[Row]) -> list[int]:
         """The columns that hold numbers, less the row numbers that a data frame saves."""
-        columns = sorted({column for row in rows for column in row.numbers()})
-        unheaded = [column for column in columns if column not in self.headings]
+        blank = (k for k, cell in rows[0].cells.items() if numerals.is_not_finite(cell))
+        columns = sorted({*blank, *(column for row in rows for column in row.numbers)})
+        unheaded = [k for k in columns if self.headings.get(k, "Unnamed: 0") == "Unnamed: 0"]
+        if len(columns) < 2 or unheaded != columns[:1]:
+            return columns
         counts = all(row.cells.get(columns[0], "").isdigit() for row in rows)
-        return columns[1:] if counts and unheaded == columns[:1] and columns[1:] else columns
+        return columns[1:] if counts else columns
+
+    @property
+    def clock(self) -> int | None:
+        """The column that its heading marks as the time."""
+        return next((k for k, name in self.headings.items() if _CLOCK.fullmatch(name)), None)
 
     def describe(self, count: int) -> str:
         def listed(columns: Sequence[int]) -> str:
-            names = [self.headings.get(column, f"column {column + 1}") for column in columns]
-            return ", ".join(names[:_COLUMNS_NAMED] + ["..."] * (len(names) > _COLUMNS_NAMED))
+            names = [self.headings.get(k, f"column {k + 1}") for k in columns[:_COLUMNS_NAMED]]
+            return ", ".join(names + ["..."] * (len(columns) > _COLUMNS_NAMED))
 
         text = f"{count} rows of {len(self.columns)} columns"
         text += f" ({listed(self.columns)})" * bool(self.headings) + f" from line {self.first.line}"
-        text += f", separated by {_SEPARATORS[self.separator]}" * (len(self.first.cells) > 1)
+        if len(self.first.cells) > 1:
+            text += f", separated by {SEPARATORS[self.separator]}"
         unused = sorted({*self.first.cells, *self.headings} - {*self.columns})
         return text + f", leaving out {listed(unused)}" * bool(unused)
 
     def _column(self, name: str) -> int:
-        found = [k for k, text in self.headings.items() if text.casefold() == name.casefold()]
+        found = next(filter(None, (row.find(name) for row in self.above)), [])
         if len(found) == 1:
             return found[0]
-        if not found and name.isdecimal() and int(name) - 1 in self.first.cells:
+        if not found and name.isdecimal() and int(name) - 1 in self.present:
             return int(name) - 1
         fault = "several columns are" if found else "no column is"
-        raise InputError(f"{fault} called {name!r}; the headings are {[*self.headings.values()]}")
+        known = f"the headings are {[*self.headings.values()][:50]}"
+        if not self.headings:
+            known = "no headings were found, so give its number, from 1"
+        raise InputError(f"{fault} called {name!r}; {known}")
 
-    def place(self, row: _Row, column: int) -> str:
+    def place(self, row: Row, column: int) -> str:
         heading = f" ({self.headings[column]})" if column in self.headings else ""
         return f"line {row.line}, column {column + 1}{heading}"
 
-    def rows(self) -> Iterator[_Row]:
-        rows = _split(_lines(self.path), self.separator)
+    def rows(self, words_matter: bool = False) -> Iterator[Row]:
+        rows = split_rows(read_lines(self.path, words_matter), self.separator)
         return (row for row in rows if row.line >= self.first.line)
 
-    def survey(self, decimal: str | None) -> tuple[int, str]:
+    def cells(self, row: Row) -> list[str]:
+        return [row.cells.get(column, "") for column in self.columns]
+
+    def survey(self) -> tuple[int, str]:
         """Check every cell, so that a fault stops the file before any result. Gives the number
         of rows and the decimal mark."""
-        count, marks, doubtful = 0, {decimal} if decimal else set(MARKS), ""
+        count, doubtful = 0, ""
+        marks = {self.decimal} if self.decimal else set(numerals.MARKS)
+        known = {*self.columns, *range(self.columns[0]), self.clock}
         for row in self.rows():
             count += 1
-            for column in () if self.chosen else sorted(row.cells.keys() - set(self.columns)):
-                if column > self.columns[0] and possible_marks(row.cells[column]):
+            for column in () if self.chosen else sorted(row.cells.keys() - known):
+                if numerals.possible_marks(row.cells[column]):
                     raise InputError(f"{self.place(row, column)} has a number, unlike those above")
-            for column in self.columns:
-                marks &= self._marks(row, column, marks)
-                cell = row.cells[column]
-                if len(marks) > 1 and not doubtful and self._is_doubtful(cell):
-                    doubtful = f"{self.place(row, column)}: {cell!r}"
+            cells = self.cells(row)
+            if not all(numerals.are_plain_numbers(cells, mark) for mark in marks):
+                for column in self.columns:
+                    marks &= self._marks(row, column, marks)
+            if len(marks) > 1 and not doubtful and self._is_doubtful("".join(cells)):
+                column = next(k for k in self.columns if self._is_doubtful(row.cells[k]))
+                doubtful = f"{self.place(row, column)}: {row.cells[column]!r}"
         if len(marks) > 1 and doubtful:
             raise InputError(
                 f"{doubtful} could be a fraction or thousands; "
@@ -149,14 +168,16 @@ class _Table:
     def _is_doubtful(self, cell: str) -> bool:
         return "," in cell or ("." in cell and self.separator == ";")
 
-    def _marks(self, row: _Row, column: int, so_far: set[str]) -> set[str]:
+    def _marks(self, row: Row, column: int, so_far: set[str]) -> set[str]:
         cell = row.cells.get(column, "")
-        marks = possible_marks(cell)
+        marks = numerals.possible_marks(cell)
         if marks & so_far:
             return marks
+        if not cell and len(self.present) == 1:
+            raise InputError(f"{self.place(row, column)} is empty; fill it in or delete the row")
         if not cell:
             raise InputError(
-                f"{self.place(row, column)} is empty, taking {_SEPARATORS[self.separator]} to "
+                f"{self.place(row, column)} is empty, taking {SEPARATORS[self.separator]} to "
                 "separate the columns; fill it in, delete the row, or use --columns"
             )
         if marks:
@@ -166,61 +187,44 @@ class _Table:
         raise InputError(f"{self.place(row, column)}: {cell[:40]!r} {fault}")
 
 
-def _first_data_row(rows: Sequence[_Row]) -> int:
-    """Titles and headings come first. A row that might be faulty data is never skipped."""
-    numeric = [row for row in rows if row.numbers()]
-    if not numeric:
-        raise InputError("it has no rows of numbers")
-    usual = len(numeric[len(numeric) // 2].numbers())
-    width = min(len(row.cells) for row in numeric if len(row.numbers()) >= usual)
-    for position, row in enumerate(rows):
-        count, later = len(row.numbers()), rows[position + 1 : position + 3]
-        like_data = count and (
-            count == len(row.cells) or 2 * count > usual or len(row.cells) >= width
-        )
-        if like_data and not _are_default_headings(row, later) and not _is_caption(row, later):
-            return position
-    return rows.index(numeric[0])
-
-
-def _are_default_headings(row: _Row, later: Sequence[_Row]) -> bool:
-    """A data frame without names heads its columns 0, 1, 2..."""
-    if not later or len(row.cells) < 2:
-        return False
-    counting = list(row.cells.values()) == [str(number) for number in range(len(row.cells))]
-    below = later[0].cells
-    has_fractions = not all(cell.lstrip("-").isdigit() for cell in below.values())
-    return counting and (has_fractions or (0 in below and 0 not in row.cells))
-
-
-def _is_caption(row: _Row, later: Sequence[_Row]) -> bool:
-    """Such as "Rate,100": it has words, and the headings are still to come."""
-    return len(row.numbers()) < len(row.cells) and any(not below.numbers() for below in later[:-1])
-
-
 def read_column(path: Path, name: str) -> Iterator[str]:
     """The text of one column, by heading or number, for each row that `read_table` counts."""
-    table = _Table(path, [name])
-    return (row.cells.get(table.columns[0], "") for row in table.rows())
+    table = _Table(path, Preparation(columns=[name]))
+    return (table.cells(row)[0] for row in table.rows(words_matter=True))
 
 
 def read_table(path: Path, slot: Slot) -> Samples:
-    table = _Table(path, slot.preparation.columns, slot.preparation.without_columns)
-    count, mark = table.survey(slot.preparation.decimal)
-    shape = (count, len(table.columns))
-    described = table.describe(count)
-    advice = "--columns chooses among them" if shape[1] > 1 else ""
-    cut = require_cut(cut_rows(*shape, slot), slot, described, advice)
-    notes = [described] + ["with decimal commas"] * (mark == ",")
+    wanted, preparation = slot.wanted, slot.preparation
+    may_be_pairs = 2 in wanted[-3:] or (len(wanted) > 2 and wanted[-2:] == (-1, -1))
+    table = _Table(path, preparation, may_be_pairs)
+    count, mark = table.survey()
+    cut = cut_rows(count, len(table.columns), slot)
+    spare_clock = cut is None and not preparation.columns and table.clock in table.columns
+    if spare_clock and table.columns[1:] and (cut := cut_rows(count, len(table.columns) - 1, slot)):
+        table.columns = [column for column in table.columns if column != table.clock]
+    shape, described = (count, len(table.columns)), table.describe(count)
+    cut = require_cut(cut, slot, described, "--columns chooses among them" * (shape[1] > 1))
+    notes = [described] + ["with decimal commas"] * (mark == ",") + cut.notes(shape)
+    samples = Samples(Kind.TABLE, cut.count, cut.arrays(taking(_numbers(table, mark, slot))), notes)
+    cut.place(samples, count, "rows", preparation.rate)
+    if (clock := table.clock) in table.columns and not preparation.columns:
+        samples.warnings.append(
+            f"the column {table.headings[clock]!r} is fed to the model; --columns chooses others"
+        )
+    if clock is not None:
+        samples.captions = (
+            f"{table.headings[clock]} {row.cells.get(clock, '')}" for row in table.rows()
+        )
+    return samples
 
-    def arrays() -> Iterator[Array]:
-        cells = ([row.cells.get(k, "") for k in table.columns] for row in table.rows())
-        numbers = (parse_number(cell, mark) for cell in chain.from_iterable(cells))
-        try:
-            yield from cut.arrays(lambda size: np.array(list(islice(numbers, size))))
-        except ValueError:
-            raise InputError("it changed while it was being read") from None
 
-    return Samples(
-        Kind.TABLE, cut.count, arrays(), notes + cut.notes(shape), window=count // cut.count
-    )
+def _numbers(table: _Table, mark: str, slot: Slot) -> Iterator[Array]:
+    exact = slot.tensor.dtype.numpy.kind in "iu" and not slot.tensor.quantization
+    try:
+        for cells in map(table.cells, table.rows()):
+            if exact:
+                yield np.array([numerals.parse_number(cell, mark) for cell in cells])
+            else:
+                yield np.array(numerals.parse_floats(cells, mark))
+    except ValueError:
+        raise InputError("it changed while it was being read") from None

@@ -1,31 +1,43 @@
-"""Lines of text, and label files."""
+"""Turns bytes into lines of text."""
 
-import json
-import re
+from __future__ import annotations
+
+import io
+from collections.abc import Generator
+from pathlib import Path
+from typing import BinaryIO
+
+from charset_normalizer import from_bytes
 
 from interp.errors import InputError
 
-_NUMBERED = re.compile(r"\s*(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*)")
+# On a few short lines, the library takes "Fußgänger" for Chinese if it may choose among all.
+_NARROW, _WIDE = ["utf_8", "utf_16", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_SAMPLE_BYTES = 2**20
+_MOST_CHAOS = 0.2  # The library's own bound on how garbled real text looks.
+_NOT_ASCII = bytes(range(128, 256))
 
 
-def encoding_of(opening: bytes) -> str:
-    """UTF-8, or the UTF-16 or UTF-32 that a file's first bytes announce."""
-    return json.detect_encoding(opening[:4])
+def _decoded(file: BinaryIO, words_matter: bool) -> io.TextIOWrapper:
+    sample = file.read(_SAMPLE_BYTES)
+    if file.read(1):
+        sample = sample.rstrip(_NOT_ASCII)  # It may end inside a character.
+    allowed = _WIDE if b"\0" in sample[:4] else _NARROW
+    matches = from_bytes(sample, cp_isolation=allowed, threshold=99, preemptive_behaviour=False)
+    # Bytes are hardly ever valid UTF-8 by chance, however odd the text that they spell.
+    best = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    encoding = best.encoding if best else "cp1252"
+    unlikely = best is None or (best.chaos > _MOST_CHAOS and not best.bom)
+    if words_matter and unlikely and encoding != "utf_8":
+        raise InputError("its text is neither Unicode nor Windows-1252; save it as UTF-8")
+    file.seek(0)
+    return io.TextIOWrapper(file, encoding, errors="replace")
 
 
-def read_lines(content: bytes) -> list[str]:
-    try:
-        text = content.decode(encoding_of(content))
-    except UnicodeDecodeError as error:
-        raise InputError(f"byte {error.start} is not UTF-8 text; save it as UTF-8") from None
-    return re.split(r"\r\n|\r|\n", text.rstrip("\r\n")) if text.strip("\r\n") else []
-
-
-def parse_labels(content: bytes) -> list[str]:
-    """One name a line, or on every line a class number and its name."""
-    lines = [line.strip() for line in read_lines(content)]
-    numbered = [_NUMBERED.fullmatch(line) for line in lines if line]
-    names = {int(match[1]): match[2] for match in numbered if match}
-    if len(names) == len(numbered) and min(names, default=-1) == 0:
-        return [names.get(number, "") for number in range(max(names) + 1)]
-    return lines
+def read_lines(source: Path | bytes, words_matter: bool = True) -> Generator[str, None, None]:
+    """The lines, each with its "\\n". Only if `words_matter` is an unknown encoding refused."""
+    with (
+        io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
+        _decoded(file, words_matter) as text,
+    ):
+        yield from (line.removeprefix("\ufeff") for line in text)

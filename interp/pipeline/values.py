@@ -10,6 +10,8 @@ import numpy as np
 from interp.errors import InputError
 from interp.graph import Array, DType, Tensor
 from interp.interpreter.arguments import checked_value
+from interp.pipeline.pixels import PixelScale, pixel_scale, real_range
+from interp.pipeline.plausibility import check_clipping, require_numbers
 from interp.pipeline.slots import Kind, Samples, Slot
 
 
@@ -40,14 +42,12 @@ def convert(array: Array, samples: Samples, slot: Slot, remarks: Remarks) -> tup
         elif quantised and samples.typed and array.dtype.name == tensor.dtype.numpy.name:
             remarks.notes.append(f"{tensor.dtype} values taken as already quantised")
             quantised = False
-        elif samples.kind is Kind.PICTURE and _takes_pixels(slot):
-            lowest = tensor.dtype.range[0] if tensor.dtype.bits == 8 else 0
-            array, quantised = array.astype(np.int16) + lowest, False
-            remarks.notes.append(f"pixels from {lowest} to {lowest + 255}")
+        elif samples.kind is Kind.PICTURE and tensor.dtype.numpy.kind in "iu":
+            array, quantised = _integer_pixels(array, samples, slot, remarks)
         else:
             array = _by_default(array, samples, slot, quantised and not preparation.raw, remarks)
         if quantised and not preparation.raw:
-            return _quantised(array, slot, remarks), array.astype(np.float32)
+            return _quantised(array, samples.kind, slot, remarks), array.astype(np.float32)
         stored = _cast(array, slot)
         return stored, dequantised(stored, tensor)
 
@@ -57,12 +57,34 @@ def dequantised(stored: Array, tensor: Tensor) -> Array:
     return tensor.dequantize(stored) if fits else stored
 
 
-def _takes_pixels(slot: Slot) -> bool:
-    """An 8-bit picture input spans the pixels' range, whatever real numbers it stands for."""
-    tensor = slot.tensor
-    if tensor.dtype is DType.UINT8 or (tensor.dtype.numpy.kind in "iu" and not tensor.quantization):
-        return True
-    return tensor.dtype is DType.INT8 and not (slot.metadata.mean or slot.metadata.std)
+def _integer_pixels(
+    pixels: Array, samples: Samples, slot: Slot, remarks: Remarks
+) -> tuple[Array, bool]:
+    """The pixels for an integer input, and whether they are real values still to be quantised."""
+    tensor, metadata = slot.tensor, slot.metadata
+    stated = PixelScale("the model's metadata", metadata.mean, metadata.std)
+    is_stated = bool(metadata.mean or metadata.std)
+    if tensor.quantization:
+        channels = pixels.shape[samples.channel_axis] if pixels.ndim > 2 else 1
+        scale = pixel_scale(tensor, channels, stated if is_stated else None)
+        # The Task library gives a uint8 input the pixels, so its metadata goes unchecked.
+        if is_stated and tensor.dtype is not DType.UINT8:
+            return _by_default(pixels, samples, slot, True, remarks), True
+        if scale:
+            real = _normalised(pixels, scale.mean, scale.std, samples, remarks)
+            low, high = real_range(tensor)
+            remarks.notes[-1] = (
+                f"scaled to {scale.name} (going by the input's range, {low:.3g} to {high:.3g}; "
+                "--mean and --std set another)"
+            )
+            return real, True
+        if tensor.dtype.bits != 8:
+            if real_range(tensor)[1] > 2**7:
+                return pixels, True
+            return _by_default(pixels, samples, slot, True, remarks), True
+    lowest = tensor.dtype.range[0] if tensor.dtype.bits == 8 else 0
+    remarks.notes.append(f"pixels from {lowest} to {lowest + 255}")
+    return pixels.astype(np.int16) + lowest, False
 
 
 def _by_default(
@@ -103,27 +125,20 @@ def _normalised(
     return np.asarray((array - along_channels("mean", mean)) / along_channels("std", std))
 
 
-def _quantised(array: Array, slot: Slot, remarks: Remarks) -> Array:
+def _quantised(array: Array, kind: Kind, slot: Slot, remarks: Remarks) -> Array:
     tensor = slot.tensor
     assert tensor.quantization
     if not tensor.quantization.per_tensor and array.shape != tensor.shape:
         raise slot.misfit(str(list(array.shape)), "its several scales suit only its own shape")
     scales, zero_points = tensor.quantization.spread(array.shape)
     ratio = array / scales.astype(np.float64)
-    if np.isnan(ratio).any():
-        raise InputError(f"it holds NaN, which the {tensor.dtype} input {slot.name!r} cannot")
+    require_numbers(slot.name, ratio)
     steps = np.trunc(ratio + np.copysign(0.5, ratio)) + zero_points
     lowest, highest = tensor.dtype.range
     remarks.notes.append(f"quantised to {tensor.dtype}")
     # A symmetric range, such as -1 to 1, ends one step beyond what the type holds.
-    if clipped := np.count_nonzero((steps < lowest - 1) | (steps > highest + 1)):
-        low, high = (
-            ((end - zero_points) * scales).flat[0] for end in (1.0 * lowest, 1.0 * highest)
-        )
-        remarks.warnings.append(
-            f"{clipped} of {array.size} values were clipped to the range of input {slot.name!r}, "
-            f"{low:.4g} to {high:.4g}; they run from {array.min():.4g} to {array.max():.4g}"
-        )
+    clipped = int(np.count_nonzero((steps < lowest - 1) | (steps > highest + 1)))
+    remarks.warnings += check_clipping(array, clipped, kind, slot)
     return _cast(np.asarray(np.clip(steps, lowest, highest)), slot)
 
 

@@ -1,9 +1,15 @@
 """`interp run`, and what all commands share."""
 
+import csv
+import errno
 import json
 import os
+import signal
+import subprocess
+import sys
 import zipfile
 from dataclasses import fields
+from itertools import islice
 from pathlib import Path
 
 import jsonschema
@@ -14,8 +20,10 @@ from numpy.testing import assert_array_equal
 
 from interp import Limits
 from interp.cli.main import COMMANDS, main
+from interp.cli.output import is_closed_pipe
 from interp.formats.files import atomic_write
 from interp.graph import DType
+from interp.pipeline import run_files
 from tests.interpreter import models
 from tests.pipeline.helpers import echo
 from tests.support.children import run_python
@@ -93,7 +101,7 @@ def test_signatures_and_named_inputs():
         (["m.tflite", "--labels", "absent.txt"], "absent.txt: No such file"),
         (["m.tflite", "--mean", "one"], "give a number"),
         (["m.tflite", "--std", "0"], "std must not be 0"),
-        (["m.tflite", "-o", "out.csv"], "must end in .npz"),
+        (["m.tflite", "-o", "out.xlsx"], "must end in .npz or .csv"),
         (["m.tflite", "-o", "absent/out.npz"], "absent/out.npz: No such file"),
     ],
 )
@@ -151,9 +159,10 @@ def test_names_from_a_model_stay_text():
 
 def test_numbers_that_json_lacks():
     np.save("a.npy", [[np.nan, -np.inf, 1] * 4])
-    (result,) = run_json("m.tflite", "a.npy", "--top", 12)
+    (result,) = run_json("m.tflite", "a.npy", "--top", 12, "--raw")
+    assert result["outputs"]["x"]["top"] == []
     assert result["outputs"]["x"]["values"][0][:3] == ["NaN", "-Infinity", 1]
-    assert "max 1 at [0, 2], 8 NaN or infinite" in run("m.tflite", "a.npy").stdout
+    assert "max 1 at [0, 2], 8 NaN or infinite" in run("m.tflite", "a.npy", "--raw").stdout
 
 
 def test_a_progress_bar_on_a_terminal_stays_out_of_the_results():
@@ -166,3 +175,80 @@ def test_a_progress_bar_on_a_terminal_stays_out_of_the_results():
     os.close(end)
     assert b"running" in shown
     assert_array_equal(json.loads(printed)["results"][1]["outputs"]["x"]["values"], [[1, 2]])
+
+
+def rows_saved():
+    with open("out.csv", encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_many_samples_get_a_line_each_and_a_summary():
+    Path("labels.txt").write_text("low\nhigh\n")
+    printed = run("m.tflite", "a.npy", "no.npy", "b=c.npy", "--labels", "labels.txt", status=2)
+    assert printed.stdout.splitlines() == [
+        "a.npy  top class: high (class 1, score 2)",
+        "b=c.npy  top class: high (class 1, score 4)",
+        "2 samples: high (2); 1 refused",
+    ]
+
+
+def test_a_spreadsheet_has_a_row_for_each_sample_and_no_formula():
+    Path("m.tflite").write_bytes(echo((-1, 2)))
+    Path("labels.txt").write_text("=1+1\n@é;+2\n", encoding="utf-8")
+    np.save("-a.npy", [[2, -1], [3, 4]])
+    run("m.tflite", "--labels", "labels.txt", "-o", "out.csv", "--", "-a.npy", "no.npy", status=2)
+    first, second, failed = rows_saved()
+    assert list(first.values()) == ["'-a.npy", "0", "0", "'=1+1", "2.0", "2.0", "-1.0", ""]
+    assert (second["sample"], second["class"], second["label"]) == ("1", "1", "'@é;'+2")
+    assert "No such file" in failed["error"]
+
+
+def test_a_threshold_leaves_only_events():
+    Path("m.tflite").write_bytes(echo((1, 1)))
+    Path("log.csv").write_text("0.1\n0.9\n0.95\n0.2\n")
+    arguments = "m.tflite", "log.csv", "--rate", 2, "--threshold", 0.5
+    assert run(*arguments).stdout.splitlines() == [
+        "log.csv 0.50-1.50 s  class 0 (score 0.95), highest at 1.00 s",
+        "1 event in 4 samples: class 0 (1)",
+    ]
+    assert [result["start_seconds"] for result in run_json(*arguments)] == [0.5, 1]
+
+
+def test_standard_input():
+    result = CliRunner().invoke(main, ["run", "m.tflite", "-", "--json"], input="1.5,2\n")
+    assert json.loads(result.stdout)["results"][0]["outputs"]["x"]["values"] == [[1.5, 2]]
+
+
+def test_results_are_saved_after_the_reader_has_gone():
+    reading, writing = os.pipe()
+    os.close(reading)
+    arguments = "-m interp run m.tflite a.npy b=c.npy -o out.npz --backend numpy"
+    with open(writing, "wb") as closed:
+        subprocess.run(
+            [sys.executable, *arguments.split()], stdout=closed, stderr=closed, check=True
+        )
+    assert saved()["x"] == [[1, 2], [3, 4]]
+
+
+def test_a_closed_pipe_on_windows(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert is_closed_pipe(OSError(errno.EINVAL, "Invalid argument"))
+    assert not is_closed_pipe(OSError(errno.EINVAL, "Invalid argument", "a?.npy"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_keeps_what_it_finished(monkeypatch, number):
+    def interrupted(*arguments, **options):
+        yield from islice(run_files(*arguments, **options), 2)
+        signal.raise_signal(number)
+
+    monkeypatch.setattr("interp.cli.run.run_files", interrupted)
+    before, arguments = set(os.listdir()), ("m.tflite", "a.npy", "b=c.npy", "a.npy")
+    result = run(*arguments, "-o", "out.npz", "--json", status=1)
+    document = json.loads(result.stdout)
+    assert (document["partial"], len(document["results"])) == (True, 2)
+    assert "partial" in result.stderr
+    assert (saved()["x"], saved()["_partial"]) == ([[1, 2], [3, 4]], True)
+    assert "2 samples (partial)" in run(*arguments, "-o", "out.csv", status=1).stdout
+    assert ["partial" in row["error"] for row in rows_saved()] == [False, False, True]
+    assert set(os.listdir()) == before | {"out.npz", "out.csv"}

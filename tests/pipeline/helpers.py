@@ -1,6 +1,6 @@
 """Models that give their inputs back, so that a test sees what was fed."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -23,12 +23,11 @@ def echo(*shapes, dtype=DType.FLOAT32, quantization=None, names="xyz", metadata=
     return write_tflite(replace(graph.model(*inputs), metadata=metadata or {}))
 
 
-def results(content, *files, named=None, labels=None, top=None, stream=False, **preparation):
+def results(content, *files, **options):
+    """`options` are those of `run_files` and of `Preparation`."""
     interpreter = Interpreter(model_content=content, backend="numpy")
-    options = {"labels": labels, "top": top, "stream": stream}
-    return list(
-        run_files(interpreter, files, named, preparation=Preparation(**preparation), **options)
-    )
+    preparation = {f.name: options.pop(f.name) for f in fields(Preparation) if f.name in options}
+    return list(run_files(interpreter, files, preparation=Preparation(**preparation), **options))
 
 
 def fed(content, *files, **options):

@@ -9,9 +9,8 @@ from numpy.testing import assert_array_equal
 from interp import InputError, Interpreter
 from interp.graph import DType
 from interp.graph.builder import quantization
-from interp.pipeline import Choice, Failure, Preparation, run_files
+from interp.pipeline import Failure, Preparation, run_files
 from interp.pipeline.saving import saving
-from tests.interpreter import models
 from tests.pipeline.helpers import echo, fed, refusal, results
 
 GRID = np.arange(6, dtype=np.float32).reshape(1, 2, 3)
@@ -145,6 +144,12 @@ def test_files_fill_several_inputs():
         pairs(one)
 
 
+def test_a_bad_first_bundle_does_not_stop_the_rest():
+    np.savez("good.npz", x=[1], y=[2])
+    found = results(echo((1,), (1,)), write("bad.npz", b"no"), "absent.npz", "good.npz")
+    assert [isinstance(result, Failure) for result in found] == [True, True, False]
+
+
 def test_a_bad_file_or_sample_does_not_stop_the_rest():
     found = results(echo((), dtype=DType.INT8), "absent.npy", npy([1, 300, 2]))
     assert [(isinstance(r, Failure), r.sample) for r in found] == [
@@ -154,40 +159,6 @@ def test_a_bad_file_or_sample_does_not_stop_the_rest():
         (False, 2),
     ]
     assert [result.progress for result in found] == pytest.approx([3 / 6, 4 / 6, 5 / 6, 1])
-
-
-@pytest.mark.parametrize(("stream", "expected"), [(False, [1, 1, 2]), (True, [1, 2, 4])])
-def test_state_is_reset_unless_streaming(stream, expected):
-    files = np.ones((1, 2)), np.ones((1, 2)), np.ones((2, 2))
-    assert [v.max() for v in fed(models.running_sum(), *files, stream=stream)] == expected
-
-
-def test_resource_variables_are_reset_too():
-    assert fed(models.counter(), np.ones((2, 1)), named={"pick": 0}) == [11, 11]
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"cat\ndog\nbig fox\n",
-        "cat\r\ndog \r\nbig fox\r\n\r\n".encode("utf-16"),
-        b"cat\n\ndog\n\nbig fox",
-        b"0 cat\n2  big fox\n1: dog\n",
-    ],
-)
-def test_label_files(content):
-    (result,) = results(echo((1, 3)), [[1, 2, 3]], labels=write("labels.txt", content), top=2)
-    assert result.outputs["x"].top == [[Choice(2, "big fox", 3), Choice(1, "dog", 2)]]
-
-
-def test_labels_must_be_as_many_as_the_classes():
-    with pytest.raises(InputError, match="2 labels, but no output has that many classes"):
-        results(echo((1, 3)), [[1, 2, 3]], labels=["cat", "dog"])
-
-
-def test_class_numbers_are_labelled():
-    (result,) = results(echo((3,), dtype=DType.INT32), [1, 0, 5], labels=["cat", "dog"])
-    assert result.outputs["x"].labels == ["dog", "cat", None]
 
 
 def test_only_probabilities_are_ranked_unasked():

@@ -1,5 +1,6 @@
 """Pictures and sound."""
 
+import io
 import json
 import sys
 
@@ -49,6 +50,82 @@ def test_exif_rotation(picture):
     exif = Image.Exif()
     exif[0x0112] = 6  # Turn it clockwise to view it.
     assert_array_equal(fed(BYTES, picture(np.rot90(PIXELS), exif=exif)), [[PIXELS]])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation(picture, name, orientation):
+    # As the TIFF specification puts it: where the stored rows and columns lie when it is viewed.
+    grey = PIXELS[..., 0]
+    flipped = [grey, grey[:, ::-1], grey[::-1, ::-1], grey[::-1]][(orientation - 1) % 4]
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = picture(np.ascontiguousarray(flipped.T if orientation > 4 else flipped), name, exif=exif)
+    with Image.open(path) as image:
+        assert_array_equal(
+            fed(echo((4, 5, 1), dtype=DType.UINT8), path, image), [grey[..., None]] * 2
+        )
+
+
+@pytest.mark.parametrize(
+    ("folder", "file"),
+    [
+        ("audio_channels", "stereo.wav"),
+        ("exif_odd_tag", "input.jpg"),
+        ("tiff_depths", "12_bit.tif"),
+        ("tiff_orientation", "input.tif"),
+    ],
+)
+def test_files_that_are_easy_to_misread(folder, file):
+    folder = shared(f"faults/inputs/{folder}")
+    content = (folder / "model.tflite").read_bytes()
+    assert_array_equal(fed(content, folder / file), [np.load(folder / "expected.npy")])
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif"])
+def test_each_page_is_a_sample(picture, name):
+    path = picture(name=name, save_all=True, append_images=[Image.fromarray(255 - PIXELS)])
+    assert_array_equal(fed(BYTES, path), [[PIXELS], [255 - PIXELS]])
+
+
+def test_deep_pixels_of_an_unknown_range_are_refused(picture):
+    assert "unknown range" in refusal(BYTES, picture(np.full((4, 5), 10**6, np.int32), "a.tif"))
+
+
+def test_open_files_and_images_are_prepared_as_files_are(picture):
+    exif = Image.Exif()
+    exif[0x0112] = 8
+    path, model = picture(name="a.jpg", exif=exif), echo((1, 3, 3, 3))
+    with path.open("rb") as file, Image.open(path) as image:
+        found = results(model, path, file, image, io.BytesIO(path.read_bytes()))
+        assert image.size == (5, 4)
+    assert [result.source for result in found] == [str(path)] * 3 + ["<BytesIO>"]
+    assert_array_equal([r.outputs["x"].values for r in found], fed(model, path) * 4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high", "expected"),
+    [
+        (DType.INT8, 0, 0.5, 102 / 255),
+        (DType.UINT8, 0, 0.5, 102 / 255),
+        (DType.INT8, 0, 1, 102 / 255),
+        (DType.INT8, -0.6, 0.9, 102 / 127.5 - 1),
+        (DType.INT8, -0.5, 0.5, 102 / 255 - 0.5),
+        (DType.INT8, 0, 180, 102),
+        (
+            DType.INT8,
+            -2.118,
+            2.64,
+            (102 / 255 - np.r_[0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225],
+        ),
+    ],
+)
+def test_a_picture_follows_the_real_range(picture, dtype, low, high, expected):
+    step = (high - low) / 255
+    parameters = quantization(step, dtype.range[0] - round(low / step))
+    model = echo((1, 2, 2, 3), dtype=dtype, quantization=parameters)
+    (values,) = fed(model, picture(np.full((2, 2, 3), 102, np.uint8)))
+    assert_allclose(values[0, 0, 0], expected, atol=step * 0.51)
 
 
 def test_palette_grey_and_sixteen_bits(picture):
@@ -140,6 +217,43 @@ def test_sound_is_resampled(sound, rate):
 def test_sound_as_pcm(sound):
     samples = np.int16([-32768, -1, 0, 32767])
     assert_array_equal(fed(echo((4,), dtype=DType.INT16), sound(samples)), [samples])
+
+
+def test_sound_from_an_open_file(sound):
+    samples = np.int16([5, -1, 0, 7])
+    file = io.BytesIO(sound(samples).read_bytes())
+    assert_array_equal(fed(echo((4,), dtype=DType.INT16), file), [samples])
+
+
+@pytest.mark.parametrize("name", ["a.ogg", "a.mp3"])
+def test_joined_files_are_read_to_the_end(sound, name):
+    path = sound(np.sin(np.arange(16000) / 9) / 2, 16000, name)
+    (once,) = fed(echo((-1,)), path)
+    path.write_bytes(path.read_bytes() * 3)
+    assert_array_equal(fed(echo((-1,)), path), [np.tile(once, 3)])
+
+
+@pytest.mark.parametrize("stated", [0, 100, 10**6])
+def test_flac_of_a_wrongly_stated_length(sound, stated):
+    path = sound(np.arange(9000, dtype=np.int16), name="a.flac")
+    content = path.read_bytes()
+    path.write_bytes(content[:22] + stated.to_bytes(4, "big") + content[26:])
+    assert_array_equal(fed(echo((-1,), dtype=DType.INT16), path), [np.arange(9000)])
+
+
+@pytest.mark.parametrize(
+    ("name", "length"),
+    [("cbr_no_xing_big_id3.mp3", 81216), ("vbr_no_xing.mp3", 81216), ("chained.ogg", 80000)],
+)
+def test_sound_that_does_not_state_its_length(name, length):
+    assert fed(echo((-1,)), shared(f"faults/inputs/sound_lengths/{name}"))[0].size == length
+
+
+def test_a_waveform_is_refused_by_a_model_of_spectrograms(sound):
+    model = echo((1, 1960), dtype=DType.INT8, quantization=quantization(0.1, -128))
+    quiet = np.sin(np.arange(1960)) / 100
+    assert "--features" in refusal(model, sound(np.tile(quiet, 3)))
+    assert "--features" in refusal(model, quiet)
 
 
 def test_sound_refusals(sound):

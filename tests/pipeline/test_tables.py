@@ -8,9 +8,11 @@ from numpy.testing import assert_array_equal
 
 from interp.graph import DType
 from interp.pipeline import Failure
+from interp.pipeline.tables import read_column
 from tests.pipeline.helpers import echo, fed, refusal, results
 
 MODEL = echo((1, -1, 3))
+SIGNAL = echo((1, -1, 1))
 VALUES = np.float32([[[0.5, -1.25, 1200], [2, 0.001, 1350.5]]])
 PLAIN = "a,b,c\n0.5,-1.25,1200\n2,0.001,1350.5\n"
 GERMAN = PLAIN.replace(",", ";").replace(".", ",")
@@ -54,6 +56,13 @@ def table(tmp_path):
         ",a,b,c\n0,0.5,-1.25,1200\n1,2,0.001,1350.5\n",
         ",0,1,2\n0,0.5,-1.25,1200\n1,2,0.001,1350.5\n",
         "0,1,2\n" + PLAIN[6:],
+        PLAIN.replace("\n", ";\n"),
+        PLAIN.replace("c\n", "c\nm/s2,1/s,\u00b0C\n"),
+        PLAIN.replace("c\n", "c\n-,-,-\n"),
+        "Acceleration,,Pressure\n" + PLAIN,
+        "time,400,410,420\n10:00,0.5,-1.25,1200\n10:01,2,0.001,1350.5\n",
+        "Unnamed: 0,a,b,c\n0,0.5,-1.25,1200\n1,2,0.001,1350.5\n",
+        "time_ms,a,b,c\n0,0.5,-1.25,1200\n20,2,0.001,1350.5\n",
         "when,a,b,c,note\n2024-05-05 10:00,0.5,-1.25,1200,\n2024-05-05 10:01,2,0.001,1350.5,odd\n",
     ],
 )
@@ -76,6 +85,16 @@ def test_encodings(table, text, encoding):
         (PLAIN[6:].replace("0.5,-1.25", "n/a,n/a"), "line 1, column 1: 'n/a' is not a number"),
         (PLAIN.replace("-1.25", ""), "line 2, column 2 (b) is empty"),
         (PLAIN.replace(",1350.5", ""), "line 3, column 3 (c) is empty"),
+        ("nan,nan,nan\n" + PLAIN[6:], "line 1, column 1: 'nan' is not a number"),
+        ("a,b,c\nNaN,NaN,NaN\n" + PLAIN[6:], "line 2, column 1 (a): 'NaN'"),
+        ("a,b,c\n1,,\n" + PLAIN[6:], "line 2, column 2 (b) is empty"),
+        (",,3\n" + PLAIN[6:], "line 1, column 1 is empty"),
+        ("10:00,1,2,3\n10:01,,,\n10:02,4,5,6\n10:03,7,8,9\n", "line 2, column 2 is empty"),
+        ("10:00,,,\n10:01,1,2,3\n10:02,4,5,6\n", "line 1, column 2 is empty"),
+        ("at,a,b,c\n10:00,,,\n10:01,1,2,3\n10:02,4,5,6\n", "line 2, column 2 (a) is empty"),
+        ("walk,,,\nwalk,1,2,3\nwalk,4,5,6\n", "line 1, column 2 is empty"),
+        ("walk,1,2,3\nwalk,bad,bad,bad\nwalk,4,5,6\n", "line 2, column 2: 'bad'"),
+        ("a,b,c,d\n1,nan,2,3\n1,nan,2,3\n", "line 2, column 2 (b): 'nan'"),
         (PLAIN + "Total,1,2\n", "line 4, column 1 (a): 'Total'"),
         (PLAIN + "1,2,3\n" * 100 + "1,2,3,4\n", "line 104, column 4 has a number"),
         ("1;2;3.000\n4;5;6\n", "'3.000' could be a fraction or thousands"),
@@ -93,9 +112,65 @@ def test_the_decimal_mark_can_be_given(table, mark, expected):
     assert fed(MODEL, table("1;2;3.000\n"), decimal=mark)[0][0, 0, 2] == expected
 
 
-def test_one_column_with_decimal_commas(table):
-    path = table("level\n0,5\n2\n1,25\n")
-    assert_array_equal(fed(echo((1, 3)), path), [[[0.5, 2, 1.25]]])
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("level\n0,5\n2\n1,25\n", {}),
+        ("level\n0,5\n2,0\n1,25\n", {}),
+        ("level\n0,5\n2,0\n1,25\n", {"columns": ["level"]}),
+        ("0,5\n2,0\n1,25\n", {"decimal": ","}),
+        ("0.5\n\n2\n1.25\n", {}),
+    ],
+)
+def test_one_column(table, text, options):
+    assert_array_equal(fed(SIGNAL, table(text), **options), [[[[0.5], [2], [1.25]]]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0,5\n1,25\n", "line 1: '0,5' could be one number or two"),
+        ('level\n0.5\n""\n2\n', "line 3, column 1 (level) is empty"),
+        ('""\n0.5\n2\n', "line 1, column 1 is empty"),
+        ("nan\n0.5\n2\n", "line 1, column 1: 'nan'"),
+        ("a,b,c\n1,2,3\n4,5,6\n", "--columns chooses"),
+    ],
+)
+def test_one_column_refusals(table, text, message):
+    assert message in refusal(SIGNAL, table(text))
+
+
+def test_two_columns_of_whole_numbers(table):
+    assert_array_equal(fed(echo((1, -1, 2)), table("0,1\n1,25\n")), [[[[0, 1], [1, 25]]]])
+    assert len(fed(echo((1, -1, 2)), table("0,1\n0.5,2\n"))[0][0]) == 2
+
+
+def test_a_no_break_space_in_windows_1252(table):
+    path = table("1\u00a0350.5\n2\n", "cp1252")
+    assert_array_equal(fed(SIGNAL, path), [[[[1350.5], [2]]]])
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis"])
+def test_headings_in_any_code_page_do_no_harm(table, encoding):
+    heading = "\u0430\u0431,\u0432\u0433,\u0434\u0435\n"
+    assert_array_equal(fed(MODEL, table(heading + PLAIN[6:], encoding)), [VALUES])
+
+
+def test_very_wide_rows(table):
+    row = np.arange(30_000) / 8
+    path = table((",".join(map(str, row)) + "\n") * 2)
+    assert_array_equal(fed(echo((1, row.size)), path), [[row]] * 2)
+
+
+def test_a_heading_is_found_above_units_and_below_groups(table):
+    path = table("Motion,,Air\n" + PLAIN.replace("c\n", "c\ng,dps,hPa\n"))
+    assert_array_equal(fed(MODEL, path, columns=["c", "b", "a"]), [VALUES[..., ::-1]])
+
+
+def test_a_column_of_text(table):
+    path = table('text,mood\n"good; very, very good",glad\nbad,sad\n')
+    assert list(read_column(path, "Text")) == ["good; very, very good", "bad"]
+    assert list(read_column(table("mood\nglad\nso sad\n"), "mood")) == ["glad", "so sad"]
 
 
 def test_columns_are_chosen_by_heading_or_number(table):
@@ -121,12 +196,6 @@ def test_rows_are_time_steps_or_samples(table, wanted, count, shape):
 
 def test_a_row_may_be_a_flattened_sample(table):
     assert_array_equal(fed(echo((1, 2, 2)), table("1,2,3,4\n" * 3)), [[[[1, 2], [3, 4]]]] * 3)
-
-
-def test_rows_left_over_are_refused(table):
-    assert "wants float32[1, 2, 3], but got 3 rows" in refusal(
-        echo((1, 2, 3)), table("1,2,3\n" * 3)
-    )
 
 
 def test_large_integers_stay_exact(table):

@@ -3,8 +3,9 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from itertools import islice
 
 from flatbuffers.table import Table
@@ -24,11 +25,33 @@ ZIP_ERRORS = (
     OverflowError,
 )
 
-_AXIS_LABELS, _VALUE_LABELS = 2, 3  # Members of AssociatedFileType.
-_NORMALIZATION = 1  # Of the ProcessUnitOptions union.
-# Tables can be shared, so without bounds a small file could take very long to read.
-_MOST, _MOST_CHANNELS = 32, 4096
+_AXIS_LABELS, _VALUE_LABELS, _CALIBRATION_TABLE = 2, 3, 4  # Members of AssociatedFileType.
+_NORMALIZATION, _CALIBRATION, _BERT, _SENTENCEPIECE, _REGEX = 1, 2, 4, 5, 6  # ProcessUnitOptions.
 _AUDIO = 4  # Of the ContentProperties union.
+# Tables can be shared, so without bounds a small file could take very long to read.
+_MOST, _MOST_FILES, _MOST_CHANNELS, _LONGEST_TEXT = 32, 128, 4096, 4096
+
+
+class ScoreTransform(Enum):
+    IDENTITY, LOG, INVERSE_LOGISTIC = range(3)
+
+
+class TokenizerKind(Enum):
+    REGEX, WORDPIECE, SENTENCEPIECE = "regular expression", "WordPiece", "SentencePiece"
+
+
+@dataclass(frozen=True)
+class CalibrationMetadata:
+    file: str
+    transform: ScoreTransform
+    default_score: float
+
+
+@dataclass(frozen=True)
+class TokenizerMetadata:
+    kind: TokenizerKind
+    file: str  # The vocabulary, or the SentencePiece model.
+    delimiter: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,6 +61,11 @@ class TensorMetadata:
     sample_rate: int = 0
     label_file: str | None = None
     labels_are_values: bool = False  # Each element is a class number, rather than a class's score.
+    calibration: CalibrationMetadata | None = None
+    tokenizer: TokenizerMetadata | None = None
+    translations: Mapping[str, str] = field(default_factory=dict)  # Label files, by locale.
+    channels: int = field(default=0, compare=False)
+    name: str = field(default="", compare=False)
 
 
 def read_metadata(model: Model) -> dict[int, TensorMetadata]:
@@ -47,16 +75,19 @@ def read_metadata(model: Model) -> dict[int, TensorMetadata]:
     content, main = model.metadata["TFLITE_METADATA"].tobytes(), model.subgraphs[0]
     if content[4:8] != b"M001":
         raise BrokenModelError(f"the model's metadata has the unknown format {content[4:8]!r}")
+    found: dict[int, TensorMetadata] = {}
     try:
         root = Table(content, int.from_bytes(content[:4], "little"))
-        return {
-            index: _tensor(table)
-            for subgraph in islice(fields.tables(root, 3), 1)
-            for slot, indices in ((2, main.inputs), (3, main.outputs))
-            for index, table in zip(indices, fields.tables(subgraph, slot), strict=False)
-        }
+        for subgraph in islice(fields.tables(root, 3), 1):
+            for slot, indices in ((2, main.inputs), (3, main.outputs)):
+                described = zip(indices, fields.tables(subgraph, slot), strict=False)
+                found |= {index: _tensor(table) for index, table in described}
+            # BERT's tokenizer fills several inputs, so the subgraph holds it.
+            for index in main.inputs if (shared := _tokenizer(subgraph, 5)) else ():
+                found[index] = replace(found.get(index, TensorMetadata()), tokenizer=shared)
     except fields.OUT_OF_BOUNDS:
         raise BrokenModelError("the model's metadata is damaged") from None
+    return found
 
 
 def _member(table: Table | None, kind: int) -> Table | None:
@@ -64,16 +95,35 @@ def _member(table: Table | None, kind: int) -> Table | None:
     return fields.child(table, 1) if table and fields.scalar(table, 0, "Uint8") == kind else None
 
 
+def _unit(table: Table, slot: int, kind: int) -> Table | None:
+    units = (_member(unit, kind) for unit in islice(fields.tables(table, slot), _MOST))
+    return next(filter(None, units), None)
+
+
+def _text(table: Table, slot: int) -> str:
+    return fields.vector(table, slot, "Uint8")[:_LONGEST_TEXT].tobytes().decode(errors="replace")
+
+
+def _first_file(table: Table, slot: int) -> str:
+    return next((_text(file, 0) for file in fields.tables(table, slot)), "")
+
+
+def _tokenizer(table: Table, slot: int) -> TokenizerMetadata | None:
+    if unit := _unit(table, slot, _REGEX):
+        return TokenizerMetadata(TokenizerKind.REGEX, _first_file(unit, 1), _text(unit, 0))
+    if unit := _unit(table, slot, _BERT):
+        return TokenizerMetadata(TokenizerKind.WORDPIECE, _first_file(unit, 0))
+    if unit := _unit(table, slot, _SENTENCEPIECE):
+        return TokenizerMetadata(TokenizerKind.SENTENCEPIECE, _first_file(unit, 0))
+    return None
+
+
 def _tensor(table: Table) -> TensorMetadata:
     audio = _member(fields.child(table, 3), _AUDIO)
-    units = (_member(unit, _NORMALIZATION) for unit in islice(fields.tables(table, 4), _MOST))
-    normalization = next(filter(None, units), None)
-    files = (
-        f
-        for f in islice(fields.tables(table, 6), _MOST)
-        if fields.scalar(f, 2, "Int8") in (_AXIS_LABELS, _VALUE_LABELS)
-    )
-    labels = next(files, None)
+    normalization, calibration = _unit(table, 4, _NORMALIZATION), _unit(table, 4, _CALIBRATION)
+    files = [(fields.scalar(f, 2, "Int8"), f) for f in islice(fields.tables(table, 6), _MOST_FILES)]
+    labels = [(kind, file) for kind, file in files if kind in (_AXIS_LABELS, _VALUE_LABELS)]
+    sigmoids = next((file for kind, file in files if kind == _CALIBRATION_TABLE), None)
     mean, std = (
         tuple(fields.vector(normalization, slot, "Float32")[:_MOST_CHANNELS].tolist())
         if normalization
@@ -81,12 +131,22 @@ def _tensor(table: Table) -> TensorMetadata:
         for slot in (0, 1)
     )
     return TensorMetadata(
-        mean,
-        std,
-        fields.scalar(audio, 0, "Uint32") if audio else 0,
-        fields.vector(labels, 0, "Uint8").tobytes().decode(errors="replace") if labels else None,
-        labels is not None and fields.scalar(labels, 2, "Int8") == _VALUE_LABELS,
+        mean=mean,
+        std=std,
+        sample_rate=fields.scalar(audio, 0, "Uint32") if audio else 0,
+        channels=fields.scalar(audio, 1, "Uint32") if audio else 0,
+        label_file=_text(labels[0][1], 0) if labels else None,
+        labels_are_values=bool(labels) and labels[0][0] == _VALUE_LABELS,
+        translations={locale: _text(f, 0) for _, f in reversed(labels) if (locale := _text(f, 3))},
+        calibration=_calibration(calibration, sigmoids) if calibration and sigmoids else None,
+        tokenizer=_tokenizer(table, 4),
+        name=_text(table, 0),
     )
+
+
+def _calibration(options: Table, file: Table) -> CalibrationMetadata:
+    transform = ScoreTransform(fields.scalar(options, 0, "Int8"))
+    return CalibrationMetadata(_text(file, 0), transform, fields.scalar(options, 1, "Float32"))
 
 
 def read_packed_file(content: bytes, name: str, check_size: Callable[[int], None]) -> bytes:

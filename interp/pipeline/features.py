@@ -1,0 +1,111 @@
+"""Runs a feature model over a recording, and stacks its frames into the main model's windows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+
+from interp.errors import InputError
+from interp.formats.tflite.metadata import TensorMetadata
+from interp.graph import Array
+from interp.graph.interface import interface_of
+from interp.interpreter import Interpreter
+from interp.pipeline import arrays
+from interp.pipeline.readers import read_source
+from interp.pipeline.shapes import Cut, align, taking
+from interp.pipeline.slots import Kind, Samples, Slot
+from interp.pipeline.values import Remarks, convert, dequantised
+
+_OVERLAPS = 10  # Windows over each moment, so that one of them has a short word whole.
+
+
+class FrontEnd:
+    """`metadata` is what the feature model says about its input."""
+
+    def __init__(self, interpreter: Interpreter, metadata: TensorMetadata) -> None:
+        model = interpreter._session.model
+        interface, tensors = interface_of(model), model.subgraphs[0].tensors
+        if not len(interface.inputs) == len(interface.outputs) == 1:
+            raise InputError(
+                "the model for --features must have one input and one output, but has "
+                f"{list(interface.inputs)} and {list(interface.outputs)}"
+            )
+        ((self._name, taken),), (given,) = interface.inputs.items(), interface.outputs.values()
+        self._interpreter, self._metadata = interpreter, metadata
+        self._input, self._output = tensors[taken], tensors[given]
+
+    def read(self, source: Any, slot: Slot, overlapping: bool) -> Samples:
+        """`overlapping` is whether windows overlap when no hop is given."""
+        preparation = slot.preparation
+        # Where one run gives a whole window of features, the windows slide over the recording.
+        in_one = self._output.size == slot.tensor.size and not preparation.features_hop
+        hop = preparation.hop if in_one else preparation.features_hop
+        own = replace(preparation, hop=hop, mean=(), std=(), resize=False, raw=False)
+        front = Slot(self._name, 0, self._input, self._metadata, own, slot.limits, False, False)
+        recording, remarks = read_source(source, front), Remarks()
+        frames = self._frames(recording, front, slot.stream, remarks)
+        first = next(frames)
+        notes = [*recording.notes[:1], *remarks.notes]
+        if recording.count == 1 and first.size >= slot.tensor.size:
+            samples = arrays.from_array(first, slot)
+            return replace(samples, notes=[*notes, "made into features", *samples.notes])
+        count = recording.count
+        if recording.kind is Kind.SOUND:
+            notes[1:1] = [note for note in recording.notes[1:] if "Hz" in note]
+            count = count if in_one else max(count - recording.padded, 1)
+        cut = _windows(count, first.size, recording, slot, in_one, overlapping)
+        notes.append(f"made into {count} frames of {first.size} features")
+        notes += cut.notes((count, first.size))
+        flat = (frame.reshape(-1) for frame in chain([first], frames))
+        samples = Samples(Kind.TENSOR, cut.count, cut.arrays(taking(flat)), notes, typed=True)
+        if recording.kind is not Kind.SOUND:
+            cut.place(samples, count, "frames", None)
+        samples.warnings += recording.warnings + remarks.warnings
+        step = recording.hop or recording.window or 1
+        samples.window = (cut.window - 1) * step + (recording.window or 1)
+        samples.hop, samples.rate = cut.hop * step, recording.rate
+        return samples
+
+    def _frames(
+        self, recording: Samples, front: Slot, stream: bool, remarks: Remarks
+    ) -> Iterator[Array]:
+        """After the end of a sound, there are as many frames of silence as are asked for."""
+        if not stream:
+            self._interpreter.reset_state()
+        window = None
+        for window in recording.arrays:
+            yield self._frame(window, recording, front, remarks)
+            remarks = Remarks()
+        if window is not None and recording.kind is Kind.SOUND:
+            for silence in repeat(np.zeros_like(window)):
+                yield self._frame(silence, recording, front, remarks)
+
+    def _frame(self, window: Array, recording: Samples, front: Slot, remarks: Remarks) -> Array:
+        stored, _ = convert(window, recording, front, remarks)
+        (frame,) = self._interpreter.run(stored).values()
+        return dequantised(frame, self._output)
+
+
+def _windows(
+    frames: int, width: int, recording: Samples, slot: Slot, in_one: bool, overlapping: bool
+) -> Cut:
+    shape, preparation = slot.tensor.shape, slot.preparation
+    if -1 in slot.wanted[1:] and (whole := align((frames, width), slot.wanted)):
+        shape = whole
+    steps, extra = divmod(int(np.prod(shape)), max(width, 1))
+    if extra or not steps or not width:
+        raise slot.misfit(f"frames of {width} features", "check the model given to --features")
+    slot.check_size(shape)
+    hop = max(steps // _OVERLAPS, 1) if overlapping else steps
+    if preparation.hop and not in_one:
+        step = recording.hop or recording.window or 1
+        hop = max(round(preparation.hop_in_rows(recording.rate) / step), 1)
+    if recording.kind is Kind.SOUND:
+        return Cut(-(-max(frames - steps, 0) // hop) + 1, shape, steps, hop)
+    if frames < steps:
+        raise slot.misfit(f"only {frames} frames of features", f"one window takes {steps}")
+    return Cut((frames - steps) // hop + 1, shape, steps, hop)
