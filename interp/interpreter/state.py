@@ -41,7 +41,7 @@ def restore(executor: Executor, entries: Sequence[Entry], state: State) -> None:
         entries[subgraph].input_buffer(index)[...] = value
     executor.resources.update(deepcopy(state._resources))
     for entry in entries:
-        entry.restored = bool(state._variables)
+        entry.restored = bool(state._variables or state._resources)
     # What the saved interpreter had not yet made is free to take any shape.
     for key in executor.state.keys() - state._variables.keys():
         del executor.state[key]
