@@ -225,6 +225,8 @@ class Code:
             [
                 f"define i64 @{symbol}(ptr noalias %arguments, i64 %begin, i64 %end, ptr %scratch)",
                 f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"',
+                # LLVM's model of Zen schedules once more at the end, and undoes what is `pinned`.
+                '"tune-cpu"="generic"' * self.target.cpu.startswith("znver"),
                 '"no-stack-arg-probe" {',
                 *self._entry,
                 *self._lines,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from interp.jit.emit.types import BOOL, I32, I64, Type
@@ -62,20 +62,32 @@ class Pointer:
             self.store(value.shuffle(range(count)))
 
     def store_rows(
-        self, offsets: Sequence[Index], rows: Sequence[Sequence[Value]], count: Index
+        self,
+        offsets: Sequence[Index],
+        rows: Sequence[Sequence[Value]],
+        count: Index,
+        finish: Callable[[int, int, Value], Value] = lambda row, position, value: value,
     ) -> None:
-        """Store the first `count` lanes of each row, whose vectors go end to end at its offset."""
-        code, type = self.code, rows[0][0].type
-        places, width = [self + offset for offset in offsets], len(rows[0]) * type.lanes
+        """Store the first `count` lanes of each row, whose vectors go end to end at its offset.
+
+        Each vector goes through `finish` just before it is stored: an unbroken run of stores holds
+        up the multipliers, and one with other work in between does not.
+        """
+        code, lanes = self.code, rows[0][0].type.lanes
+        places, width = [self + offset for offset in offsets], len(rows[0]) * lanes
         count = code.index(count)
 
+        def finished(places: Sequence[Pointer]) -> Iterator[tuple[Pointer, int, Value]]:
+            for number, (place, row) in enumerate(zip(places, rows, strict=True)):
+                for position, value in enumerate(row):
+                    yield place + position * lanes, position, finish(number, position, value)
+
         def store_whole(places: Sequence[Pointer]) -> None:
-            for place, row in zip(places, rows, strict=True):
-                for n, value in enumerate(row):
-                    (place + n * type.lanes).store(value)
+            for place, _, value in finished(places):
+                place.store(value.pinned() if len(rows) > 1 else value)
 
         def store_in_pieces() -> None:
-            spilled = code.local(type.scalar, len(rows) * width)
+            spilled = code.local(self.element, len(rows) * width)
             copies = [spilled + n * width for n in range(len(rows))]
             store_whole(copies)
             left = count.max(0)
@@ -88,11 +100,10 @@ class Pointer:
         if not code.target.has_masks:
             code.rarely(count < width, store_in_pieces, lambda: store_whole(places))
             return
-        for n, values in enumerate(zip(*rows, strict=True)):
-            mask = code.first_lanes(count - n * type.lanes, type.lanes)
-            for place, value in zip(places, values, strict=True):
-                operands = value, place + n * type.lanes, code.constant(I32, 1), mask
-                code.call_void(f"llvm.masked.store.{type.suffix}.p0", *operands)
+        masks = [code.first_lanes(count - start, lanes) for start in range(0, width, lanes)]
+        for place, position, value in finished(places):
+            operands = value, place, code.constant(I32, 1), masks[position]
+            code.call_void(f"llvm.masked.store.{value.type.suffix}.p0", *operands)
 
     def gather(self, offsets: Value, element: Type | None = None) -> Value:
         """The elements at a vector of offsets, all in range. A wider `element` reads further."""

@@ -9,13 +9,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain, product
-from math import inf
+from itertools import product
 from typing import NamedTuple
 
-import numpy as np
-
-from interp.jit.emit import F32, I32, I64, Code, Index, Pointer, Target, Type, Value, Variable
+from interp.jit.emit import F32, I32, I64, Code, Index, Pointer, Target, Type, Value
 from interp.jit.emit.requantize import Rescaler, narrow
 
 
@@ -51,25 +48,21 @@ def _store_vectors(
     finisher: Callable[[int], Callable[[Value, Destination], Value]],
 ) -> None:
     lanes = sums[0][0].type.lanes
-    finished: list[list[Value]] = [[] for _ in rows]
-    for vector in range(len(sums[0])):
-        finish = finisher(vector)
-        for done, values, (row, offset) in zip(finished, sums, rows, strict=True):
-            done.append(finish(values[vector], Destination(row, offset + vector * lanes)))
-    _store(output, rows, finished, count)
+    finishers = [finisher(vector) for vector in range(len(sums[0]))]
 
+    def finish(row: int, vector: int, value: Value) -> Value:
+        place = rows[row]
+        return finishers[vector](value, Destination(place.row, place.offset + vector * lanes))
 
-def _store(output: Pointer, rows: Sequence[Destination], values: Sums, count: Value) -> None:
-    output.store_rows([place.offset for place in rows], values, count)
+    output.store_rows([place.offset for place in rows], sums, count, finish)
     if output.code.has("output_ahead"):  # A store to a line that is not in cache stalls.
         ahead = output + output.code.integer("output_ahead")
-        width = len(values[0]) * values[0][0].type.lanes
-        for place, line in product(rows, range(0, width, 64 // output.element.size)):
+        for place, line in product(rows, range(0, len(sums[0]) * lanes, 64 // output.element.size)):
             (ahead + place.offset + line).prefetch()
 
 
-def _clamped(code: Code, value: Value) -> Value:
-    return value.clamp(code.real("low"), code.real("high"))
+def _bounds(code: Code, lanes: int, prefix: str = "") -> list[Value]:
+    return [code.real(f"{prefix}{end}").splat(lanes) for end in ("low", "high")]
 
 
 @dataclass(frozen=True)
@@ -85,32 +78,24 @@ class FloatEpilogue(Epilogue):
     def store(
         self, code: Code, sums: Sums, columns: Pointer, rows: Sequence[Destination], count: Value
     ) -> None:
-        lanes, values = sums[0][0].type.lanes, _within(code, sums, "low", "high")
-        if self.residual:
-            starts = [code.pointer("residual", F32) + place.offset for place in rows]
-            added = [
-                [value + (start + n * lanes).load(lanes) for n, value in enumerate(row)]
-                for row, start in zip(values, starts, strict=True)
-            ]
-            values = _within(code, added, "residual_low", "residual_high")
-        if self.slopes:
-            vectors = range(len(sums[0]))
-            slopes = [self.slot(columns, n, 1, lanes).cast(F32).load(lanes) for n in vectors]
-            values = [
-                [(x < 0).select(x * slope, x) for x, slope in zip(row, slopes, strict=True)]
-                for row in values
-            ]
-        _store(code.pointer("output", F32), rows, values, count)
+        lanes = sums[0][0].type.lanes
+        bounds = _bounds(code, lanes)
+        later_bounds = _bounds(code, lanes, "residual_") if self.residual else []
+        residual = code.pointer("residual" if self.residual else "output", F32)
 
+        def finisher(vector: int) -> Callable[[Value, Destination], Value]:
+            slopes = self.slot(columns, vector, 1, lanes).cast(F32).load(lanes)
 
-def _within(code: Code, sums: Sums, low: str, high: str) -> Sums:
-    """Clamped to the bounds of these names. An infinite one is skipped: it would cost as much."""
-    held = [[Variable(value) for value in row] for row in sums]
-    for name, limit, far in ((low, Value.max, -inf), (high, Value.min, inf)):
-        with code.when(code.integer(name).differs(int(np.float64(far).view(np.int64)))):
-            for variable in chain.from_iterable(held):
-                variable.value = limit(variable.value, code.real(name))
-    return [[variable.value for variable in row] for row in held]
+            def finish(value: Value, place: Destination) -> Value:
+                value = value.clamp(*bounds)
+                if self.residual:
+                    value += (residual + place.offset).load(lanes)
+                    value = value.clamp(*later_bounds)
+                return (value < 0).select(value * slopes, value) if self.slopes else value
+
+            return finish
+
+        _store_vectors(code.pointer("output", F32), sums, rows, count, finisher)
 
 
 @dataclass(frozen=True)
@@ -124,6 +109,7 @@ class DynamicRangeEpilogue(Epilogue):
         self, code: Code, sums: Sums, columns: Pointer, rows: Sequence[Destination], count: Value
     ) -> None:
         lanes = sums[0][0].type.lanes
+        bounds = _bounds(code, lanes)
 
         def finisher(vector: int) -> Callable[[Value, Destination], Value]:
             totals, scales, bias = (
@@ -135,7 +121,7 @@ class DynamicRangeEpilogue(Epilogue):
                 pair = code.pointer("ranges", I32) + code.integer("range_step") * place.row
                 centred = (value - totals * pair[1].to(totals.type.scalar)).to(F32)
                 # Unfused, so that the next layer quantises the very floats that NumPy gives it.
-                return _clamped(code, centred * (scales * pair.cast(F32)[0]) + bias)
+                return (centred * (scales * pair.cast(F32)[0]) + bias).clamp(*bounds)
 
             return finish
 

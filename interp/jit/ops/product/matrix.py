@@ -55,21 +55,15 @@ class MatrixProduct(Kernel):
         count, tall = last - first, self.tile.rows
         short = tall - max(tall // 3, 1)
 
-        def cover(start: Value, stop: Value, height: int) -> None:
-            for row in code.range(start, stop, height):
-                # A row beyond the block repeats the last one.
-                rows = [row, *((row + n).min(last - 1) for n in range(1, height))]
-                self._across(code, matrices, rows)
-
         with code.when(count.equals(1)):
             self._across(code, matrices, [first])
         with code.when(count > 1):
-            tiles = (count + tall - 1) // tall
-            shortened = ((tiles * tall - count) // (tall - short)).min(tiles) if short > 1 else 0
-            middle = first + (tiles - shortened) * tall
-            cover(first, middle, tall)
-            if short > 1:
-                cover(middle, last, short)
+            given_up = (short - count % tall % short) % short // (tall - short)
+            middle = first + (count // tall - given_up).max(0) * tall
+            for row in code.range(first, middle, tall):
+                self._across(code, matrices, [row + n for n in range(tall)])
+            for row in code.range(middle, last, short):  # A row beyond the block repeats the last.
+                self._across(code, matrices, [(row + n).min(last - 1) for n in range(short)])
 
     def _across(self, code: Code, matrices: _Matrices, rows: list[Value]) -> None:
         inputs = [matrices.input + _offset(code, "input", row) for row in rows]

@@ -119,7 +119,7 @@ class Tile:
                         group = flip_signs(group.opaque())
                     for total, vector in zip(row[number * self.held :], vectors, strict=False):
                         added = self.dot.accumulate(total.value, group, vector)
-                        total.value = added.pinned() if twin and len(inputs) > 1 else added
+                        total.value = added.pinned() if code.target.registers < 32 else added
 
         whole = code.index(steps) & -UNROLLED
         for step in code.range(0, whole, UNROLLED):
