@@ -9,7 +9,9 @@ _TRUTHS = {"true": 1, "false": 0}
 # The minus sign, and the spaces and apostrophes that group thousands.
 _PLAIN = str.maketrans("\u2212\u00a0\u202f\u2019", "-  '")
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity|\u221e)", re.IGNORECASE)
-_GAP = re.compile(r"na|n/a|null|none|nil|nat|err|error|ovf|missing|#.+[!?]|#n/a", re.IGNORECASE)
+_GAP = re.compile(
+    r"[-?]+|na|n/a|null|none|nil|nat|err|error|ovf|missing|#.+[!?]|#n/a", re.IGNORECASE
+)
 _DIGITS_AND_SIGNS = re.compile(r"[^A-Za-z]*\d([^A-Za-z]|(?<=\d)[TZ]|(?<=[\d ])[AP]M)*")
 
 

@@ -16,7 +16,9 @@ from interp.pipeline.numerals import is_value, possible_marks
 ONE_COLUMN = "\x1f"  # A separator that no file has.
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _LINE_SAMPLE = 4000  # Characters of a line that are enough to show its separator.
-_WHOLE_OR_PAIR = re.compile(r"[-+\u2212]?\d[\d.\u00a0\u202f']*(,\d+([eE][-+]?\d+)?)?")
+_WHOLE_OR_PAIR = re.compile(r"[-+\u2212]?\d[\d.\u00a0\u202f' ]*(,\d+([eE][-+]?\d+)?)?")
+
+_QUANTITY = re.compile(r"(?<![\w.])\d+[.,]\d|^[-+]?\d+ ")  # As in "about 1.5" and "5 V".
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """The rows that are neither empty nor comments."""
+def split_rows(lines: Iterable[str], separator: str, hollow: bool = False) -> Iterator[Row]:
+    """The rows that are neither empty nor comments. `hollow` adds those like ",,"."""
     reader = csv.reader(
         (_tidied(line, separator) for line in lines), delimiter=separator, skipinitialspace=True
     )
@@ -50,7 +52,7 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
         for record in reader:
             cells = {column: cell for column, cell in enumerate(map(str.strip, record)) if cell}
             # A lone "" is how a data frame of one column writes a missing value.
-            if cells or record == [""]:
+            if cells or record == [""] or (hollow and record):
                 yield Row(reader.line_num, cells)
     except csv.Error as error:
         raise InputError(f"line {reader.line_num} is not part of a text table: {error}") from None
@@ -111,13 +113,14 @@ def split_headings(rows: Sequence[Row], names: Sequence[str]) -> tuple[list[Row]
         return ([], rows) if named is None else ([rows[named]], rows[named + 1 :])
     start, headings = 0, list[Row]()
     for position, row in enumerate(rows):
-        if _is_heading(row, measured, later) or _has_numbers_for_headings(
-            row, rows[position + 1 :]
-        ):
+        below = rows[position + 1 :]
+        if headings and any(map(_QUANTITY.search, row.cells.values())) and not row.numbers:
+            continue  # Garbled data, unless more headings follow.
+        if _is_heading(row, measured, later) or (not headings and _numbers_head(row, below)):
             start, headings = position + 1, [*headings, row]
         elif headings and position == start and _is_units(row):
             start += 1
-        elif row.numbers >= measured and not _is_caption(row, rows[position + 1 :], later):
+        elif row.numbers >= measured and not _is_caption(row, below, later):
             break
         elif not headings and position == start and _is_title(row, measured, later):
             start += 1
@@ -135,7 +138,7 @@ def _is_heading(row: Row, measured: Collection[int], data: Sequence[Row]) -> boo
     )
 
 
-def _has_numbers_for_headings(row: Row, below: Sequence[Row]) -> bool:
+def _numbers_head(row: Row, below: Sequence[Row]) -> bool:
     """A data frame without names heads its columns 0, 1, 2...; a spectrum has "time,400,410"."""
     if not below or len(row.cells) < 2 or not row.numbers:
         return False
@@ -145,7 +148,9 @@ def _has_numbers_for_headings(row: Row, below: Sequence[Row]) -> bool:
     ):
         return row.numbers >= below[0].numbers
     columns = sorted(row.numbers)
-    if [row.cells[k] for k in columns] != [str(number) for number in range(max(len(columns), 2))]:
+    start = int(bool(row.words) and row.cells[columns[0]] == "1")  # As in "label,1,2,3".
+    counting = [str(start + number) for number in range(max(len(columns), 2))]
+    if [row.cells[k] for k in columns] != counting or _repeats_a_word(row, below):
         return False
     if 0 in below[0].cells and 0 not in row.cells:
         return True
@@ -156,7 +161,9 @@ def _has_numbers_for_headings(row: Row, below: Sequence[Row]) -> bool:
 
 def _is_units(row: Row) -> bool:
     """Dashes, for quantities that have none."""
-    return len(row.cells) > 1 and row.words == row.cells.keys()
+    return len(row.cells) > 1 and all(
+        k in row.words or cell == "-" for k, cell in row.cells.items()
+    )
 
 
 def _is_caption(row: Row, below: Sequence[Row], data: Sequence[Row]) -> bool:
@@ -175,7 +182,7 @@ def _is_caption(row: Row, below: Sequence[Row], data: Sequence[Row]) -> bool:
 def _is_title(row: Row, measured: Collection[int], data: Sequence[Row]) -> bool:
     """It has a word, and is too short or too wordy to be a row of data with a fault."""
     values = (row.cells.keys() - row.words).intersection(measured)
-    if not row.words or _repeats_a_word(row, data):
+    if not row.words or row.words <= data[0].words or _repeats_a_word(row, data):
         return False
     return not values or (
         bool(row.words.intersection(measured))

@@ -34,6 +34,8 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 
+_AXIS = re.compile(r"[xyz](?![a-z])")
+
 
 def _opening(path: Path) -> list[str]:
     opening, size = [], 0
@@ -51,7 +53,8 @@ class _Table:
         """`may_be_pairs` says whether two columns would do, which 0,5 may be."""
         self.path, self.decimal = path, preparation.decimal
         wanted, unwanted = preparation.columns, preparation.without_columns
-        self.chosen = bool(wanted or unwanted)
+        self.gap = 0  # The first line among the data that has separators and nothing else.
+        self.ordered, self.chosen = bool(wanted), bool(wanted or unwanted)
         names = [name for name in (*wanted, *unwanted) if not name.isdecimal()]
         opening = _opening(path)
         data = self._split(opening, find_separator(opening, names), names)
@@ -79,9 +82,10 @@ class _Table:
     def _has_decimal_commas(self, opening: Sequence[str], may_be_pairs: bool) -> bool:
         """Whether the commas that seem to separate two columns are those of one."""
         doubt = comma_in_doubt(opening, self.first.line)
-        if doubt is None or self.decimal == "." or (len(self.headings) > 1 and not self.decimal):
+        if doubt is None or self.decimal == ".":
             return False
-        if self.decimal or len(self.headings) == 1:
+        headed = len(max(self.above, key=lambda row: row.line).cells) if self.above else 0
+        if self.decimal or headed == 1:
             return True
         if may_be_pairs or self.chosen:
             return False
@@ -117,6 +121,21 @@ class _Table:
         unused = sorted({*self.first.cells, *self.headings} - {*self.columns})
         return text + f", leaving out {listed(unused)}" * bool(unused)
 
+    def doubts(self) -> Iterator[str]:
+        """What was read one way, but may have been meant another."""
+        if self.gap:
+            yield f"rows without any value were skipped, the first on line {self.gap}"
+        if self.above and (row := self.above[0]).numbers and row.cells.keys() >= self.present:
+            yield f"the numbers on line {row.line} were taken for headings"
+        if self.ordered:
+            return
+        if self.clock in self.columns:
+            yield f"the column {self.headings[self.clock]!r} is fed too; --columns chooses others"
+        names = [self.headings.get(column, "") for column in self.columns]
+        axes = "".join(match[0] for name in names if (match := _AXIS.search(name.lower())))
+        if set(axes) == set("xyz") and sorted(set(axes), key=axes.index) != list("xyz"):
+            yield f"the columns are fed in the order {', '.join(names[:9])}; --columns sets another"
+
     def _column(self, name: str) -> int:
         found = next(filter(None, (row.find(name) for row in self.above)), [])
         if len(found) == 1:
@@ -133,8 +152,8 @@ class _Table:
         heading = f" ({self.headings[column]})" if column in self.headings else ""
         return f"line {row.line}, column {column + 1}{heading}"
 
-    def rows(self, words_matter: bool = False) -> Iterator[Row]:
-        rows = split_rows(read_lines(self.path, words_matter), self.separator)
+    def rows(self, words_matter: bool = False, hollow: bool = False) -> Iterator[Row]:
+        rows = split_rows(read_lines(self.path, words_matter), self.separator, hollow)
         return (row for row in rows if row.line >= self.first.line)
 
     def cells(self, row: Row) -> list[str]:
@@ -146,8 +165,12 @@ class _Table:
         count, doubtful = 0, ""
         marks = {self.decimal} if self.decimal else set(numerals.MARKS)
         known = {*self.columns, *range(self.columns[0]), self.clock}
-        for row in self.rows():
-            count += 1
+        gap = 0
+        for row in self.rows(hollow=len(self.present) > 1):
+            if not row.cells and len(self.present) > 1:
+                gap = gap or row.line
+                continue
+            count, self.gap = count + 1, self.gap or gap
             for column in () if self.chosen else sorted(row.cells.keys() - known):
                 if numerals.possible_marks(row.cells[column]):
                     raise InputError(f"{self.place(row, column)} has a number, unlike those above")
@@ -207,11 +230,8 @@ def read_table(path: Path, slot: Slot) -> Samples:
     notes = [described] + ["with decimal commas"] * (mark == ",") + cut.notes(shape)
     samples = Samples(Kind.TABLE, cut.count, cut.arrays(taking(_numbers(table, mark, slot))), notes)
     cut.place(samples, count, "rows", preparation.rate)
-    if (clock := table.clock) in table.columns and not preparation.columns:
-        samples.warnings.append(
-            f"the column {table.headings[clock]!r} is fed to the model; --columns chooses others"
-        )
-    if clock is not None:
+    samples.warnings += table.doubts()
+    if (clock := table.clock) is not None:
         samples.captions = (
             f"{table.headings[clock]} {row.cells.get(clock, '')}" for row in table.rows()
         )

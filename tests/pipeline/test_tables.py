@@ -61,6 +61,7 @@ def table(tmp_path):
         PLAIN.replace("c\n", "c\n-,-,-\n"),
         "Acceleration,,Pressure\n" + PLAIN,
         "time,400,410,420\n10:00,0.5,-1.25,1200\n10:01,2,0.001,1350.5\n",
+        "label,1,2,3\ncat,0.5,-1.25,1200\ndog,2,0.001,1350.5\n",
         "Unnamed: 0,a,b,c\n0,0.5,-1.25,1200\n1,2,0.001,1350.5\n",
         "time_ms,a,b,c\n0,0.5,-1.25,1200\n20,2,0.001,1350.5\n",
         "when,a,b,c,note\n2024-05-05 10:00,0.5,-1.25,1200,\n2024-05-05 10:01,2,0.001,1350.5,odd\n",
@@ -92,6 +93,10 @@ def test_encodings(table, text, encoding):
         ("10:00,1,2,3\n10:01,,,\n10:02,4,5,6\n10:03,7,8,9\n", "line 2, column 2 is empty"),
         ("10:00,,,\n10:01,1,2,3\n10:02,4,5,6\n", "line 1, column 2 is empty"),
         ("at,a,b,c\n10:00,,,\n10:01,1,2,3\n10:02,4,5,6\n", "line 2, column 2 (a) is empty"),
+        ("?,?,?\n" + PLAIN[6:], "line 1, column 1: '?'"),
+        ("-,-,-\n" + PLAIN[6:], "line 1, column 1: '-'"),
+        ("a,b,c\n5 V,6 V,7 V\n" + PLAIN[6:], "line 2, column 1 (a): '5 V'"),
+        ("May 5 10:00,,,\nMay 5 10:01,1,2,3\n", "line 1, column 2 is empty"),
         ("walk,,,\nwalk,1,2,3\nwalk,4,5,6\n", "line 1, column 2 is empty"),
         ("walk,1,2,3\nwalk,bad,bad,bad\nwalk,4,5,6\n", "line 2, column 2: 'bad'"),
         ("a,b,c,d\n1,nan,2,3\n1,nan,2,3\n", "line 2, column 2 (b): 'nan'"),
@@ -119,6 +124,7 @@ def test_the_decimal_mark_can_be_given(table, mark, expected):
         ("level\n0,5\n2,0\n1,25\n", {}),
         ("level\n0,5\n2,0\n1,25\n", {"columns": ["level"]}),
         ("0,5\n2,0\n1,25\n", {"decimal": ","}),
+        ("Run 3, 5 May\nlevel\n0,5\n2,0\n1,25\n", {}),
         ("0.5\n\n2\n1.25\n", {}),
     ],
 )
@@ -138,6 +144,24 @@ def test_one_column(table, text, options):
 )
 def test_one_column_refusals(table, text, message):
     assert message in refusal(SIGNAL, table(text))
+
+
+def test_data_that_counts_from_zero_is_no_second_row_of_headings(table):
+    assert fed(MODEL, table("a,b,c\n0,1,2\n0.5,1.5,2.5\n"))[0][0, 0].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("az,ay,ax\n1,2,3\n", "in the order az, ay, ax"),
+        ("time,a,b\n1,2,3\n", "'time' is fed too"),
+        ("0,1,2\n" + PLAIN[6:], "line 1 were taken for headings"),
+        ("1,2,3\n,,\n4,5,6\n,,\n", "the first on line 2"),
+    ],
+)
+def test_what_may_have_been_meant_otherwise_is_warned_of(table, text, warning):
+    assert warning in results(MODEL, table(text))[0].warnings[0]
+    assert results(MODEL, table("ax,ay,az\n1,2,3\n,,\n"))[0].warnings == []
 
 
 def test_two_columns_of_whole_numbers(table):
