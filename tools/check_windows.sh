@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 windows=${WINDOWS_ROOT:-$PWD/build/windows}
-python=3.12
+python=3.11 # Later ones ask Windows about the system in a way that Wine 8 lacks.
 
 if [ ! -d "$windows/python" ]; then
     micromamba create -q -y -p "$windows/python" --platform win-64 \

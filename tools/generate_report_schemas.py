@@ -1,4 +1,4 @@
-"""Writes the JSON Schemas of `compare`, `inspect` and `bench` from the classes that they print.
+"""Writes the JSON Schemas of the commands' reports from the classes that they print.
 
 python -m tools.generate_report_schemas
 """
@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from interp.analysis.benchmark import Benchmark
+from interp.analysis.changes.diffing import ModelDiff
+from interp.analysis.evaluation.scoreboard import Evaluation
 from interp.analysis.findings import Comparison
 from interp.analysis.inspection import Inspection
 from interp.analysis.quantization_noise import QuantizationReport
@@ -20,6 +22,8 @@ REPORTS: dict[str, tuple[type, str]] = {
     "bench": (Benchmark, "interp bench --json"),
     "compare": (Comparison, "interp compare --json, against a runtime or a dump"),
     "compare-quantized": (QuantizationReport, "interp compare --json, against another model"),
+    "diff": (ModelDiff, "interp diff --json"),
+    "evaluate": (Evaluation, "interp evaluate --json"),
     "inspect": (Inspection, "interp inspect --json"),
 }
 

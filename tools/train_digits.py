@@ -2,7 +2,7 @@
 
     python tools/train_digits.py [FOLDER]
 
-Writes digits_bilstm.tflite and digits_sample.npy, by default to models/. Needs scikit-learn, for
+Writes the model, a sample and the held-out images, by default to models/. Needs scikit-learn, for
 the data only.
 """
 
@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from interp import Interpreter
 from interp.formats.tflite.writer import write_tflite
@@ -178,6 +179,12 @@ def count_right(model: Path, images: Array, labels: Array) -> int:
     return int((Interpreter(str(model)).run(images)["digit"].argmax(axis=1) == labels).sum())
 
 
+def save_samples(folder: Path, images: Array, labels: Array) -> None:
+    np.save(folder / "digits_sample.npy", images[:1])
+    Image.fromarray(np.rint(images[0] * 255).astype(np.uint8)).save(folder / "digits_sample.png")
+    np.savez_compressed(folder / "digits_held_out.npz", image=images, digit=labels)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train the demo model.")
     parser.add_argument(
@@ -188,7 +195,7 @@ def main() -> None:
     training, (images, labels) = load_split()
     model = folder / "digits_bilstm.tflite"
     model.write_bytes(write_tflite(build_model(train(np.random.default_rng(1), *training))))
-    np.save(folder / "digits_sample.npy", images[:1])
+    save_samples(folder, images, labels)
     right = count_right(model, images, labels)
     print(f"held-out accuracy: {right} of {len(labels)} ({right / len(labels):.1%})")
     print(f"the sample is a {labels[0]}")

@@ -1,11 +1,23 @@
 """Functions that look into models and runs, and return data."""
 
 from interp.analysis.benchmark import bench
+from interp.analysis.changes.diffing import diff
 from interp.analysis.comparison import compare
+from interp.analysis.evaluation.evaluating import evaluate
 from interp.analysis.extraction import extract
 from interp.analysis.firmware import firmware_test
 from interp.analysis.inspection import inspect
 from interp.analysis.quantization_noise import compare_quantized
 from interp.analysis.tracing import trace
 
-__all__ = ["bench", "compare", "compare_quantized", "extract", "firmware_test", "inspect", "trace"]
+__all__ = [
+    "bench",
+    "compare",
+    "compare_quantized",
+    "diff",
+    "evaluate",
+    "extract",
+    "firmware_test",
+    "inspect",
+    "trace",
+]

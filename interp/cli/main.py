@@ -13,7 +13,18 @@ from interp.cli.output import describe_error, discard_further_output, is_closed_
 from interp.cli.parts import with_part_option
 from interp.errors import InterpError
 
-COMMANDS = ("run", "exec", "inspect", "compare", "trace", "extract", "bench", "convert")
+COMMANDS = (
+    "run",
+    "evaluate",
+    "diff",
+    "exec",
+    "inspect",
+    "compare",
+    "trace",
+    "extract",
+    "bench",
+    "convert",
+)
 
 
 class Refusal(click.ClickException):

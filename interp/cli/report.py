@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from html import escape
-from importlib.resources import files
 
 from interp.analysis.differences import Difference
 from interp.analysis.findings import Comparison
 from interp.analysis.quantization_noise import QuantizationReport
 from interp.cli.comparison_tables import Cell, Row, tabulate
-from interp.cli.output import printable
+from interp.cli.page import framed
+from interp.pipeline.views import html_text
 
 _WIDTH, _HEIGHT = 1100, 280
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 1088, 14, 240
@@ -22,16 +21,13 @@ Axis = tuple[Callable[[float], float], list[tuple[float, str]]]  # Value to 0..1
 
 def render_report(result: Comparison | QuantizationReport) -> str:
     table = tabulate(result)
-    style, script = (
-        files("interp.cli").joinpath(f"report.{kind}").read_text("utf-8") for kind in ("css", "js")
-    )
     values = [v for row in table.rows for v in (row.total, row.own) if v and math.isfinite(v)]
     if isinstance(result, Comparison):
         axis, about = _decades(values), "Largest difference, as a share of the largest value"
     else:
         axis, about = _decibels(values), "Signal-to-noise ratio in decibels; higher is better"
     verdict = f'<span class="verdict {result.verdict}">{result.verdict}</span>'
-    findings = "".join(f"<li>{_text(line)}</li>" for line in table.findings)
+    findings = "".join(f"<li>{html_text(line)}</li>" for line in table.findings)
     details = f"""<h2>Error along the graph</h2>
 <p class="about">{about}. <span class="key total"></span>Total, with what a node inherits.
 <span class="key own"></span>Own, when both sides' nodes get the same values.</p>
@@ -41,20 +37,10 @@ def render_report(result: Comparison | QuantizationReport) -> str:
 {"own " * isinstance(result, Comparison)}difference, on a logarithmic scale: lower to the left,
 equal in grey, higher to the right. Point at a bar for its count.</p>
 <div class="scroll">{_table(table.titles, table.rows)}</div>"""
-    return f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{_text(table.title)}</title><style>{style}</style></head>
-<body><h1>{_text(table.title)} {verdict}</h1>
-<p class="about">{_text(table.subtitle)}</p>
+    body = f"""<p class="about">{html_text(table.subtitle)}</p>
 <ul class="findings">{findings}</ul>
-{details if table.rows else ""}
-<script>{script}</script></body></html>
-"""
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))
+{details if table.rows else ""}"""
+    return framed(table.title, body, verdict)
 
 
 def _decades(values: Sequence[float]) -> Axis:
@@ -107,7 +93,7 @@ def _marks(rows: Sequence[Row], axis: Axis) -> Iterator[str]:
             continue
         line += f"{x},{height(place(row.total))} "
         total, own = (cell.text for cell in row.cells[2:4])
-        hint = _text(f"node {row.position} {row.op}: total {total}, own {own}")
+        hint = html_text(f"node {row.position} {row.op}: total {total}, own {own}")
         yield f'<a href="#node-{row.position}"><title>{hint}</title>'
         if row.own is not None:
             yield (
@@ -131,7 +117,7 @@ def _table(titles: Sequence[str], rows: Sequence[Row]) -> str:
 
     def cell(content: Cell, kind: str) -> str:
         order = "" if content.order is None else max(min(content.order, 1e300), -1e300)
-        return f'<td{kind} data-order="{order}">{_text(content.text)}</td>'
+        return f'<td{kind} data-order="{order}">{html_text(content.text)}</td>'
 
     head = "".join(
         f"<th{kind}><button>{title.lstrip('>')}</button></th>"
@@ -141,7 +127,7 @@ def _table(titles: Sequence[str], rows: Sequence[Row]) -> str:
         f'<tr id="node-{row.position}" class="{"marked" * row.stands_out}">'
         + "".join(map(cell, row.cells, classes))
         + f"<td>{_bars(row.distribution, scales) if row.distribution else ''}</td>"
-        + f'<td class="name" title="{_text(row.name)}">{_text(row.name)}</td></tr>'
+        + f'<td class="name" title="{html_text(row.name)}">{html_text(row.name)}</td></tr>'
         for row in rows
     )
     in_steps = any(row.distribution and row.distribution.steps for row in rows)

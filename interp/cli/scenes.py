@@ -14,7 +14,7 @@ from interp.cli.tables import table_lines
 from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.pipeline import Failure, Prediction
-from interp.pipeline.vision.scenes import Scene, title_of
+from interp.pipeline.vision.scenes import Scene
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
@@ -26,20 +26,8 @@ draw_option: Callable[[Any], Any] = click.option(
 
 
 def scene_lines(scene: Scene) -> list[str]:
-    lines: list[str] = []
-    if scene.detections:
-        digits = 3 if scene.size == (1, 1) else 0
-        rows = (
-            [title_of(found), f"{found.score:.2f}", *(f"{x:.{digits}f}" for x in found.box)]
-            for found in scene.detections
-        )
-        lines += table_lines(["object", ">score", ">left", ">top", ">right", ">bottom"], rows)
-    elif scene.detections is not None:
-        lines.append("no object; --threshold sets the least score")
-    if scene.regions:
-        shares = ([title_of(region), f"{region.share:.1%}"] for region in scene.regions)
-        lines += table_lines(["region", ">share"], shares)
-    return lines
+    lines = [line for table in scene.tables() for line in table_lines(*table)]
+    return lines or ["no object; --threshold sets the least score"]
 
 
 def scene_json(scene: Scene | None) -> dict[str, object]:

@@ -92,11 +92,12 @@ def names_in(path: Path, is_json: bool = False) -> list[str]:
     """The names of the arrays in a .npz or a JSON object."""
     if is_json:
         return list(values) if isinstance(values := _load_json(path), dict) else []
-    with _numpy_errors(), zipfile.ZipFile(path) as archive:
+    with numpy_errors(), zipfile.ZipFile(path) as archive:
         return [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
 
 
 def _key_for(slot: Slot, keys: Sequence[str]) -> str:
+    keys = [key for key in keys if key not in slot.preparation.without_columns]
     # `numpy.savez` numbers the arrays that it is given without names.
     named = [key for key in (slot.name, slot.tensor.name, f"arr_{slot.position}") if key in keys]
     if not named and len(keys) != 1:
@@ -150,7 +151,7 @@ def read_npz(path: Path, slot: Slot) -> Samples:
 
 def _read_numpy(open_file: Opener, slot: Slot) -> Samples:
     """Reads a stack a sample at a time, which `numpy.load` cannot do without mapping the file."""
-    with _numpy_errors(), open_file() as file:
+    with numpy_errors(), open_file() as file:
         shape, fortran_order, dtype = _header(file)
         if dtype.hasobject:
             raise InputError("it holds pickled Python objects, which are never loaded")
@@ -161,7 +162,7 @@ def _read_numpy(open_file: Opener, slot: Slot) -> Samples:
     slot.check_size(cut.shape, dtype.itemsize)
 
     def arrays() -> Iterator[Array]:
-        with _numpy_errors(), open_file() as file:
+        with numpy_errors(), open_file() as file:
             _header(file)
             yield from cut.arrays(partial(_take, file, dtype))
 
@@ -185,7 +186,7 @@ def _take(file: IO[bytes], dtype: np.dtype[Any], count: int) -> Array:
 
 
 @contextmanager
-def _numpy_errors() -> Iterator[None]:
+def numpy_errors() -> Iterator[None]:
     try:
         yield
     except InterpError:

@@ -9,6 +9,7 @@ import numpy as np
 
 from interp.errors import InputError, InterpError
 from interp.graph import Array, Tensor
+from interp.pipeline.views import html_table, html_text, short
 from interp.pipeline.vision.scenes import Scene
 
 _SHOWN_BY_DEFAULT = 5
@@ -23,7 +24,7 @@ class Choice:
     """The model's own name for the class, where the label is a translation of it."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Output:
     values: Array
     dequantized: bool
@@ -34,6 +35,27 @@ class Output:
     """If the values are class numbers: the label of each."""
 
     classes: Labels | None = field(default=None, repr=False)
+
+    def __repr__(self) -> str:
+        return f"<Output {self.gist}>"
+
+    def html(self) -> str:
+        if len(self.top) != 1:
+            return f"<p>{html_text(self.gist)}</p>"
+        rows = ([c.index, c.label or "", short(c.score)] for c in self.top[0])
+        return html_table([">class", "label", ">score"], rows)
+
+    _repr_html_ = html
+
+    @property
+    def gist(self) -> str:
+        """Its type and shape, with its best class or, if they are few, its values."""
+        text = f"{self.values.dtype.name}{list(self.values.shape)}"
+        if len(self.top) == 1:
+            best = self.top[0][0]
+            return f"{text}: {short(best.label or best.index)} {short(best.score)}"
+        is_few = 0 < self.values.size <= _SHOWN_BY_DEFAULT
+        return f"{text}: {' '.join(map(short, self.values.ravel().tolist()))}" if is_few else text
 
     @property
     def has_scores(self) -> bool:
@@ -47,7 +69,7 @@ class Output:
         return [(item, _choice(rows[item], k, self.classes)) for item, k in places]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     source: str
     """The files that it came from."""
@@ -78,6 +100,25 @@ class Prediction:
 
     batch: int = 1
     """How many samples were run together, along the first axis of every output."""
+
+    def __repr__(self) -> str:
+        shown = list(self.outputs.items())[:_SHOWN_BY_DEFAULT]
+        gists = [f"{short(name)} {output.gist}" for name, output in shown]
+        gists += ["..."] * (len(self.outputs) > len(shown))
+        return f"<Prediction {self._place}{self.scene.gist if self.scene else ', '.join(gists)}>"
+
+    def _repr_html_(self) -> str:
+        parts = [f"<p>{html_text(text)}</p>" for text in self.warnings]
+        if self.scene:
+            return "".join([*parts, f"<p><b>{html_text(self.source)}</b></p>", self.scene.html()])
+        for name, output in self.outputs.items():
+            parts += [f"<p><b>{html_text(self._place + name)}</b></p>", output.html()]
+        return "".join(parts)
+
+    @property
+    def _place(self) -> str:
+        place = self.source + ("" if self.sample is None else f"[{self.sample}]")
+        return place and f"{place}: "
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,7 +37,7 @@ class SceneReader:
         self._picture = next((name for name, shape in shapes.items() if _size(shape)), None)
         export = read_yolo_export(content, check_size) if self._picture else None
         self.packed_names: Sequence[str] = export.names if export else ()
-        origins = _origins(graph, interface.outputs)
+        origins = output_origins(graph, interface.outputs)
         head = SsdHead.find(origins)
         self._heads: list[SsdHead | YoloHead | ClassMapHead] = [head] if head else []
         self.fit = Fit.STRETCH
@@ -76,7 +76,7 @@ def _size(shape: Shape) -> Size | None:
     return None
 
 
-def _origins(graph: Subgraph, outputs: Mapping[str, int]) -> dict[str, tuple[Node, int]]:
+def output_origins(graph: Subgraph, outputs: Mapping[str, int]) -> dict[str, tuple[Node, int]]:
     """For each output, the node that gave it its meaning, and which result of that node it is."""
     made: dict[int, tuple[Node, int]] = {}
     for node in graph.nodes:

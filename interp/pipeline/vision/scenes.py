@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from interp.errors import InputError
 from interp.graph import Array
+from interp.pipeline.views import html_picture, html_table, short
 from interp.pipeline.vision.drawing import Sketch
 from interp.pipeline.vision.framing import Framing
 
 NO_CLASS = -1
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,13 @@ class Region:
     """Of the picture, from 0 to 1."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scene:
-    framing: Framing = field(repr=False)
-    outputs: tuple[str, ...] = field(repr=False)
+    framing: Framing
+    outputs: tuple[str, ...]
     """The model's outputs that it was read from."""
 
-    names: Sequence[str] = field(repr=False)
+    names: Sequence[str]
     """The labels, by the model's class numbers."""
 
     detections: list[Detection] | None = None
@@ -53,13 +57,45 @@ class Scene:
     regions: list[Region] | None = None
     """Largest first. None if the model is not a segmenter."""
 
-    class_map: Array | None = field(default=None, repr=False)
+    class_map: Array | None = None
     """Class numbers that cover the picture, at the model's resolution; -1 between objects."""
 
     @property
     def size(self) -> tuple[int, int]:
         """The picture's width and height. (1, 1) if the model was not given a picture."""
         return self.framing.picture
+
+    @property
+    def gist(self) -> str:
+        parts = [f"{short(title_of(each))} {each.score:.2f}" for each in self.detections or ()]
+        parts = parts or [
+            f"{short(title_of(each))} {each.share:.1%}" for each in self.regions or ()
+        ]
+        more = [f"and {len(parts) - _MOST_NAMED} more"] * (len(parts) > _MOST_NAMED)
+        return ", ".join(parts[:_MOST_NAMED] + more) or "no object"
+
+    def __repr__(self) -> str:
+        return f"<Scene {self.gist}>"
+
+    def tables(self) -> Iterator[tuple[list[str], list[list[str]]]]:
+        """The titles and rows of the objects, and of the regions, if there are any."""
+        digits = 3 if self.size == (1, 1) else 0
+        if self.detections:
+            rows = [
+                [title_of(found), f"{found.score:.2f}", *(f"{x:.{digits}f}" for x in found.box)]
+                for found in self.detections
+            ]
+            yield ["object", ">score", ">left", ">top", ">right", ">bottom"], rows
+        if self.regions:
+            yield ["region", ">share"], [[title_of(r), f"{r.share:.1%}"] for r in self.regions]
+
+    def html(self) -> str:
+        tables = "".join(starmap(html_table, self.tables())) or "<p>no object</p>"
+        with suppress(InputError):  # The picture may be gone by now.
+            return html_picture(self.draw()) + tables
+        return tables
+
+    _repr_html_ = html
 
     def draw(self) -> Any:
         """The original, upright, with the regions tinted and the objects boxed: a PIL image."""

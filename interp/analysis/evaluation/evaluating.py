@@ -1,0 +1,93 @@
+"""Runs one or two models over the data, side by side with the truth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any, get_args
+
+from interp.analysis.contenders import (
+    Contender,
+    Labels,
+    as_list,
+    counterparts,
+    side_by_side,
+)
+from interp.analysis.evaluation import truths
+from interp.analysis.evaluation.figures import Task
+from interp.analysis.evaluation.scoreboard import Evaluation, Scoreboard, Scorer
+from interp.analysis.evaluation.scoring import NumberReader, ScoredOutput
+from interp.analysis.evaluation.truth_origins import TruthOrigin
+from interp.analysis.running import ModelFile
+from interp.errors import InputError
+from interp.pipeline import Preparation
+from interp.pipeline.sources import naming
+
+
+def evaluate(
+    model: ModelFile,
+    data: Any,
+    truth: Any = None,
+    *,
+    labels: Labels = None,
+    against: ModelFile | None = None,
+    named: Mapping[str, Any] | None = None,
+    preparation: Preparation | None = None,
+    signature: str | None = None,
+    stream: bool | None = None,
+    output_name: str | None = None,
+    task: Task | None = None,
+    top: int | None = None,
+    worst: int = 10,
+    progress: Callable[[float], object] | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Score a model on `data`: an array, a file, a folder, or a list of them.
+
+    `truth` is an array, a file, "FILE:COLUMN", or the name of a column of the data. Without it,
+    each folder names the class of its files. `options` are those of `Interpreter`.
+    """
+    if task not in (None, *get_args(Task)):
+        raise InputError(f"task is {task!r}, but must be one of {', '.join(get_args(Task))}")
+    preparation, sources = preparation or Preparation(), as_list(data)
+    folders = truths.ClassFolders(sources) if truth is None else None
+    origin = TruthOrigin.of(truth, sources)
+    if origin.is_in_data:
+        preparation = replace(preparation, without_columns=[origin.column or ""])
+    models = [
+        Contender.load(file, signature, options) for file in (model, against) if file is not None
+    ]
+    sources = folders.folders if folders else sources
+    board = Scoreboard()
+    if folders and folders.passed_over:
+        shown = ", ".join(folders.passed_over[:3]) + ", ..." * (len(folders.passed_over) > 3)
+        board.note(f"passed over {len(folders.passed_over)} file(s) in no class folder: {shown}")
+    results = side_by_side(models, sources, named, preparation, stream, progress)
+    first = board.first_good(results)
+
+    outputs: list[ScoredOutput] = []
+    for contender, result in zip(models, first, strict=True):
+        name = output_name
+        if outputs:
+            name = dict(counterparts(list(first[0].outputs), list(result.outputs)))[outputs[0].name]
+        with naming(contender.name):
+            outputs.append(ScoredOutput.choose(contender.model, signature, result, name, labels))
+    if len(outputs) > 1 and outputs[0].width == outputs[1].width:
+        outputs = [
+            replace(o, names=o.names or outputs[0].names or outputs[1].names) for o in outputs
+        ]
+    names = [o.class_names(folders.classes if folders else (), board.notes) for o in outputs]
+    if folders:
+        folders.check(names[0])
+    answers = folders or origin.open(first[0], names[0], outputs[0].width, sources)
+    task = task or ("classification" if folders else outputs[0].task(answers.opening))
+    numbers = NumberReader(answers.opening, preparation.decimal)
+    scorers = [Scorer(*each, task, top, worst) for each in zip(outputs, names, strict=True)]
+    if task == "classification" and outputs[0].form == "logit":
+        board.note("the output is taken for a logit: above 0 is the second class")
+    if isinstance(answers, truths.InColumn):
+        answers.takes_last = task == "regression"
+    board.score(chain([first], results), scorers, answers, numbers)
+    figures = [s.tally.figures(m.name) for s, m in zip(scorers, models, strict=True)]
+    return board.evaluation(figures, first[0].preparation)
