@@ -1,7 +1,7 @@
 """A custom operator's FlexBuffer options, checked as they are taken."""
 
 from collections.abc import Collection
-from math import isfinite
+from math import isinf, isnan
 
 from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.formats.tflite.flexbuffer import read_options
@@ -14,9 +14,9 @@ class CustomOptions:
     def __init__(self, setup: Setup) -> None:
         self._values = read_options(setup.node.custom_options)
 
-    def real(self, name: str, default: float | None = None) -> float:
+    def real(self, name: str, default: float | None = None, finite: bool = True) -> float:
         value = self._values.get(name, default)
-        if not isinstance(value, int | float) or not isfinite(value):
+        if not isinstance(value, int | float) or isnan(value) or (finite and isinf(value)):
             found = "missing" if value is None else f"{value!r:.40}"
             raise BrokenModelError(f"option {name} is {found}, but must be a number")
         return value

@@ -26,7 +26,7 @@ def user_operator(name: str, function: Callable[..., Any]) -> Operator:
 
     def prepare(setup: Setup, *_: Tensor | None) -> Step:
         dtypes = tuple(output.dtype for output in setup.outputs)
-        return UserStep(function, _options(setup.node), dtypes)
+        return UserStep(function, _options(setup.node), dtypes, len(setup.node.inputs))
 
     return Operator(name, (Operand("inputs", optional=True, variadic=True),), None, prepare)
 
@@ -48,12 +48,14 @@ class UserStep(Step):
     function: Callable[..., Any]
     options: Mapping[str, Any]
     dtypes: tuple[DType, ...]
+    operands: int  # With the absent ones at the end, which a step is not given.
 
     def shape(self, *inputs: Array | None) -> None:
         return None
 
     def run(self, *inputs: Array | None) -> list[Array]:
         views = [None if array is None else np.broadcast_to(array, array.shape) for array in inputs]
+        views += [None] * (self.operands - len(views))
         returned = self.function(*views, options=dict(self.options))
         results = returned if isinstance(returned, tuple | list) else [returned]
         if len(results) != len(self.dtypes):

@@ -110,8 +110,9 @@ class _Lowering:
             else:
                 whole[link.inner] = inputs[link.outer]
         lengths = sorted({value.shape[0] for value in sequences.values()})
+        lengths = lengths or sorted(self.turns_by_outputs(layer, loop))
         if len(lengths) != 1:
-            raise BrokenModelError(f"its sliced inputs need one length, but have {lengths}")
+            raise BrokenModelError(f"its sliced ports need one length, but have {lengths}")
         links = {link.outer: link for link in loop.outputs}
         if not layer.outputs.keys() <= links.keys() or not loop.back_edges.keys() <= whole.keys():
             raise BrokenModelError("the port map leaves out an output, or an initial state")
@@ -122,6 +123,15 @@ class _Lowering:
             self.join(value, slicing) if slicing else value
             for value, (_, slicing) in zip(results, wanted, strict=True)
         ]
+
+    def turns_by_outputs(self, layer: Layer, loop: Loop) -> set[int]:
+        """With no sliced input, a loop runs until its joined outputs are full."""
+        return {
+            around(layer.outputs[link.outer], link.slicing.axis)[1]
+            // max(link.slicing.part_size, 1)
+            for link in loop.outputs
+            if link.slicing and link.outer in layer.outputs
+        } - {0}
 
     def cut(self, value: Value, slicing: Slicing) -> Value:
         """The parts that the turns of a loop take, along a new first axis."""

@@ -245,6 +245,6 @@ def detection_post_process(setup: Setup, boxes: Tensor, scores: Tensor, anchors:
         options.integer("max_detections"),
         options.integer("max_classes_per_detection", least=1),
         options.integer("detections_per_class", 100, least=1) if regular else None,
-        np.float32(options.real("nms_score_threshold", 0)),
+        np.float32(options.real("nms_score_threshold", 0, finite=False)),
         np.float32(most_overlap),
     )
