@@ -14,7 +14,6 @@ from interp.analysis.differences import Difference, measure
 from interp.analysis.peer import Peer, PeerError
 from interp.analysis.peer_worker import as_held
 from interp.analysis.samples import sample_inputs
-from interp.arithmetic.profiles import PROFILE_NAMES
 from interp.errors import InterpError
 from interp.formats.loading import Source
 from interp.graph import Array, Model
@@ -85,15 +84,18 @@ def _check(
     return agreed
 
 
+WITH_A_PEER = ("reference", "micro", "xnnpack")
+
+
 @click.command(help=__doc__)
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--inputs", default=20, show_default=True, type=click.IntRange(1))
-@click.option("--profile", multiple=True, type=click.Choice(PROFILE_NAMES))
+@click.option("--profile", multiple=True, type=click.Choice(WITH_A_PEER))
 @click.option("--backend", multiple=True, type=click.Choice(["numpy", "jit"]))
 def main(
     paths: Sequence[Path], inputs: int, profile: Sequence[str], backend: Sequence[str]
 ) -> None:
-    profiles = profile or PROFILE_NAMES
+    profiles = profile or WITH_A_PEER
     backends = backend or ["numpy", *["jit"] * bool(importlib.util.find_spec("llvmlite"))]
     agreed = True
     with Peer() as peer:

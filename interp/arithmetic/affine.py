@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -71,13 +71,15 @@ def power_of_two(scale: float) -> int | None:
 class Rescale:
     """(stored - zero_point) * factor; with a multiplier, times multiplier / 2**(31 + drop).
 
-    The first product saturates at 32 bits. The high multiply and the drop each round.
+    The first product saturates at 32 bits. The high multiply and the drop each round,
+    unless it is to round `once`, with ties up.
     """
 
     zero_point: int = 0
     factor: int = 1
     multiplier: int | None = None
     drop: int = 0
+    once: bool = False
 
     @classmethod
     def by(cls, real: float, zero_point: int = 0, lift: int = 0) -> Rescale:
@@ -95,6 +97,9 @@ class Rescale:
         """Two right shifts."""
         return cls.fixed(2 ** (31 - ties_up), -ties_away)
 
+    def rounding_once(self, once: bool) -> Rescale:
+        return replace(self, once=once and self.drop > 0)
+
     @property
     def fixed_point(self) -> tuple[int, int]:
         """The multiplier and shift that `fixed` takes."""
@@ -106,4 +111,6 @@ class Rescale:
         lifted = np.clip(centred * self.factor, INT32_MIN, INT32_MAX)
         if self.multiplier is None:
             return np.asarray(lifted)
+        if self.once:
+            return np.asarray(((lifted * self.multiplier >> 30 + self.drop) + 1) >> 1)
         return shift_right_rounding(high_multiply(lifted, self.multiplier), self.drop)

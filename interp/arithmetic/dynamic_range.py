@@ -7,6 +7,8 @@ import numpy as np
 from interp.arithmetic.fixed_point import round_half_away
 from interp.graph import Array
 
+GREATEST_FACTOR = np.finfo(np.float32).max  # A tiny row must not be multiplied by infinity.
+
 
 class QuantizedRows(NamedTuple):
     """real = steps * scales, with a scale for each row along the last axis."""
@@ -46,6 +48,6 @@ def _quantize_asymmetric(values: Array) -> QuantizedRows:
 
 def _rounded_product(values: Array, factors: Array) -> Array:
     """Ties go away from zero, by adding a half in float32 as the official vector code does."""
-    steps: Array = values * factors
+    steps: Array = values * np.minimum(factors, GREATEST_FACTOR)
     steps += np.copysign(np.float32(0.5), steps)
     return np.asarray(np.trunc(steps, out=steps))

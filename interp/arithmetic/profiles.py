@@ -15,6 +15,7 @@ class Runtime(Enum):
 
     REFERENCE = "reference"
     MICRO = "micro"
+    CMSIS_NN_SINGLE = "cmsis-nn-single"
     XNNPACK = "xnnpack"
 
 

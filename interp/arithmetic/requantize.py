@@ -34,6 +34,8 @@ class Requantizer:
     low: int
     high: int
     wraps: bool = False  # Overflows as the official kernels do on x86, instead of saturating.
+    ties_up: Array | bool = False
+    """Whether TWICE's second rounding sends ties up, as x86 vectors do; perhaps by channel."""
 
     def __post_init__(self) -> None:
         _ = self.fixed_point  # Refuses impossible scales while the node is being prepared.
@@ -111,5 +113,6 @@ class Requantizer:
         lift, drop = np.maximum(31 - bits, 0), np.maximum(bits, 31)
         second = drop > 31
         offset = 2**30 + second * (1 << (drop - 1))
-        below_zero = np.asarray(second * np.int64(-(2**31))) if self._keeps_negatives else None
+        away = second & ~np.asarray(self.ties_up)
+        below_zero = np.asarray(away * np.int64(-(2**31))) if self._keeps_negatives else None
         return lift if lift.any() else None, np.asarray(offset), below_zero, np.asarray(drop)

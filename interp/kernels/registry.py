@@ -46,12 +46,18 @@ class Setup:
 
     @property
     def runtime(self) -> Runtime:
-        return self.profile.runtime
+        """Whose rules apply. CMSIS-NN's are TFLite Micro's, but for `rounds_once`."""
+        return Runtime.MICRO if self.rounds_once else self.profile.runtime
+
+    @property
+    def rounds_once(self) -> bool:
+        """Whether the operators that CMSIS-NN supplies rescale with a single rounding."""
+        return self.profile.runtime is Runtime.CMSIS_NN_SINGLE
 
     def reproduces(self, what: str) -> bool:
         """Whether to copy a fault of the runtime that this node meets. If so, it is reported."""
         if self.profile.on_fault:
-            self.profile.on_fault(Fault(self.runtime, *self.place, self.node.op, what))
+            self.profile.on_fault(Fault(self.profile.runtime, *self.place, self.node.op, what))
         return self.profile.on_fault is not None
 
     def option(self, name: str, default: Any = 0) -> Any:

@@ -25,7 +25,7 @@ def check_golden(folder, **options):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), key
         np.testing.assert_allclose(actual, expected, case["rtol"], case["atol"], err_msg=key)
 
-    interpreter = Interpreter(str(folder / "model.tflite"), **options)
+    interpreter = Interpreter(str(folder / "model.tflite"), **case.get("options", {}) | options)
     interpreter.allocate_tensors()
     inputs = [detail["index"] for detail in interpreter.get_input_details()]
     outputs = [detail["index"] for detail in interpreter.get_output_details()]

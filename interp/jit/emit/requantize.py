@@ -35,15 +35,16 @@ class Rescaler:
 
     rounding: Rounding
     shrinks: bool = False  # Rounds twice, and every scale is below a half: the usual, quick case.
-    keeps_negatives: bool = True  # Otherwise they are clamped away, and may be rounded wrongly.
+    keeps_negatives: bool = True  # Whether their ties must go down, and not up.
     wraps: bool = False
 
     @classmethod
     def of(cls, requantizer: Requantizer) -> Rescaler:
         multiplier, bits = requantizer.fixed_point
+        away = requantizer.low < requantizer.zero_point and not requantizer.ties_up
         if requantizer.rounding is Rounding.TWICE and ((bits > 31) | (multiplier == 0)).all():
-            return cls(Rounding.TWICE, True, requantizer.low < requantizer.zero_point)
-        return cls(requantizer.rounding, wraps=requantizer.wraps)
+            return cls(Rounding.TWICE, True, away)
+        return cls(requantizer.rounding, False, not requantizer.ties_up, requantizer.wraps)
 
     def slots(self, target: Target) -> int:
         if self.shrinks and target.is_x86:
@@ -95,7 +96,8 @@ class Rescaler:
             lifted = sums.to(I64) << (31 - bits).max(0)
             lifted = lifted.to(I32).to(I64) if self.wraps else lifted.clamp(INT32_MIN, INT32_MAX)
             high, right = (lifted * multiplier + 2**30) >> 31, (bits - 31).max(0)
-            rescaled = (high + ((1 << right) >> 1) - ((high < 0) & (right > 0)).to(I64)) >> right
+            down = ((high < 0) & (right > 0)).to(I64) if self.keeps_negatives else 0
+            rescaled = (high + ((1 << right) >> 1) - down) >> right
         else:
             rescaled = (sums.to(I64) * multiplier + (1 << (bits - 1))) >> bits
         return rescaled.clamp(-_BEYOND_OUTPUTS, _BEYOND_OUTPUTS).to(I32)

@@ -67,7 +67,7 @@ def _as_ratio(x: Value, factor: float) -> tuple[Value, Value, Value]:
 
 
 def logistic(x: Value) -> Value:
-    power, even, odd = _as_ratio(x.clamp(-88.0, 30.0), -1)
+    power, even, odd = _as_ratio(x.clamp(-89.0, 30.0), -1)  # At -89 the power is infinite.
     return (even - odd) / power.multiply_add(even + odd, even - odd)
 
 

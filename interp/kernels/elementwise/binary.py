@@ -32,8 +32,14 @@ Quantized = Callable[[Setup, str, Affine, Affine, Affine], Step]
 def _requantizer(setup: Setup, scale: float, rounding: Rounding = Rounding.TWICE) -> Requantizer:
     # Only XNNPACK rounds in another way, and it rounds the bounds in its own way too.
     xnnpack, bounds = rounding is not Rounding.TWICE, real_bounds(setup)
+    rounding = Rounding.ONCE if _goes_to_cmsis(setup) else rounding
     largest = 4.0**setup.output.dtype.bits if setup.node.op in ("MUL", "PRELU") else 1
     return output_requantizer(setup, rounding, np.asarray(scale), bounds, lambda: largest, xnnpack)
+
+
+def _goes_to_cmsis(setup: Setup) -> bool:
+    is_signed = setup.output.dtype is not DType.UINT8
+    return setup.rounds_once and setup.node.op in ("ADD", "MUL") and is_signed
 
 
 def _goes_to_xnnpack(setup: Setup, least: float, *ratios: float) -> bool:
@@ -56,6 +62,7 @@ def _sum(setup: Setup, name: str, x: Affine, y: Affine, output: Affine) -> Step:
         return Rescaled(name, terms, _requantizer(setup, 1.0))
     lift = 20 if x.dtype.bits == 8 else 15
     terms, unit = _common_scale(x, y, lift)
+    terms = tuple(term.rounding_once(_goes_to_cmsis(setup)) for term in terms)
     return Rescaled(name, terms, _requantizer(setup, unit / output.scale))
 
 

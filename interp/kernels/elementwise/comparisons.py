@@ -1,15 +1,52 @@
 """Comparing, and choosing by a condition."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from math import prod
 
+import numpy as np
+
 from interp.arithmetic.affine import Affine, Rescale
+from interp.arithmetic.fixed_point import quantize_multiplier
+from interp.arithmetic.profiles import Runtime
 from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, NUMBERS, require_same_type, require_type
-from interp.kernels.elementwise.steps import Function, Rescaled, is_quantized
+from interp.kernels.elementwise.functions import FUNCTIONS
+from interp.kernels.elementwise.steps import Function, OnStored, Rescaled, is_quantized
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
+
+
+@dataclass(frozen=True)
+class MisshiftedComparison(OnStored):
+    """LiteRT's result for a scale above 1. It shifts right by a negative count, which x86 wraps."""
+
+    name: str
+    sides: tuple[Affine, Affine]
+
+    def compute(self, *operands: Array) -> Array:
+        def term(side: Affine, stored: Array) -> Array:
+            multiplier, shift = map(int, quantize_multiplier(side.scale))
+            high = Rescale.fixed(multiplier, min(shift, 0), side.zero_point, 8)(stored)
+            return (high >> 32 - shift) + (high >= 0) if shift > 0 else high
+
+        return np.asarray(FUNCTIONS[self.name](*map(term, self.sides, operands)))
+
+
+def _quantized_comparison(setup: Setup, name: str, x: Affine, y: Affine) -> Step:
+    """The runtimes round real values to multiples of 1/256, but put int16 in order as stored."""
+    widest = max(x.scale, y.scale)
+    misshifts = widest > 1 and setup.runtime is not Runtime.MICRO  # Where the others abort.
+    if x.dtype is DType.INT16 and name not in ("equal", "not_equal"):
+        if x == y or setup.reproduces("compares stored values whose quantisation differs"):
+            return Function(name)
+    elif widest < 1:
+        return Rescaled(name, tuple(Rescale.by(t.scale, t.zero_point, 8) for t in (x, y)), None)
+    elif misshifts and setup.reproduces("sees only the signs of values whose scale is above 1"):
+        return MisshiftedComparison(name, (x, y))
+    terms = (Rescale.by(t.scale / widest / 2, t.zero_point, 15) for t in (x, y))
+    return Rescaled(name, tuple(terms), None)
 
 
 def _comparison(op: str, types: Collection[DType], version: int) -> None:
@@ -17,11 +54,9 @@ def _comparison(op: str, types: Collection[DType], version: int) -> None:
     def prepare(setup: Setup, x: Tensor, y: Tensor) -> Step:
         require_same_type(x, y)
         require_type("the output", setup.output, {DType.BOOL})
-        if not (is_quantized(x) and is_quantized(y)) or x.dtype is DType.INT16:
+        if not (is_quantized(x) and is_quantized(y)):
             return Function(op.lower())
-        # Real values are compared after rounding them to multiples of 1/256.
-        terms = (Rescale.by(term.scale, term.zero_point, 8) for term in map(Affine.of, (x, y)))
-        return Rescaled(op.lower(), tuple(terms), None)
+        return _quantized_comparison(setup, op.lower(), Affine.of(x), Affine.of(y))
 
 
 _comparison("EQUAL", NUMBERS | {DType.BOOL, DType.STRING}, version=5)

@@ -14,7 +14,7 @@ from interp.graph import Array
 _ERFC = (1, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
 # The same for the normal distribution's tail, erfc(x / sqrt(2)) / 2. The highest power is first.
 NORMAL_TAIL = tuple(2 ** (1 / 16 - n / 2) * term for n, term in enumerate(_ERFC))[::-1]
-GELU_REACH = 12.0  # Beyond it the tail is nothing.
+GELU_REACH = 20.0  # There the tail is exactly 0 in float32.
 GELU_SLOPE, GELU_CUBIC = sqrt(2 / pi), 0.044715
 
 
@@ -56,7 +56,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "minimum": np.minimum,
     "squared_difference": lambda x, y: np.square(x - y),
     "atan2": np.arctan2,
-    "prelu": lambda x, slope: np.maximum(x, 0) + np.minimum(x, 0) * slope,
+    "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
@@ -73,7 +73,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "identity": np.positive,
     "abs": np.abs,
     "negate": np.negative,
-    "sign": lambda x: (x > 0).astype(x.dtype) - (x < 0),
+    "sign": np.sign,
     "square": np.square,
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -89,7 +89,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "elu": lambda x: np.where(x < 0, np.expm1(x), x),
     "gelu": _gelu,
     "gelu_tanh": lambda x: x * _logistic(2 * GELU_SLOPE * (x + GELU_CUBIC * x * x * x)),
-    "hard_swish": lambda x: x * np.minimum(np.maximum(x + 3, 0), 6) / 6,
+    "hard_swish": lambda x: x * (np.minimum(np.maximum(x + 3, 0), 6) / 6),
     "logistic": _logistic,
     "tanh": np.tanh,
 }

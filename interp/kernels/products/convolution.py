@@ -9,13 +9,28 @@ import numpy as np
 from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_same_type
+from interp.kernels.products.patches import sum_patches
 from interp.kernels.products.product import Product
 from interp.kernels.products.rules import ACTIVATIONS, BIASES, WEIGHTS, choose_arithmetic
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
-from interp.kernels.windows import Geometry, Window, blocks
+from interp.kernels.windows import Geometry, Window
 
-_PATCH_ELEMENTS = 2**17
+
+def convolve(input: Array, weights: Array, geometry: Geometry) -> Array:
+    """The definition, which `sum_patches` is tested against. Weights are [channel, *tap, depth]."""
+    channels, *taps, depth = weights.shape
+    channels_in_a_group = channels // (input.shape[-1] // depth)
+    stride, dilation = np.array(geometry.window.stride), np.array(geometry.window.dilation)
+    output = np.zeros((len(input), *geometry.output, channels))
+    for image, *position, channel in np.ndindex(output.shape):
+        first = channel // channels_in_a_group * depth
+        for tap in np.ndindex(*taps):
+            pixel = stride * position + dilation * tap - geometry.before
+            if all(pixel >= 0) and all(pixel < geometry.input):
+                values = input[(image, *pixel)][first : first + depth]
+                output[(image, *position, channel)] += values @ weights[(channel, *tap)]
+    return output
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,45 +80,8 @@ class _Gathering(WindowedProduct):
 
     def run(self, input: Array, weights: Array, bias: Array | None) -> Array:
         values, matrix, scales = self.widen(input, weights)
-        geometry = self.geometry(input, weights)
-        patches = geometry.patches(geometry.pad(values))
-        positions, channels = patches.shape[: input.ndim - 1], matrix.shape[1]
-        depth = len(matrix) // geometry.taps
-        sums = np.empty((*positions, channels), values.dtype)
-        if depth == 1 and input.shape[-1] > 1:
-            _sum_each_channel(patches, matrix, sums, self.window.stride[-1])
-        else:
-            for block in blocks(positions, _PATCH_ELEMENTS // (geometry.taps * input.shape[-1])):
-                _sum_groups(patches[block], matrix, sums[block], input.shape[-1] // depth)
+        sums = sum_patches(values, matrix, self.geometry(input, weights), self.rounds)
         return self.finish(sums, bias, scales)
-
-
-def _sum_groups(patches: Array, matrix: Array, sums: Array, groups: int) -> None:
-    rows, (length, channels) = prod(sums.shape[:-1]), matrix.shape
-    if groups == 1:
-        np.matmul(patches.reshape(rows, length), matrix, out=sums.reshape(rows, channels))
-        return
-    by_group = patches.reshape(*patches.shape[:-1], groups, patches.shape[-1] // groups)
-    left = np.moveaxis(by_group, -2, 0).reshape(groups, rows, length)
-    right = matrix.reshape(length, groups, channels // groups).swapaxes(0, 1)
-    sums[...] = (left @ right).swapaxes(0, 1).reshape(sums.shape)
-
-
-def _sum_each_channel(patches: Array, matrix: Array, sums: Array, last_stride: int) -> None:
-    """Groups of one channel, which need no copy of the patches."""
-    *window, depth = patches.shape[sums.ndim - 1 :]
-    *leading, width, channels = sums.shape
-    taps, multiplier = "ijk"[: len(window)], channels // depth
-    formula = f"...{taps}c,{taps}c->...c"
-    if multiplier == 1 and last_stride == 1 and 1 < width <= _PATCH_ELEMENTS // matrix.size:
-        # A whole row of the image is contiguous, and NumPy is much faster on long runs.
-        rows = np.moveaxis(patches, len(leading), -2).reshape(*leading, *window, width * depth)
-        repeated = np.tile(matrix, width).reshape(*window, width * depth)
-        np.einsum(formula, rows, repeated, out=sums.reshape(*leading, width * depth))
-        return
-    weights = matrix.reshape(*window, depth, multiplier)
-    for copy in range(multiplier):
-        np.einsum(formula, patches, weights[..., copy], out=sums[..., copy::multiplier])
 
 
 class Convolution(_Gathering):

@@ -4,14 +4,26 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
+import numpy as np
+
 from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_type
-from interp.kernels.products.matmul import matmul
+from interp.kernels.products.matmul import matmul, settle_ties
 from interp.kernels.products.product import Product
 from interp.kernels.products.rules import ACTIVATIONS, WEIGHTS, choose_arithmetic
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Results, Step
+
+
+def dense_product(input: Array, weights: Array) -> Array:
+    """The definition, which `Dense` is tested against. Its arithmetic adds the bias and rounds."""
+    units, depth = weights.shape
+    rows = input.reshape(-1, depth)
+    output = np.zeros((len(rows), units))
+    for row, unit in np.ndindex(output.shape):
+        output[row, unit] = sum(rows[row] * weights[unit])
+    return output
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +56,9 @@ class Dense(Product):
     def multiply(self, input: Array, weights: Array, bias: Array | None) -> Array:
         rows_shape, output_shape = _layout(input.shape, weights.shape, self.keep_dimensions)
         rows, matrix, scales = self.widen(input.reshape(rows_shape), weights)
-        return self.finish(matmul(rows, matrix), bias, scales).reshape(output_shape)
+        sums = matmul(rows, matrix)
+        sums = settle_ties(rows, sums) if self.rounds else sums
+        return self.finish(sums, bias, scales).reshape(output_shape)
 
 
 @lru_cache(maxsize=1024)
@@ -95,7 +109,10 @@ class BatchMatmul(Product):
 
     def run(self, left: Array, right: Array) -> Array:
         rows, matrices, scales = self.widen(self._oriented(left, right)[0], right)
-        return self.finish(matmul(rows, matrices), None, scales)
+        sums = matmul(rows, matrices)
+        if self.rounds and prod(matrices.shape[:-2]) == 1:
+            sums = settle_ties(rows.reshape(*sums.shape[:-1], rows.shape[-1]), sums)
+        return self.finish(sums, None, scales)
 
 
 @operator(

@@ -12,6 +12,7 @@ from interp.graph import Array, Tensor
 from interp.kernels.products.arithmetic import (
     Arithmetic,
     DynamicRangeArithmetic,
+    FloatArithmetic,
     IntegerArithmetic,
 )
 from interp.kernels.step import Step
@@ -33,6 +34,11 @@ class Product(Step):
 
     row_axes: ClassVar[int] = 1
     """How many of the input's last axes share a dynamic-range scale."""
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of summing matters."""
+        return isinstance(self.arithmetic, FloatArithmetic)
 
     @abstractmethod
     def pack(self, weights: Array) -> Array:

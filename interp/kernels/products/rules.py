@@ -103,14 +103,16 @@ def _integer_arithmetic(
         offsets = bias.value if bias and bias.is_constant else 0
         return products + float(np.abs(offsets, dtype=np.float64).max(initial=0))
 
+    by_xnnpack = rounding is Rounding.FLOAT32
+    requantizer = output_requantizer(setup, rounding, scale, bounds, largest_sum, by_xnnpack)
+    if setup.runtime is Runtime.XNNPACK and rounding is Rounding.TWICE:
+        requantizer = replace(requantizer, ties_up=_in_vectors(setup, weights, channel_axis))
     return IntegerArithmetic(
         input.dtype,
         checked_zero_point(input),
         checked_zero_point(weights) if heeded else 0,
         accumulator,
-        output_requantizer(
-            setup, rounding, scale, bounds, largest_sum, rounding is Rounding.FLOAT32
-        ),
+        requantizer,
         output.dtype,
         None if heeded else _overlooked_zero_points(setup, weights),
     )
@@ -144,6 +146,8 @@ def _accumulator(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | No
 def _rounding(
     setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None, accumulator: DType
 ) -> Rounding:
+    if setup.rounds_once and accumulator is DType.INT32 and input.dtype is not DType.UINT8:
+        return Rounding.ONCE
     if setup.runtime is Runtime.XNNPACK and _xnnpack_takes(setup, input, weights, bias):
         return Rounding.FLOAT32
     shuffled = setup.option("weights_format", "DEFAULT") != "DEFAULT"
@@ -151,6 +155,20 @@ def _rounding(
     if setup.node.op == "FULLY_CONNECTED" and usual_weights:
         return _FULLY_CONNECTED[setup.runtime][accumulator]
     return _FIXED_POINT[accumulator]
+
+
+def _in_vectors(setup: Setup, weights: Tensor, channel_axis: int) -> Array | bool:
+    """The channels that the optimised kernels rescale in vector code, where XNNPACK declines."""
+    op, is_unsigned = setup.node.op, weights.dtype is DType.UINT8
+    if op == "BATCH_MATMUL" or (op == "DEPTHWISE_CONV_2D" and is_unsigned):
+        return False
+    if op in ("FULLY_CONNECTED", "CONV_2D"):
+        shuffled = setup.option("weights_format", "DEFAULT") != "DEFAULT"
+        return not (weights.sparsity or shuffled or weights.dtype is DType.INT16)
+    channels = weights.shape[channel_axis] if len(weights.shape) == 4 else 0
+    if is_unsigned or channels < 8 or channels % 8 == 0:
+        return is_unsigned or channels >= 8
+    return np.arange(channels) < channels - channels % 8
 
 
 def _xnnpack_takes(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> bool:

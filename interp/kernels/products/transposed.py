@@ -10,7 +10,7 @@ from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_same_type, require_shape
 from interp.kernels.products.convolution import WindowedProduct
-from interp.kernels.products.matmul import matmul
+from interp.kernels.products.matmul import matmul, settle_ties
 from interp.kernels.products.rules import ACTIVATIONS, BIASES, choose_arithmetic
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
@@ -51,7 +51,8 @@ class Scattering(WindowedProduct):
         rows = values.reshape(prod(input.shape[:-1]), input.shape[-1])
         for tap in np.ndindex(geometry.window.size if rows.size and channels else 0):
             reached = patches[(..., *tap, slice(None))]
-            reached += matmul(rows, matrices[tap]).reshape(reached.shape)
+            share = matmul(rows, matrices[tap])
+            reached += (settle_ties(rows, share) if self.rounds else share).reshape(reached.shape)
         return self.finish(np.ascontiguousarray(sums[geometry.interior]), bias, scales)
 
 

@@ -26,6 +26,7 @@ from interp.kernels.recurrent.real import activation_of, clip_of
 from interp.kernels.recurrent.slots import Slot, positive_scale, valid_zero_point
 from interp.kernels.registry import Setup
 
+_ONE = np.float32(1)
 _INT16 = DType.INT16.range
 _UNSATURATED = (-(2**17), 2**17)  # As good as unbounded, beside an int16.
 _USUAL_INTERMEDIATES, _NARROW_INTERMEDIATES = 5, 12
@@ -65,7 +66,8 @@ class _Builder:
 
     @property
     def rounding(self) -> Rounding:
-        return Rounding.WIDE if self.input.tensor.dtype is DType.INT16 else Rounding.TWICE
+        narrow = Rounding.ONCE if self.setup.rounds_once else Rounding.TWICE
+        return Rounding.WIDE if self.input.tensor.dtype is DType.INT16 else narrow
 
     def intermediate(self, index: int) -> tuple[np.float32, int]:
         """The scale and zero point of a value inside the cell."""
@@ -122,7 +124,7 @@ class _Builder:
         (low, high), (_, limit) = dtype.range, clip_of(self.setup, option)
         if not self.setup.option(option):
             return low, high
-        steps = int(min(self.factor(limit, np.float32(1), scale), high - low))
+        steps = int(min(self.factor(limit, _ONE, scale), high - low))
         if not steps and self.setup.reproduces(f"ignores a {option} of less than one step"):
             return low, high
         if zero_point and not self.setup.reproduces(f"applies {option} around a stored 0"):
@@ -170,15 +172,15 @@ class _UsualCell(_Builder):
         )
         slips = lstm.outputs < lstm.units and any(gate.peephole for gate in lstm.gates)
         slips = slips and self.setup.reproduces("misplaces the peepholes of a narrower projection")
+        exposed = Rescale.by(self.factor(2 ** -(15 + cell_curve.result_bits), _ONE, hidden_scale))
+        once = self.setup.rounds_once
         arithmetic = FixedPointArithmetic(
             Curve("logistic", rules.curves),
             gate_curve,
             None if lacks_tanh else cell_curve,
-            kept,
-            admitted,
-            Rescale.by(
-                self.factor(2 ** -(15 + cell_curve.result_bits), np.float32(1), hidden_scale)
-            ),
+            kept.rounding_once(once),
+            admitted.rounding_once(once),
+            exposed.rounding_once(once),
             self.clip("cell_clip", cell_scale, DType.INT16),
             hidden_type,
             hidden_zero_point,
@@ -195,7 +197,11 @@ class _UsualCell(_Builder):
             arithmetic,
             self.products(self.input, lstm.input, lstm.biases, sums, _INT16),
             self.products(
-                lstm.hidden, lstm.recurrent, (), sums, _INT16 if rules.generic else _UNSATURATED
+                lstm.hidden,
+                lstm.recurrent,
+                (),
+                sums,
+                _INT16 if rules.generic and not once else _UNSATURATED,
             ),
             self.projection(hidden_type, hidden_scale, hidden_zero_point),
         )

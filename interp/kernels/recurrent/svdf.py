@@ -8,6 +8,7 @@ import numpy as np
 
 from interp.arithmetic.affine import Rescale
 from interp.arithmetic.fixed_point import round_half_away
+from interp.arithmetic.requantize import Rounding
 from interp.errors import BrokenModelError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_positive, require_rank, require_same_type, require_shape
@@ -124,9 +125,14 @@ def _integer(setup: Setup, slots: Slots) -> tuple[StackedDense, IntegerFilter]:
     output = Slot("output", 0, setup.output)
     factor = float(input.scale) * float(weights.scale) / float(memory.scale)
     bounds = memory.tensor.dtype.range
-    respond = integer_dense([weights], (), [factor], DType.INT8, input.zero_point, bounds)
+    rows, rounding = (
+        (DType.INT8, input.zero_point),
+        Rounding.ONCE if setup.rounds_once else Rounding.TWICE,
+    )
+    respond = integer_dense([weights], (), [factor], *rows, bounds, rounding=rounding)
     scale = float(memory.scale) * float(slots["time_weights"].scale) / float(output.scale)
-    plain = IntegerFilter(memory.zero_point, Rescale.by(scale), output.zero_point, DType.INT8.range)
+    rescale = Rescale.by(scale).rounding_once(setup.rounds_once)
+    plain = IntegerFilter(memory.zero_point, rescale, output.zero_point, DType.INT8.range)
     name, step = activation_of(setup), float(output.scale)
     bounds = quantized_bounds(CLAMPS.get(name, UNBOUNDED), setup.output)
     if (name in CLAMPS and bounds == plain.bounds) or setup.reproduces(f"does not apply {name}"):

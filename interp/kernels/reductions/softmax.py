@@ -152,7 +152,7 @@ def softmax(setup: Setup, input: Tensor) -> Step:
     x, output = Affine.of(input), Affine.of(setup.output)
     if input.dtype is DType.INT16:
         require_output(output, 2**-15, 0)
-        to_exponent = Rescale.by(x.scale * beta / (10 / 65535))
+        to_exponent = Rescale.by(x.scale * beta / (10 / 65535)).rounding_once(setup.rounds_once)
         return Int16Softmax(to_exponent, *_int16_knots(_KNOT_TYPES[setup.runtime]))
     if output.dtype is DType.INT8:
         require_output(output, 2**-8, -128)

@@ -75,7 +75,7 @@ _SHARED: dict[str, VectorFunction] = {
     "identity": lambda x: x,
     "abs": abs,
     "negate": operator.neg,
-    "sign": lambda x: (x > 0).select(1, (x < 0).select(x.like(-1), 0)),
+    "sign": lambda x: (x > 0).select(1, (x < 0).select(x.like(-1), abs(x))),
     "square": lambda x: x * x,
 }
 _INTEGER: dict[str, VectorFunction] = {

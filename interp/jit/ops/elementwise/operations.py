@@ -127,6 +127,7 @@ class Term(Operation):
     multiplies: bool = False
     rescaler: Rescaler | None = None
     wide: bool = False
+    once: bool = False
 
     def bind(self, numbers: Numbers) -> VectorFunction:
         zero_point = numbers.get("zero_point")
@@ -145,7 +146,10 @@ class Term(Operation):
 
         def apply(x: Value) -> Value:
             lifted = (x.to(I32) - zero_point).to(I64) * numbers.get("factor", I64)
-            high = (lifted.clamp(INT32_MIN, INT32_MAX) * multiplier + 2**30) >> 31
+            product = lifted.clamp(INT32_MIN, INT32_MAX) * multiplier
+            if self.once:
+                return (((product >> 30 + drop) + 1) >> 1).to(I32)
+            high = (product + 2**30) >> 31
             return ((high + half - (negative_tie & high >> 63)) >> drop).to(I32)
 
         return apply

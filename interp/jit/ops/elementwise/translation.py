@@ -142,7 +142,7 @@ def _linear(step: Rescaled, dtype: DType) -> Arguments | None:
     ]
     reach = 255 * sum(map(abs, gains)) + 260
     shift = 31 - frexp(reach)[1]
-    if result.rounding is Rounding.ONCE:
+    if result.rounding is Rounding.ONCE and all(t.multiplier is None for t in step.terms):
         shift, doubt = bits - 30, 0
     elif bits > 31:
         # Our two rounded factors, and the exact operation's roundings before its last.
@@ -175,8 +175,11 @@ def term(scope: Scope, rescale: Rescale, dtype: DType) -> tuple[Term, Arguments]
     if multiplier == 2**30 and not drop and 1 < rescale.factor <= 2 ** (31 - dtype.bits):
         return Term(multiplies=True), arguments | {"factor": rescale.factor // 2}
     may_overflow = rescale.factor > max(2 ** (31 - dtype.bits), 1)
-    if may_overflow or multiplier < 2**30 or not 0 < drop < 31:
-        return Term(True, wide=True), arguments | {"multiplier": multiplier, "drop": drop}
+    if rescale.once or may_overflow or multiplier < 2**30 or not 0 < drop < 31:
+        return Term(True, wide=True, once=rescale.once), arguments | {
+            "multiplier": multiplier,
+            "drop": drop,
+        }
     shrinking = Requantizer(Rounding.TWICE, np.asarray(ldexp(multiplier, -31 - drop)), 0, -1, 1)
     rescaler, factors = _rescaler(scope, shrinking)
     return Term(True, rescaler), arguments | factors

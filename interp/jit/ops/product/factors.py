@@ -33,8 +33,11 @@ def require_ordinary(scope: Scope, node: PreparedNode) -> None:
         raise NotCompiled("an operand is empty")
     if any(t is not None and t.dtype is DType.FLOAT16 for t in node.setup.inputs.values()):
         raise NotCompiled("it works on float16")
-    if isinstance(node.step, Product) and node.step.arithmetic.channel_zero_points is not None:
+    arithmetic = node.step.arithmetic if isinstance(node.step, Product) else None
+    if arithmetic and arithmetic.channel_zero_points is not None:
         raise NotCompiled("its signed weights have zero points")
+    if (requantizer := getattr(arithmetic, "requantizer", None)) and np.ndim(requantizer.ties_up):
+        raise NotCompiled("this profile rounds its last few channels in another way")
 
 
 def constant_factor(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from interp.arithmetic.dynamic_range import GREATEST_FACTOR
 from interp.jit.emit import F32, F64, I32, I64, U8, Code, Kernel, Pointer, Type, Value, Variable
 
 
@@ -97,6 +98,7 @@ class RowSteps:
     def __init__(self, source: Pointer, depth: Value, asymmetric: bool) -> None:
         self.source, self.asymmetric = source, asymmetric
         self.scale, self.inverse, self.zero_point = self._range(*_extremes(source, depth))
+        self.inverse = self.inverse.min(float(GREATEST_FACTOR))
         lowest = -128 if asymmetric else -127
         self.ends = [(end - self.zero_point).to(F32) for end in (lowest, 127)]
 

@@ -81,25 +81,24 @@ def transposed_convolution(scope: Scope, node: PreparedNode, step: Scattering) -
             first = (np.array(phase) - before) % stride
             counts = tuple((-((first - space) // stride)).tolist())
             taps = -((np.array(phase) - size) // stride)
-            taps = taps if taps.all() else np.array(ones)
+            is_gap, taps = not taps.all(), taps if taps.all() else np.array(ones)
             corner = (first + before) // stride + margin - (taps - 1)
             outputs = (
                 grid_offsets((images, *counts), output_strides * (1, *stride))
                 + first @ output_strides[1:]
             )
+            window = Window(tuple(taps.tolist()), ones, ones, "VALID")
+            rows = window_rows(scope, values, bordered, window, counts)
+            offset = corner @ dense_strides(bordered)[1:-1] * values.element.size
+            rows["input"] = values.address + offset
+            if is_gap and values.element.is_float:  # Zero weights would make NaN of an infinity.
+                rows = {"input": scope.table(np.zeros(shape[-1], np.float32)), "input_stride": 0}
             multiply(
                 scope,
                 factor.reading(values.element, scope.target),
                 len(outputs),
                 None,
-                input=values.address + corner @ dense_strides(bordered)[1:-1] * values.element.size,
                 output=output + 4 * image * int(output_strides[0]),
                 output_rows=scope.table(outputs.astype(np.int32)),
-                **window_rows(
-                    scope,
-                    values,
-                    bordered,
-                    Window(tuple(taps.tolist()), ones, ones, "VALID"),
-                    counts,
-                ),
+                **rows,
             )

@@ -1,12 +1,15 @@
 """Float 3 x 3 convolution by Winograd's F(2 x 2, 3 x 3): 16 products for 4 outputs, not 36.
 
-Larger patches would save more, but only this size rounds about as little as the direct sum.
+Larger patches would save more, but only this size rounds about as little as the direct sum. Its
+terms cancel, so a huge or infinite pixel would disturb outputs that it has no weight in. Where the
+terms dwarf an output, that output is summed directly instead.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -28,6 +31,9 @@ from interp.kernels.products.convolution import WindowedProduct
 from interp.runtime.prepared import PreparedNode
 
 _POINTS = 16
+_CANCELLING = [point for point in range(_POINTS) if point not in (0, 3, 12, 15)]
+# Terms may be this many times an output, or than the least that matters, for an error of 2**-14.
+_MOST_CANCELLED, _LEAST_OUTPUT = 2.0**10, 2.0**-3
 _WEIGHT_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
 _Transform = Callable[[Sequence[Value]], list[Value]]
 
@@ -43,6 +49,16 @@ def _output_transform(m: Sequence[Value]) -> list[Value]:
 def _along_both_axes(transform: _Transform, points: Sequence[Value]) -> list[Value]:
     columns = [transform(points[column::4]) for column in range(4)]
     return [value for row in zip(*columns, strict=True) for value in transform(row)]
+
+
+def _pixel(image: Value, y: Value, x: Value) -> Pointer:
+    """By its place in the padded image."""
+    code = image.code
+    height, width, depth = (code.integer(name) for name in ("height", "width", "depth"))
+    y, x = y - code.integer("top"), x - code.integer("left")
+    inside = (y.to(U64) < height) & (x.to(U64) < width)
+    address = (code.pointer("input", F32) + ((image * height + y) * width + x) * depth).address
+    return Pointer.at(inside.select(address, code.integer("border")), F32)
 
 
 @dataclass(frozen=True)
@@ -120,10 +136,52 @@ class Winograd(Kernel):
             columns = code.pointer("columns", I32) + channel * self.epilogue.slots(code.target)
             stride = code.integer("panels") * self.tile.width
             points = [(sums + point * stride + channel).load(lanes) for point in range(_POINTS)]
-            points[5] += columns.cast(F32).load(lanes)  # This point reaches all four outputs.
-            outputs = [[value] for value in reversed(_along_both_axes(_output_transform, points))]
+            outputs = self._outputs(patch, channel, points, columns.cast(F32).load(lanes))
             places = [Destination(0, offset + channel) for offset in offsets]
-            self.epilogue.store(code, outputs, columns, places, channels - channel)
+            rows = [[output] for output in reversed(outputs)]
+            self.epilogue.store(code, rows, columns, places, channels - channel)
+
+    def _outputs(
+        self, patch: Value, channel: Value, points: list[Value], bias: Value
+    ) -> list[Value]:
+        code, squares = patch.code, [bias.like(0)] * 2
+        for turn, point in enumerate(_CANCELLING):
+            squares[turn % 2] = points[point].multiply_add(points[point], squares[turn % 2])
+        energy = squares[0] + squares[1]
+        points[5] += bias  # This point reaches all four outputs.
+        outputs = [Variable(value) for value in _along_both_axes(_output_transform, points)]
+
+        def dwarfs(output: Value) -> Value:
+            return (~(energy < output * output * _MOST_CANCELLED**2)).any()
+
+        def look_closer() -> None:
+            least = reduce(Value.min, (abs(output.value) for output in outputs))
+            with code.when(dwarfs(least.max(_LEAST_OUTPUT))):
+                sums = self._direct_sums(patch, channel)
+                for place, output in enumerate(outputs):
+                    output.assign((sums + place * self.tile.lanes).load(self.tile.lanes) + bias)
+
+        code.rarely(dwarfs(bias.like(_LEAST_OUTPUT)), look_closer)
+        return [output.value for output in outputs]
+
+    def _direct_sums(self, patch: Value, channel: Value) -> Pointer:
+        """[4, lanes] for one vector of channels, from the weights as the file has them."""
+        code, lanes = patch.code, self.tile.lanes
+        depth, sums = code.integer("depth"), code.local(F32, 4 * lanes)
+        image, top, left = self._locate(code, patch)
+        for place in code.range(4):
+            for lane in code.range(lanes):
+                unit = (channel + lane).min(code.integer("channels") - 1)
+                total = Variable(code.constant(F32.vector(lanes), 0))
+                for tap in code.range(9):
+                    y, x = top + (place >> 1) + tap // 3, left + (place & 1) + tap % 3
+                    pixel = _pixel(image, y, x)
+                    weights = code.pointer("plain_weights", F32) + (unit * 9 + tap) * depth
+                    for done in code.range(0, depth, lanes):
+                        terms = (pixel + done).load(lanes) * (weights + done).load(lanes)
+                        total.value += code.first_lanes(depth - done, lanes).select(terms, 0)
+                sums[place * lanes + lane] = total.value.reduce(Value.__add__)
+        return sums
 
 
 def suits_winograd(step: WindowedProduct, at: Placement, units: int, depth: int) -> bool:
@@ -170,6 +228,7 @@ def convolve_winograd(
         input=scope.read(at.source),
         border=Address.of(allocate((depth,), np.float32)),
         weights=Address.of(weights),
+        plain_weights=scope.read(node.inputs[1]),
         columns=scope.table(columns),
         output=output,
         height=height,

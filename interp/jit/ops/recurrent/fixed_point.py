@@ -14,7 +14,7 @@ from interp.jit.ops.recurrent.arithmetic import Row, VectorArithmetic, total
 from interp.kernels.recurrent.curves import GATE_BITS
 from interp.kernels.recurrent.integer import NORM_BITS
 
-RESCALE_PARTS = ("multiplier", "shift")
+_RESCALE_PARTS = ("multiplier", "shift")
 
 
 def _saturated(values: Value) -> Value:
@@ -40,13 +40,28 @@ def _rescaled(values: Value, multiplier: Index, shift: Index) -> Value:
     return _shift_ties_away(_high_multiply(lifted, multiplier).to(I32), (-bits).max(0))
 
 
+def _rescaled_once(values: Value, multiplier: Index, shift: Index) -> Value:
+    """For a shift below zero."""
+    product = values.to(I64) * values.code.index(multiplier)
+    return (((product >> 30 - values.code.index(shift)) + 1) >> 1).to(I32)
+
+
+def rescale_arguments(name: str, rescale: Rescale) -> dict[str, int]:
+    multiplier, shift = rescale.fixed_point
+    once = {f"{name}_once": 1} if rescale.once else {}
+    return {f"{name}_multiplier": multiplier, f"{name}_shift": shift, **once}
+
+
 def rescaled_by_argument(values: Value, name: str) -> Value:
-    return _rescaled(values, *(values.code.integer(f"{name}_{part}") for part in RESCALE_PARTS))
+    rescaled = _rescaled_once if values.code.has(f"{name}_once") else _rescaled
+    return rescaled(values, *(values.code.integer(f"{name}_{part}") for part in _RESCALE_PARTS))
 
 
 def _rescaled_product(product: Value, rescale: Rescale) -> Value:
     """Of two int16. The multiplier is nearly always a power of two, and then shifts will do."""
     multiplier, shift = rescale.fixed_point
+    if rescale.once:
+        return _rescaled_once(product, multiplier, shift)
     if multiplier.bit_count() != 1 or shift > 0:
         return _rescaled(product, multiplier, shift)
     bits = 32 - multiplier.bit_length()
@@ -107,7 +122,7 @@ class FixedPointVectors(VectorArithmetic):
         def normalized(unit: Value) -> Value:
             normal = _rescaled((sums(unit) << NORM_BITS) - mean.to(I32), *inverse_deviation)
             weighted = _shift_ties_away(normal * weights(unit) + bias(unit), NORM_BITS)
-            multiplier, shift = (code.integer(f"{gate}_norm_{part}") for part in RESCALE_PARTS)
+            multiplier, shift = (code.integer(f"{gate}_norm_{part}") for part in _RESCALE_PARTS)
             return _saturated(_rescaled(weighted, multiplier, shift + GATE_BITS))
 
         return normalized

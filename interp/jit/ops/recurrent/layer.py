@@ -15,7 +15,7 @@ from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.recurrent.arithmetic import RealVectors, VectorArithmetic
-from interp.jit.ops.recurrent.fixed_point import RESCALE_PARTS, FixedPointVectors
+from interp.jit.ops.recurrent.fixed_point import FixedPointVectors, rescale_arguments
 from interp.jit.ops.recurrent.parameters import TYPES, Parameters
 from interp.jit.ops.recurrent.walk import REGIONS, BothWays, Walk
 from interp.jit.scope import Scope
@@ -192,9 +192,9 @@ def _fixed_point_numbers(arithmetic: FixedPointArithmetic) -> Arguments:
         "hidden_zero_point": arithmetic.hidden_zero_point,
         **{f"{gate}_least_variance": n.least_variance for gate, n in arithmetic.norms.items()},
         **{
-            f"{name}_{part}": number
+            key: number
             for name, rescale in rescales.items()
-            for part, number in zip(RESCALE_PARTS, rescale.fixed_point, strict=True)
+            for key, number in rescale_arguments(name, rescale).items()
         },
     }
 

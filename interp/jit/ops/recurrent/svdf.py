@@ -8,7 +8,7 @@ from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.recurrent.arithmetic import activated, row_at, total, units_at_once
-from interp.jit.ops.recurrent.fixed_point import rescaled_by_argument
+from interp.jit.ops.recurrent.fixed_point import rescale_arguments, rescaled_by_argument
 from interp.jit.ops.recurrent.parameters import TYPES, Parameters
 from interp.jit.scope import Scope
 from interp.kernels.recurrent.svdf import RealFilter, Svdf
@@ -85,7 +85,7 @@ def svdf(scope: Scope, node: PreparedNode, step: Svdf) -> None:
     activation = filter.activation if isinstance(filter, RealFilter) else None
     if not isinstance(filter, RealFilter):
         arguments["low"], arguments["high"] = filter.bounds
-        arguments["output_multiplier"], arguments["output_shift"] = filter.rescale.fixed_point
+        arguments |= rescale_arguments("output", filter.rescale)
         arguments |= {"memory_zero": filter.memory_zero_point, "zero_point": filter.zero_point}
     memory, result = Type.of(step.memory.tensor.dtype), Type.of(node.setup.output.dtype)
     scope.call(
