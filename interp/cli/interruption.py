@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
+_PATIENCE = 2  # Seconds. `timeout` sends its signal twice, and people press twice.
 _SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
@@ -15,10 +17,11 @@ _SIGNALS = [
 
 class Interruption:
     """Inside the block, a signal breaks off the computing at once, but waits for printing and
-    saving. A second one waits for nothing."""
+    saving. One that comes seconds after another waits for nothing."""
 
     def __init__(self) -> None:
-        self.happened = self._computing = False
+        self._computing = False
+        self._first: float | None = None
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Interruption:
@@ -33,8 +36,8 @@ class Interruption:
             signal.signal(number, handler)
 
     def _handle(self, *_: object) -> None:
-        again, self.happened = self.happened, True
-        if self._computing or again:
+        self._first = self._first or time.monotonic()
+        if self._computing or time.monotonic() - self._first > _PATIENCE:
             raise KeyboardInterrupt
 
     def until_stopped(self, items: Iterator[_Item]) -> Iterator[_Item]:
@@ -42,7 +45,7 @@ class Interruption:
         while True:
             self._computing = True
             try:
-                if self.happened:
+                if self._first:
                     raise KeyboardInterrupt
                 item = next(items)
             except StopIteration:

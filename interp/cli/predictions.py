@@ -91,7 +91,7 @@ class TextReport(_Report):
             return [_heading(result), *(f"  {line}" for line in _in_full(result))]
         lines = []
         for item in range(result.batch):
-            parts = {n: self._gist(o, item, result.batch) for n, o in result.outputs.items()}
+            parts = {n: self._gist(o, item, result.batch) for n, o in result.answers.items()}
             named = (f"{name}: " * (len(parts) > 1) + gist for name, gist in parts.items())
             place = replace(result, sample=(result.sample or 0) * result.batch + item)
             lines.append(f"{_heading(place if result.batch > 1 else result)}  {' | '.join(named)}")

@@ -38,9 +38,10 @@ class Event:
 
 def classes_over(prediction: Prediction, threshold: float) -> list[tuple[str, int, Choice]]:
     """Each output's name, place in the batch and class, for the scores that reach the threshold."""
+    named = {name: output for name, output in prediction.answers.items() if output.classes}
     return [
         (name, item, choice)
-        for name, output in prediction.outputs.items()
+        for name, output in (named or prediction.answers).items()
         for item, choice in output.reaching(threshold)
         if not _NOTHING.fullmatch(choice.label or "")
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, repeat
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InputError
-from interp.formats.tflite.metadata import TensorMetadata
+from interp.formats.loading import load_model
+from interp.formats.tflite.metadata import TensorMetadata, read_metadata
 from interp.graph import Array
 from interp.graph.interface import interface_of
 from interp.interpreter import Interpreter
+from interp.limits import Limits
 from interp.pipeline import arrays
 from interp.pipeline.readers import read_source
 from interp.pipeline.shapes import Cut, align, taking
@@ -24,10 +27,8 @@ _OVERLAPS = 10  # Windows over each moment, so that one of them has a short word
 
 
 class FrontEnd:
-    """`metadata` is what the feature model says about its input."""
-
-    def __init__(self, interpreter: Interpreter, metadata: TensorMetadata) -> None:
-        model = interpreter._session.model
+    def __init__(self, path: str | os.PathLike[str], limits: Limits) -> None:
+        model = load_model(path)
         interface, tensors = interface_of(model), model.subgraphs[0].tensors
         if not len(interface.inputs) == len(interface.outputs) == 1:
             raise InputError(
@@ -35,7 +36,8 @@ class FrontEnd:
                 f"{list(interface.inputs)} and {list(interface.outputs)}"
             )
         ((self._name, taken),), (given,) = interface.inputs.items(), interface.outputs.values()
-        self._interpreter, self._metadata = interpreter, metadata
+        self._interpreter = Interpreter(path, limits=limits)
+        self._metadata = read_metadata(model).get(taken, TensorMetadata())
         self._input, self._output = tensors[taken], tensors[given]
 
     def read(self, source: Any, slot: Slot, overlapping: bool) -> Samples:

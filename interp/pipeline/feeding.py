@@ -16,7 +16,6 @@ from interp.errors import BrokenModelError, InputError, InterpError
 from interp.formats.tflite.metadata import TensorMetadata, read_metadata, read_packed_file
 from interp.graph import Array, Model
 from interp.graph.interface import interface_of
-from interp.interpreter import Interpreter
 from interp.limits import Limits
 from interp.pipeline import arrays, sound, tables
 from interp.pipeline.features import FrontEnd
@@ -149,12 +148,7 @@ class Feeder:
             for graph in model.subgraphs
         )
         self._overlapping = seeking_events and not remembers
-        self._front: FrontEnd | None = None
-        if preparation.features:
-            front = Interpreter(preparation.features, limits=limits)
-            model = front._session.model
-            described = (self._metadata(model).get(index) for index in model.subgraphs[0].inputs)
-            self._front = FrontEnd(front, next(described, None) or TensorMetadata())
+        self._front = FrontEnd(preparation.features, limits) if preparation.features else None
 
     def _metadata(self, model: Model) -> dict[int, TensorMetadata]:
         try:

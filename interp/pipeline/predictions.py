@@ -35,6 +35,8 @@ class Output:
     """If the values are class numbers: the label of each."""
 
     classes: Labels | None = field(default=None, repr=False)
+    is_state: bool = field(default=False, repr=False)
+    """Whether it is fed back as an input."""
 
     def __repr__(self) -> str:
         return f"<Output {self.gist}>"
@@ -119,6 +121,12 @@ class Prediction:
     def _place(self) -> str:
         place = self.source + ("" if self.sample is None else f"[{self.sample}]")
         return place and f"{place}: "
+
+    @property
+    def answers(self) -> dict[str, Output]:
+        """The outputs that are not merely state."""
+        answers = {name: output for name, output in self.outputs.items() if not output.is_state}
+        return answers or self.outputs
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,4 +45,5 @@ def read_source(source: Any, slot: Slot) -> Samples:
         raise InputError(
             f"files that end in {suffix!r} cannot be read; save it as one of {' '.join(READERS)}"
         )
-    return READERS[suffix](path, slot)
+    # A picture may be read again to be drawn on, so it holds on to a temporary copy.
+    return READERS[suffix](source if READERS[suffix] is pictures.read_picture else path, slot)

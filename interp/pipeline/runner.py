@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from interp.errors import InputError, InterpError
@@ -83,6 +84,8 @@ class _Run:
                 error.add_context(sample.source)
             return Failure(sample.source, sample.position, error, sample.progress)
         outputs, scene = self.reader.read(sample, stored)
+        for name in self.feedback.sources.values():
+            outputs[name] = replace(outputs[name], is_state=True)
         return Prediction(
             source=sample.source,
             sample=sample.position,

@@ -82,7 +82,7 @@ def _rows(result: Prediction | Failure) -> Iterator[Cells]:
             row |= {"first_row": result.span.start + 1, "last_row": result.span.stop}
         row["caption"] = result.caption
         row |= _scene_cells(scene) if scene else {}
-        shown = {n: o for n, o in result.outputs.items() if not scene or n not in scene.outputs}
+        shown = {n: o for n, o in result.answers.items() if not scene or n not in scene.outputs}
         for name, output in shown.items():
             row |= _output_cells(name, output, item, result.batch, len(shown) > 1)
         yield row
@@ -110,8 +110,8 @@ def _output_cells(name: str, output: Output, item: int, batch: int, prefixed: bo
         cells["label"] = ", ".join(dict.fromkeys(label or "?" for label in labels))
     cells = {prefix + heading: value for heading, value in cells.items()}
     if values.size > _MOST_VALUES:
-        if cells:
-            return cells
+        if cells or prefixed:
+            return cells or {name: f"{values.size} values, which only a .npz can hold"}
         raise InputError(
             f"output {name!r} has {values.size} values, too many for a row; save it as .npz"
         )

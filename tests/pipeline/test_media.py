@@ -249,6 +249,27 @@ def test_sound_that_does_not_state_its_length(name, length):
     assert fed(echo((-1,)), shared(f"faults/inputs/sound_lengths/{name}"))[0].size == length
 
 
+@pytest.mark.parametrize(
+    ("change", "length"),
+    [
+        (lambda content: content[:-50], 81216 - 576),
+        (lambda content: bytes(300) + content + bytes(5000), 81216),
+        (lambda content: content + b"TAG" + b"x" * 125, 81216),
+    ],
+)
+def test_an_mp3_as_recorded_from_a_stream(tmp_path, change, length):
+    content = shared("faults/inputs/sound_lengths/vbr_no_xing.mp3").read_bytes()
+    (tmp_path / "a.mp3").write_bytes(change(content))
+    assert fed(echo((-1,)), tmp_path / "a.mp3")[0].size == length
+
+
+def test_a_wav_whose_header_was_not_finished_is_refused(sound):
+    path = sound(np.full(4000, 0.3))
+    content, sizes = path.read_bytes(), [n.to_bytes(4, "little") for n in (136, 100)]
+    path.write_bytes(content[:4] + sizes[0] + content[8:40] + sizes[1] + content[44:])
+    assert "breaks off at byte 144" in refusal(echo((-1,)), path)
+
+
 def test_a_waveform_is_refused_by_a_model_of_spectrograms(sound):
     model = echo((1, 1960), dtype=DType.INT8, quantization=quantization(0.1, -128))
     quiet = np.sin(np.arange(1960)) / 100

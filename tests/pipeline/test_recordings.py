@@ -124,6 +124,14 @@ def test_an_output_is_fed_back(options, expected):
     assert fed(accumulator(), *[np.ones((2, 1))] * 2, feed={"new": "old"}, **options) == expected
 
 
+def test_state_that_is_fed_back_makes_no_event():
+    graph = GraphBuilder()
+    score, state = graph.input((1,), name="score"), graph.input((1,), name="state")
+    content = write_tflite(graph.model(score, state))
+    found = results(content, [[0], [1]], named={"state": 5}, feed={"state": "state"})
+    assert [(e.output, e.samples) for e in find_events(found, 0.5)] == [("score", range(1, 2))]
+
+
 def test_feeding_is_checked():
     with pytest.raises(InputError, match="no output 'old'"):
         results(accumulator(), 1, feed={"old": "new"})
