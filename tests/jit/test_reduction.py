@@ -98,3 +98,23 @@ def test_quantised_softmax(target, dtype, output):
         result = quantization(2**-15) if dtype is I16 else scaled
         sweep.op("SOFTMAX", x, dtype=output, quantization=result, beta=1.0)
     sweep.check(*LITERT)
+
+
+@each_width
+@pytest.mark.parametrize("dtype", [F32, DType.INT64], ids=str)
+def test_cumulative_sums(target, dtype):
+    sweep = Sweep()
+    for n, size in enumerate(EDGES):
+        values = sweep.random((2, 5, size), dtype)
+        for axis in (0, -2, 2):
+            sweep.op("CUMSUM", values, np.int32(axis), exclusive=n % 2, reverse=n // 2 % 2)
+    sweep.check(num_threads=2)
+
+
+@each_width
+def test_fourier_transforms_crop_and_pad(target):
+    sweep = Sweep()
+    for shape in ((1, 1), (3, 7), (5, 1, 400), (2, 3, 9, 20)):
+        for lengths in ((1, 1), (1, 2), (1, 512), (2, 1), (4, 16), (16, 32)):
+            sweep.op("RFFT2D", sweep.random(shape), lengths, dtype=DType.COMPLEX64)
+    sweep.check(num_threads=2)

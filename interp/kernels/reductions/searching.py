@@ -104,7 +104,13 @@ class Where(Step):
         return (int(np.count_nonzero(condition)), condition.ndim)
 
     def run(self, condition: Array) -> Array:
-        return np.argwhere(condition)
+        if not condition.ndim:
+            return np.argwhere(condition)
+        # Several times quicker than `argwhere`, which counts along every axis at each element.
+        places = condition.astype(bool, copy=False).ravel().nonzero()[0]
+        if condition.ndim == 1:
+            return places[:, None]
+        return np.stack(np.unravel_index(places, condition.shape), axis=1)
 
 
 @operator("WHERE", Operand("condition", NUMBERS | {DType.BOOL}, decides_shape=True), version=2)

@@ -1,1 +1,1 @@
-"""Pooling and resizing."""
+"""Pooling, resizing and the suppression of boxes."""

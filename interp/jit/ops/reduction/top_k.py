@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
-from interp.jit.emit import I32, I64, U32, Code, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit import I32, I64, Code, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit.heap import order_keys
 from interp.jit.emit.rows import fold
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.scope import Scope
@@ -14,14 +15,6 @@ from interp.runtime.prepared import PreparedNode
 
 _GREATEST_K = 512  # Ranking the chosen takes k * k comparisons.
 _FEW_VISITS = 2048  # Up to so many, walking the whole row k times is quickest.
-
-
-def _keys(x: Value) -> Value:
-    """Int32 numbers that are least for the greatest values, and greatest for NaN."""
-    if not x.type.is_float:
-        return ~x.to(I32) ^ (INT32_MIN if x.type.scalar == U32 else 0)
-    bits = (x + 0.0).reinterpret(I32)  # Adding makes the two zeros equal.
-    return x.differs(x).select(INT32_MAX, ~(bits ^ (bits >> 31 & INT32_MAX)))
 
 
 def _count_below(keys: Pointer, count: Value, bound: Value) -> Value:
@@ -67,7 +60,7 @@ class PickEachInTurn(Kernel):
 
         def remaining(offset: Value) -> Value:
             places = code.constants(I64, range(lanes)) + offset
-            pairs = _keys((values + offset).load(lanes)).to(I64) << 32 | places
+            pairs = order_keys((values + offset).load(lanes)).to(I64) << 32 | places
             return (pairs >= least).select(pairs, beyond)
 
         return fold(count, beyond, Value.min, remaining)
@@ -105,7 +98,7 @@ class SelectTop(Kernel):
             best = Variable(code.constant(I32.vector(lanes), INT32_MAX))
             for offset in code.range(start, count, groups):
                 inside = code.first_lanes(count - offset, lanes)
-                some = inside.select(_keys((values + offset).load(lanes)), INT32_MAX)
+                some = inside.select(order_keys((values + offset).load(lanes)), INT32_MAX)
                 (keys + offset).store(some)
                 best.value = best.value.min(some)
             (bests + start).store(best.value)

@@ -1,0 +1,56 @@
+"""CUMSUM, in the order and the precision of its kernel."""
+
+from dataclasses import dataclass
+from math import prod
+
+from interp.jit.emit import Code, Kernel, Type, Variable
+from interp.jit.emit.rows import lanes_for
+from interp.jit.lowering import NotCompiled, lowering
+from interp.jit.ops.reduction.reduce import column_block
+from interp.jit.scope import Scope
+from interp.kernels.reductions.axes import CumulativeSum
+from interp.runtime.prepared import PreparedNode
+
+
+@dataclass(frozen=True)
+class RunningSum(Kernel):
+    """Each item is `lanes` columns. It starts at the row `first`, and moves by `stride`."""
+
+    element: Type
+    lanes: int
+    exclusive: bool
+
+    def emit(self, code: Code) -> None:
+        count, inner, first, stride = map(code.integer, ("count", "inner", "first", "stride"))
+        input, output = (code.pointer(name, self.element) for name in ("input", "output"))
+        for item in code.items():
+            outer, column = column_block(item, inner, self.lanes)
+            start = (outer * count + first) * inner + column
+            total = Variable(code.constant(self.element.vector(self.lanes), 0))
+            for row in code.range(count):
+                place, before = start + row * stride, total.value
+                total.value = before + (input + place).load(self.lanes)
+                room = inner - column if self.lanes > 1 else None
+                (output + place).store(before if self.exclusive else total.value, room)
+
+
+@lowering(CumulativeSum)
+def lower_cumulative_sum(scope: Scope, node: PreparedNode, step: CumulativeSum) -> None:
+    (input, axis), (output,) = node.inputs, node.outputs
+    if (given := scope.known(axis)) is None:
+        raise NotCompiled("its axis is not constant")
+    shape, element = scope.shape(input), Type.of(scope.dtype(input))
+    along = given.item() % len(shape)
+    outer, count, inner = prod(shape[:along]), shape[along], prod(shape[along + 1 :])
+    lanes = 1 if inner == 1 else lanes_for(inner, element, scope.target, 2)
+    scope.call(
+        RunningSum(element, lanes, step.exclusive),
+        items=outer * -(-inner // lanes),
+        work=32 * scope.size(input) // lanes,
+        input=scope.read(input),
+        output=scope.write(output),
+        count=count,
+        inner=inner,
+        first=count - 1 if step.reverse else 0,
+        stride=-inner if step.reverse else inner,
+    )
