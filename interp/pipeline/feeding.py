@@ -18,8 +18,8 @@ from interp.graph import Array, Model
 from interp.graph.interface import interface_of
 from interp.limits import Limits
 from interp.pipeline import arrays, sound, tables
-from interp.pipeline.features import FrontEnd
 from interp.pipeline.folders import files_in
+from interp.pipeline.front_end import FrontEnd
 from interp.pipeline.independence import rows_are_independent
 from interp.pipeline.predictions import Failure
 from interp.pipeline.readers import READERS, read_source

@@ -28,7 +28,7 @@ _OPENINGS = {
 _BLOCK = 2**16
 
 
-class Copy:
+class TemporaryCopy:
     """What was left in an open file or a pipe, as a temporary file: readers go over it twice."""
 
     def __init__(self, file: IO[Any], name: str | None = None) -> None:
@@ -80,18 +80,18 @@ def settled(source: Any) -> Any:
     with naming(source):
         if is_open_file(source):
             try:
-                return Copy(source)
+                return TemporaryCopy(source)
             except ValueError as error:  # It is closed, or not text.
                 raise InputError(f"cannot read {source!r}: {error}") from None
         if is_path(source) and Path(source).is_fifo():
             with open(source, "rb") as pipe:
-                return Copy(pipe, os.fspath(source))
+                return TemporaryCopy(pipe, os.fspath(source))
     return source
 
 
 def name_of(source: Any) -> str:
     """What to call it in results and errors. An array has no name."""
-    if isinstance(source, Copy):
+    if isinstance(source, TemporaryCopy):
         return source.name
     if is_image(source):
         name = getattr(source, "filename", "")
@@ -100,7 +100,7 @@ def name_of(source: Any) -> str:
 
 
 def suffix_of(source: Any) -> str:
-    if isinstance(source, Copy):
+    if isinstance(source, TemporaryCopy):
         return source.suffix
     return Path(source).suffix.lower() if is_path(source) else ""
 

@@ -12,10 +12,10 @@ import numpy as np
 from interp.errors import InputError
 from interp.graph import Array
 from interp.pipeline import numerals
-from interp.pipeline.rows import (
+from interp.pipeline.headings import (
     ONE_COLUMN,
     SEPARATORS,
-    Row,
+    TableRow,
     comma_in_doubt,
     find_separator,
     split_headings,
@@ -67,7 +67,9 @@ class _Table:
         if not self.columns:
             raise InputError("it has no rows of numbers")
 
-    def _split(self, opening: Sequence[str], separator: str, names: Sequence[str]) -> Sequence[Row]:
+    def _split(
+        self, opening: Sequence[str], separator: str, names: Sequence[str]
+    ) -> Sequence[TableRow]:
         self.separator = separator
         self.above, data = split_headings(list(split_rows(opening, separator)), names)
         if not data:
@@ -94,7 +96,7 @@ class _Table:
             "give the decimal mark with --decimal , or --decimal ."
         )
 
-    def _measurements(self, rows: Sequence[Row]) -> list[int]:
+    def _measurements(self, rows: Sequence[TableRow]) -> list[int]:
         """The columns that hold numbers, less the row numbers that a data frame saves."""
         blank = (k for k, cell in rows[0].cells.items() if numerals.is_not_finite(cell))
         columns = sorted({*blank, *(column for row in rows for column in row.numbers)})
@@ -148,15 +150,15 @@ class _Table:
             known = "no headings were found, so give its number, from 1"
         raise InputError(f"{fault} called {name!r}; {known}")
 
-    def place(self, row: Row, column: int) -> str:
+    def place(self, row: TableRow, column: int) -> str:
         heading = f" ({self.headings[column]})" if column in self.headings else ""
         return f"line {row.line}, column {column + 1}{heading}"
 
-    def rows(self, words_matter: bool = False, hollow: bool = False) -> Iterator[Row]:
+    def rows(self, words_matter: bool = False, hollow: bool = False) -> Iterator[TableRow]:
         rows = split_rows(read_lines(self.path, words_matter), self.separator, hollow)
         return (row for row in rows if row.line >= self.first.line)
 
-    def cells(self, row: Row) -> list[str]:
+    def cells(self, row: TableRow) -> list[str]:
         return [row.cells.get(column, "") for column in self.columns]
 
     def survey(self) -> tuple[int, str]:
@@ -191,7 +193,7 @@ class _Table:
     def _is_doubtful(self, cell: str) -> bool:
         return "," in cell or ("." in cell and self.separator == ";")
 
-    def _marks(self, row: Row, column: int, so_far: set[str]) -> set[str]:
+    def _marks(self, row: TableRow, column: int, so_far: set[str]) -> set[str]:
         cell = row.cells.get(column, "")
         marks = numerals.possible_marks(cell)
         if marks & so_far:

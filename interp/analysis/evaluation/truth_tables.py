@@ -10,8 +10,8 @@ from pathlib import Path
 
 from interp.analysis.evaluation.class_names import ClassNames
 from interp.errors import InputError
+from interp.pipeline.headings import ONE_COLUMN, TableRow, split_rows
 from interp.pipeline.numerals import possible_marks
-from interp.pipeline.rows import ONE_COLUMN, Row, split_rows
 from interp.pipeline.text import read_lines
 
 _OPENING_LINES = 200
@@ -46,18 +46,18 @@ class TruthTable:
             _FILE_NAME.fullmatch(data[-1].cells.get(k, "")) for k in self.other_columns
         )
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[TableRow]:
         rows = split_rows(read_lines(self._path), self.separator)
         return (row for row in rows if row.line >= self._first_line)
 
-    def truth_in(self, row: Row) -> list[str]:
+    def truth_in(self, row: TableRow) -> list[str]:
         return [row.cells.get(k, "") for k in self.columns]
 
     def _is_truth(self, cell: str) -> bool:
         return bool(possible_marks(cell) or self._names.find(cell))
 
     def _separator(self, opening: Sequence[str], column: str | None, width: int) -> str:
-        def ending(separator: str) -> list[Row]:
+        def ending(separator: str) -> list[TableRow]:
             rows = [row for row in split_rows(opening, separator) if row.cells]
             return rows[len(rows) // 2 :]
 
@@ -83,7 +83,9 @@ class TruthTable:
         is_pair = width > 1 or has_headings or _counts_rows(ending(separator), 0)
         return separator if is_pair else ONE_COLUMN
 
-    def _by_heading(self, rows: Sequence[Row], column: str | None) -> tuple[Row | None, list[int]]:
+    def _by_heading(
+        self, rows: Sequence[TableRow], column: str | None
+    ) -> tuple[TableRow | None, list[int]]:
         if column and column.isdecimal() and int(column) - 1 in self.other_columns:
             return None, [int(column) - 1]
         usual = [name for name in _USUAL_HEADINGS if not self._names.find(name)]
@@ -100,7 +102,7 @@ class TruthTable:
             raise InputError(f"no one column is called {column!r}; the first row is {opening}")
         return None, []
 
-    def _by_content(self, data: Sequence[Row], width: int) -> list[int]:
+    def _by_content(self, data: Sequence[TableRow], width: int) -> list[int]:
         def holds_truth(column: int) -> bool:
             return 2 * sum(self._is_truth(row.cells.get(column, "")) for row in data) > len(data)
 
@@ -119,13 +121,13 @@ class TruthTable:
             return named
         return columns
 
-    def _is_data(self, row: Row, data: Sequence[Row]) -> bool:
+    def _is_data(self, row: TableRow, data: Sequence[TableRow]) -> bool:
         # A data frame heads its unnamed column 0, and leaves that of its row numbers empty.
         lacks_number = 0 not in row.cells and all(0 in other.cells for other in data)
         return not lacks_number and all(map(self._is_truth, self.truth_in(row)))
 
 
-def _counts_rows(rows: Sequence[Row], column: int) -> bool:
+def _counts_rows(rows: Sequence[TableRow], column: int) -> bool:
     cells = [row.cells.get(column, "") for row in rows]
     if len(cells) < 2 or not (cells[0].isdecimal() and len(cells[0]) < 10):
         return False

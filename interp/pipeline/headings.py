@@ -22,7 +22,7 @@ _QUANTITY = re.compile(r"(?<![\w.])\d+[.,]\d|^[-+]?\d+ ")  # As in "about 1.5" a
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     line: int
     cells: dict[int, str]  # Those that are not empty, by column from 0.
 
@@ -43,7 +43,7 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def split_rows(lines: Iterable[str], separator: str, hollow: bool = False) -> Iterator[Row]:
+def split_rows(lines: Iterable[str], separator: str, hollow: bool = False) -> Iterator[TableRow]:
     """The rows that are neither empty nor comments. `hollow` adds those like ",,"."""
     reader = csv.reader(
         (_tidied(line, separator) for line in lines), delimiter=separator, skipinitialspace=True
@@ -53,7 +53,7 @@ def split_rows(lines: Iterable[str], separator: str, hollow: bool = False) -> It
             cells = {column: cell for column, cell in enumerate(map(str.strip, record)) if cell}
             # A lone "" is how a data frame of one column writes a missing value.
             if cells or record == [""] or (hollow and record):
-                yield Row(reader.line_num, cells)
+                yield TableRow(reader.line_num, cells)
     except csv.Error as error:
         raise InputError(f"line {reader.line_num} is not part of a text table: {error}") from None
 
@@ -99,7 +99,9 @@ def comma_in_doubt(opening: Sequence[str], first_line: int) -> tuple[int, str] |
     return next(((k, text) for k, text in data if "," in text), None)
 
 
-def split_headings(rows: Sequence[Row], names: Sequence[str]) -> tuple[list[Row], Sequence[Row]]:
+def split_headings(
+    rows: Sequence[TableRow], names: Sequence[str]
+) -> tuple[list[TableRow], Sequence[TableRow]]:
     """The rows of headings or units, and the data. A row that may be faulty data is data."""
     later = [row for row in rows if row.numbers]
     later = later[len(later) // 2 :]
@@ -111,7 +113,7 @@ def split_headings(rows: Sequence[Row], names: Sequence[str]) -> tuple[list[Row]
     if not measured:  # A table of words has no shape to go by.
         named = next((k for k, row in enumerate(rows) if any(map(row.find, names))), None)
         return ([], rows) if named is None else ([rows[named]], rows[named + 1 :])
-    start, headings = 0, list[Row]()
+    start, headings = 0, list[TableRow]()
     for position, row in enumerate(rows):
         below = rows[position + 1 :]
         if headings and any(map(_QUANTITY.search, row.cells.values())) and not row.numbers:
@@ -127,7 +129,7 @@ def split_headings(rows: Sequence[Row], names: Sequence[str]) -> tuple[list[Row]
     return headings, rows[start:]
 
 
-def _is_heading(row: Row, measured: Collection[int], data: Sequence[Row]) -> bool:
+def _is_heading(row: TableRow, measured: Collection[int], data: Sequence[TableRow]) -> bool:
     """It has words where the data has numbers, and nothing that looks like data."""
     above_numbers = row.words.intersection(measured)
     if 2 * len(above_numbers) < len(measured) or _repeats_a_word(row, data):
@@ -138,7 +140,7 @@ def _is_heading(row: Row, measured: Collection[int], data: Sequence[Row]) -> boo
     )
 
 
-def _numbers_head(row: Row, below: Sequence[Row]) -> bool:
+def _numbers_head(row: TableRow, below: Sequence[TableRow]) -> bool:
     """A data frame without names heads its columns 0, 1, 2...; a spectrum has "time,400,410"."""
     if not below or len(row.cells) < 2 or not row.numbers:
         return False
@@ -159,14 +161,14 @@ def _numbers_head(row: Row, below: Sequence[Row]) -> bool:
     return all(fractions) if len(columns) == 2 else any(fractions[: len(columns)])
 
 
-def _is_units(row: Row) -> bool:
+def _is_units(row: TableRow) -> bool:
     """Dashes, for quantities that have none."""
     return len(row.cells) > 1 and all(
         k in row.words or cell == "-" for k, cell in row.cells.items()
     )
 
 
-def _is_caption(row: Row, below: Sequence[Row], data: Sequence[Row]) -> bool:
+def _is_caption(row: TableRow, below: Sequence[TableRow], data: Sequence[TableRow]) -> bool:
     """Such as "Rate,100": it has words, and the headings are still to come."""
     return (
         bool(row.words)
@@ -179,7 +181,7 @@ def _is_caption(row: Row, below: Sequence[Row], data: Sequence[Row]) -> bool:
     )
 
 
-def _is_title(row: Row, measured: Collection[int], data: Sequence[Row]) -> bool:
+def _is_title(row: TableRow, measured: Collection[int], data: Sequence[TableRow]) -> bool:
     """It has a word, and is too short or too wordy to be a row of data with a fault."""
     values = (row.cells.keys() - row.words).intersection(measured)
     if not row.words or row.words <= data[0].words or _repeats_a_word(row, data):
@@ -191,7 +193,7 @@ def _is_title(row: Row, measured: Collection[int], data: Sequence[Row]) -> bool:
     )
 
 
-def _repeats_a_word(row: Row, data: Sequence[Row]) -> bool:
+def _repeats_a_word(row: TableRow, data: Sequence[TableRow]) -> bool:
     """Whether it has a class name or the like that the same column has further down."""
     return any(
         other is not row and other.cells.get(k) == row.cells[k] for k in row.words for other in data
