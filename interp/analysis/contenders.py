@@ -22,19 +22,11 @@ Results: TypeAlias = Sequence[Prediction | Failure]  # One for each model.
 
 @dataclass(frozen=True)
 class Contender:
+    name: str
     source: Source
     model: Model
     signature: str | None
     options: Mapping[str, Any]  # Those of `Interpreter`.
-
-    @classmethod
-    def load(cls, file: ModelFile, signature: str | None, options: Mapping[str, Any]) -> Contender:
-        source = open_source(file)
-        return cls(source, source.parse(), signature, options)
-
-    @property
-    def name(self) -> str:
-        return display_name(self.source)
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -46,6 +38,18 @@ class Contender:
         if self.source.path is None:
             return Interpreter(model_content=self.source.content, **self.options)
         return Interpreter(self.source.path, **self.options)
+
+
+def load_contenders(
+    files: Sequence[ModelFile], signature: str | None, options: Mapping[str, Any]
+) -> list[Contender]:
+    sources = list(map(open_source, files))
+    names = list(map(display_name, sources))
+    if len(set(names)) < len(names):  # Such as v1/model.tflite and v2/model.tflite.
+        spelled = zip(files, ("model", "other model"), strict=True)
+        names = [name if isinstance(file, bytes) else os.fspath(file) for file, name in spelled]
+    pairs = zip(names, sources, strict=True)
+    return [Contender(name, source, source.parse(), signature, options) for name, source in pairs]
 
 
 def as_list(data: Any) -> list[Any]:

@@ -61,7 +61,8 @@ def command(
     else:
         print_lines(_lines(result))
     if result.problem:
-        note(f"Error: not all the results could be compared: {result.problem}")
+        for line in f"Error: not all the results could be compared: {result.problem}".split("\n"):
+            note(line)
     sys.exit(1 if result.changed else 2 if result.problem else 0)
 
 

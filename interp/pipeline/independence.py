@@ -100,6 +100,8 @@ def _keeps_rows_apart(node: Node, tensors: Sequence[Tensor], rows: set[int]) -> 
         return only_first and constant(1)[:2] == [0, 0]
     if node.op == "TRANSPOSE":
         return only_first and constant(1)[:1] == [0]
+    if node.op == "SLICE":
+        return only_first and constant(1)[:1] == [0] and constant(2)[:1] == [-1]
     if node.op == "STRIDED_SLICE":
         masks = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
         first_bits = [node.options.get(f"{mask}_mask", 0) & 1 for mask in masks]

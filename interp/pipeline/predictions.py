@@ -55,7 +55,7 @@ class Output:
         text = f"{self.values.dtype.name}{list(self.values.shape)}"
         if len(self.top) == 1:
             best = self.top[0][0]
-            return f"{text}: {short(best.label or best.index)} {short(best.score)}"
+            return f"{text}: class {short(best.label or best.index)}, score {short(best.score)}"
         is_few = 0 < self.values.size <= _SHOWN_BY_DEFAULT
         return f"{text}: {' '.join(map(short, self.values.ravel().tolist()))}" if is_few else text
 

@@ -23,10 +23,11 @@ def html_text(text: object) -> str:
 def html_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A title that starts with > aligns its column to the right."""
     sides = ["right" if title.startswith(">") else "left" for title in titles]
+    styles = [f"text-align:{side};padding:0.3em 0.6em" for side in sides]
 
     def row(tag: str, cells: Iterable[object]) -> str:
-        pairs = zip(sides, map(html_text, cells), strict=True)
-        inner = "".join(f'<{tag} style="text-align:{side}">{text}</{tag}>' for side, text in pairs)
+        pairs = zip(styles, map(html_text, cells), strict=True)
+        inner = "".join(f'<{tag} style="{style}">{text}</{tag}>' for style, text in pairs)
         return f"<tr>{inner}</tr>"
 
     head = row("th", (title.removeprefix(">") for title in titles))

@@ -20,7 +20,14 @@ from interp.analysis.changes.structure import (
     operator_changes,
     shared_signatures,
 )
-from interp.analysis.contenders import Contender, Labels, Results, as_list, side_by_side
+from interp.analysis.contenders import (
+    Contender,
+    Labels,
+    Results,
+    as_list,
+    load_contenders,
+    side_by_side,
+)
 from interp.analysis.running import ModelFile
 from interp.errors import InputError, InterpError
 from interp.limits import Limits
@@ -71,7 +78,7 @@ def diff(
     """
     if seed < 0 or not (tolerance is None or tolerance >= 0):
         raise InputError(f"seed is {seed} and tolerance {tolerance}, but neither may be negative")
-    before, after = (Contender.load(file, signature, options) for file in (old, new))
+    before, after = load_contenders([old, new], signature, options)
     limits, files = options.get("limits") or Limits(), as_list(inputs)
     interface = tuple(interface_changes(before, after, limits))
     is_random = not files and not named

@@ -8,10 +8,10 @@ from itertools import chain
 from typing import Any, get_args
 
 from interp.analysis.contenders import (
-    Contender,
     Labels,
     as_list,
     counterparts,
+    load_contenders,
     side_by_side,
 )
 from interp.analysis.evaluation import truths
@@ -55,9 +55,7 @@ def evaluate(
     origin = TruthOrigin.of(truth, sources)
     if origin.is_in_data:
         preparation = replace(preparation, without_columns=[origin.column or ""])
-    models = [
-        Contender.load(file, signature, options) for file in (model, against) if file is not None
-    ]
+    models = load_contenders([model] if against is None else [model, against], signature, options)
     sources = folders.folders if folders else sources
     board = Scoreboard()
     if folders and folders.passed_over:

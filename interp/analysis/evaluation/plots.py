@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from interp.analysis.evaluation.figures import ErrorMeasures, Figures, Flip
@@ -22,11 +23,12 @@ def figures_html(own: Figures, other: Figures | None, notes: Sequence[str]) -> s
         parts += ["<h2>Predicted against true</h2>"]
         parts += [_scatter(each.model, each.errors) for each in both if each.errors]
     else:
-        shown = _most_confused(own)
+        labels = {c.index: c.label for each in reversed(both) for c in each.classes}
+        shown = [(index, labels[index]) for index in _most_confused(both)]
         some = f" The {len(shown)} classes with the most mistakes are shown."
         parts += [
             "<h2>Confusion</h2><p>A row is a true class, and a column is what the model chose."
-            f"{some * (len(shown) < len(own.classes))}</p>",
+            f"{some * (len(shown) < len(labels))}</p>",
             *(_matrix(each, shown) for each in both),
             "<h2>Classes</h2>",
             _cut(*class_table(both)),
@@ -45,11 +47,13 @@ def _cut(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return f'<div style="overflow-x:auto">{html_table(titles, rows[:_MOST_ROWS])}</div>{more}'
 
 
-def _most_confused(figures: Figures) -> list[tuple[int, str]]:
-    rows = figures.confusion
-    wrong = [sum(row) + sum(r[k] for r in rows) - 2 * row[k] for k, row in enumerate(rows)]
-    places = sorted(range(len(rows)), key=lambda k: -wrong[k])[:_MOST_DRAWN]
-    return [(figures.classes[k].index, figures.classes[k].label) for k in sorted(places)]
+def _most_confused(both: Sequence[Figures]) -> list[int]:
+    wrong: Counter[int] = Counter()
+    for figures in both:
+        rows = figures.confusion
+        for k, (each, row) in enumerate(zip(figures.classes, rows, strict=True)):
+            wrong[each.index] += sum(row) + sum(other[k] for other in rows) - 2 * row[k]
+    return sorted(index for index, _ in wrong.most_common(_MOST_DRAWN))
 
 
 def _svg(title: str, width: float, height: float, marks: Sequence[str]) -> str:

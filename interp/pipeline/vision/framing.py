@@ -63,7 +63,8 @@ class Framing:
         left, top, width, height = self.window
         corners = boxes.reshape(-1, 2, 2).astype(np.float64) * self.input
         pixels = (corners - (left, top)) / (width, height) * self.picture
-        return np.asarray(np.clip(np.sort(pixels, axis=1), 0, self.picture).reshape(-1, 4))
+        inside = np.clip(np.sort(pixels, axis=1), 0, self.picture).reshape(-1, 4)
+        return np.asarray(inside.round(5 if self.picture == (1, 1) else 2))
 
     def without_border(self, grid: Array) -> Array:
         """The part that shows the picture, of a [height, width] grid that covers the input."""
