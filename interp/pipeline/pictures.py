@@ -34,7 +34,16 @@ _TURNS: dict[Any, str] = {
     8: "ROTATE_90",
 }
 # How Pillow's decoders, and its handling of EXIF, report a damaged file.
-_DAMAGE = (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError, struct.error)
+_DAMAGE = (
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    struct.error,
+)
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def _window(length: int, channels: int, slot: Slot) -> tuple[int, Shape, bool]:
         return window, shape, True
     size = length * channels if whole else longest
     shape = align((size,), wanted)
-    if shape is None and resize:
+    if shape is None and resize and wanted:
         axis = int(np.argmax(slot.tensor.shape))
         shape = tuple(size if k == axis else 1 for k in range(len(wanted)))
     if not shape or size % channels:
