@@ -95,7 +95,7 @@ def multiply(
         }
     scope.call(
         factor.kernel(tile, factor.epilogue),
-        {**factor.arguments, **places},
+        {"output_ahead": 0, **factor.arguments, **places},
         items=matrices * blocks * groups,
         group=group,
         ahead_step=ahead_step * (groups > 1),

@@ -56,9 +56,10 @@ def _store_vectors(
 
     output.store_rows([place.offset for place in rows], sums, count, finish)
     if output.code.has("output_ahead"):  # A store to a line that is not in cache stalls.
-        ahead = output + output.code.integer("output_ahead")
-        for place, line in product(rows, range(0, len(sums[0]) * lanes, 64 // output.element.size)):
-            (ahead + place.offset + line).prefetch()
+        ahead, lines = output.code.integer("output_ahead"), 64 // output.element.size
+        with output.code.when(ahead > 0):
+            for place, line in product(rows, range(0, len(sums[0]) * lanes, lines)):
+                (output + ahead + place.offset + line).prefetch()
 
 
 def _bounds(code: Code, lanes: int, prefix: str = "") -> list[Value]:

@@ -121,11 +121,13 @@ class Tile:
                         added = self.dot.accumulate(total.value, group, vector)
                         total.value = added.pinned() if code.target.registers < 32 else added
 
-        whole = code.index(steps) & -UNROLLED
-        for step in code.range(0, whole, UNROLLED):
-            for n in range(UNROLLED):
-                add(step + n)
-            if ahead:
-                ahead.advance()
+        whole: Index = 0
+        if len(inputs) in (1, self.rows):  # Other heights are too rare to repay their compiling.
+            whole = code.index(steps) & -UNROLLED
+            for step in code.range(0, whole, UNROLLED):
+                for n in range(UNROLLED):
+                    add(step + n)
+                if ahead:
+                    ahead.advance()
         for step in code.range(whole, steps):
             add(step)
