@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from interp import Interpreter
-from interp.analysis.peer import PeerError
+from interp.analysis.peer import PeerCrashError, PeerError
 from interp.analysis.samples import sample_inputs
 from interp.errors import UnsupportedModelError
 from interp.formats.loading import Source
@@ -100,6 +100,8 @@ def test_each_profile_equals_its_runtime(peer, relative, profile):
     steps = [sample_inputs(model)]
     try:
         theirs = peer.run(profile, content, steps)
+    except PeerCrashError:
+        raise
     except PeerError:
         pytest.skip(f"{profile} does not run it")
     difference = profile_difference(model, run_steps(content, steps, "numpy", profile), theirs)

@@ -51,7 +51,7 @@ def _start(path: Path, input: Array, threads: int) -> tuple[stopwatch.Startup, l
     session = onnxruntime.InferenceSession(content, settings, ["CPUExecutionProvider"])
     order = (0, 1, 2) if options.get("time_major") else (1, 0, 2)
     feeds = {"X": np.ascontiguousarray(input.transpose(order))}
-    stopwatch.keep(stopwatch.Session(session, lambda: session.run(None, feeds)))
+    stopwatch.keep(stopwatch.Timed(session, lambda: session.run(None, feeds)))
     outputs = [one.transpose(order) for one in stopwatch.session().call()[0].swapaxes(0, 1)]
     merged = [np.concatenate(outputs, axis=-1)] if options.get("merge_outputs") else outputs
     return stopwatch.Startup(0, 0, 0, None), merged

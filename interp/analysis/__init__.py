@@ -8,9 +8,11 @@ from interp.analysis.extraction import extract
 from interp.analysis.firmware import firmware_test
 from interp.analysis.inspection import inspect
 from interp.analysis.quantization_noise import compare_quantized
+from interp.analysis.schedules import InputFiles
 from interp.analysis.tracing import trace
 
 __all__ = [
+    "InputFiles",
     "bench",
     "compare",
     "compare_quantized",

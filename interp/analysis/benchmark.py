@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +16,15 @@ from interp.analysis import stopwatch
 from interp.analysis.differences import Difference, measure
 from interp.analysis.peer import Peer, PeerError, require_runtime
 from interp.analysis.profiling import NodeTime, profile_session
-from interp.analysis.running import Inputs, given_steps
 from interp.analysis.samples import sample_inputs
-from interp.analysis.stopwatch import OURS, Startup
+from interp.analysis.schedules import Inputs, given_or_seeded
+from interp.analysis.stopwatch import OURS, Entrance, Startup
+from interp.analysis.subject import Analysable, Operators, Subject, open_subject
 from interp.errors import InputError
 from interp.formats.loading import load_model
+from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, Subgraph
+from interp.graph.interface import interface_of
 from interp.limits import Limits
 
 _ROUND_SECONDS = 0.025
@@ -64,6 +67,13 @@ class Benchmark:
     profile: tuple[NodeTime, ...] = ()
 
 
+class _ThisProcess(Peer):
+    """Registered operators are functions that may not exist in any other."""
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
+
+
 class Bench:
     """Keeps the two child processes from one model to the next."""
 
@@ -74,6 +84,7 @@ class Bench:
         backend: str = "auto",
         arithmetic: str | None = None,
         limits: Limits | None = None,
+        operators: Operators | None = None,
     ) -> None:
         if against == "micro":
             raise InputError("TFLite Micro's speed on a PC says nothing; time another runtime")
@@ -84,6 +95,9 @@ class Bench:
         blas = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
         self.environment = dict.fromkeys(blas, str(threads))
         self.peers = {name: Peer(environment=self.environment) for name in (OURS, against) if name}
+        self.operators = operators
+        self.peers |= {OURS: _ThisProcess()} if operators else {}
+        self.entrance: Entrance | None = None
 
     def __enter__(self) -> Bench:
         return self
@@ -95,13 +109,25 @@ class Bench:
     def start(
         self, peer: Peer, runtime: str, path: Path, inputs: Sequence[Array]
     ) -> tuple[Startup, list[Array]]:
-        return peer.call(stopwatch.start, runtime, path, inputs, self.threads, self.options)
+        choices = self.threads, self.options, self.entrance
+        operators = self.operators if runtime == OURS else None
+        return peer.call(stopwatch.start, runtime, path, inputs, *choices, operators)
 
     def time(
-        self, path: Path, seconds: float, clock: str = "wall", inputs: Sequence[Array] | None = None
+        self,
+        path: Path,
+        seconds: float,
+        clock: str = "wall",
+        inputs: Sequence[Array] | None = None,
+        signature: str | None = None,
     ) -> Benchmark:
         model = load_model(path)
-        inputs = sample_inputs(model, limits=self.limits) if inputs is None else inputs
+        ports = interface_of(model, signature)
+        self.entrance = None
+        if signature and ports.subgraph:
+            self.entrance = Entrance(signature, list(ports.inputs), list(ports.outputs))
+        if inputs is None:
+            inputs = sample_inputs(model, subgraph=ports.subgraph, limits=self.limits)
         started, errors = {}, {}
         for runtime, peer in self.peers.items():
             try:
@@ -130,7 +156,8 @@ class Bench:
         if ours.timing and theirs and theirs.timing:
             speedup = theirs.timing.median / ours.timing.median
             outputs = {name: first for name, (_, first) in started.items()}
-            checked_against, difference = self.check(model.subgraphs[0], path, inputs, outputs)
+            graph = model.subgraphs[ports.subgraph]
+            checked_against, difference = self.check(graph, path, inputs, outputs)
         return Benchmark(
             path.stem, self.threads, clock, ours, theirs, speedup, checked_against, difference
         )
@@ -166,24 +193,50 @@ class Bench:
 
 
 def bench(
-    model: str | os.PathLike[str],
+    model: Analysable,
     inputs: Inputs | None = None,
     *,
     against: str | None = None,
-    threads: int = 1,
+    signature: str | None = None,
+    threads: int | None = None,
     seconds: float = 2.0,
-    backend: str = "auto",
+    backend: str | None = None,
     arithmetic: str | None = None,
+    operators: Operators | None = None,
     limits: Limits | None = None,
 ) -> Benchmark:
     """Time and profile a model, on seeded inputs if none are given."""
-    values = None if inputs is None else given_steps(load_model(model).subgraphs[0], inputs)[0]
-    runtime = "xnnpack" if against == "litert" else against
-    with Bench(runtime, threads, backend, arithmetic, limits) as runner:
-        result = runner.time(Path(model), seconds, inputs=values)
+    subject = open_subject(
+        model,
+        signature=signature,
+        arithmetic=arithmetic,
+        limits=limits,
+        operators=operators,
+        backend=backend,
+        threads=threads,
+    )
+    ((values,),) = given_or_seeded(subject, inputs, None)
+    runtime, options = "xnnpack" if against == "litert" else against, subject.options
+    choices = options.threads, options.backend, subject.arithmetic, options.limits
+    with ExitStack() as closing:
+        path = _plain_file(subject, closing)
+        runner = closing.enter_context(Bench(runtime, *choices, subject.operators))
+        result = runner.time(path, seconds, inputs=values, signature=signature)
         if result.ours.error:
             raise PeerError(result.ours.error)
-        return replace(result, profile=runner.peers[OURS].call(profile_session))
+        profile = runner.peers[OURS].call(profile_session, subject.interface.subgraph)
+    return replace(result, model=Path(subject.name).stem, profile=profile)
+
+
+def _plain_file(subject: Subject, closing: ExitStack) -> Path:
+    """A `.tflite` file that every runtime opens: the user's own, if that is one."""
+    if subject.source and subject.source.path:
+        with subject.source.path.open("rb") as file:
+            if file.read(8)[4:] == b"TFL3":
+                return subject.source.path
+    path = Path(closing.enter_context(tempfile.TemporaryDirectory()), "model.tflite")
+    path.write_bytes(write_tflite(subject.model))
+    return path
 
 
 def _timing(samples: list[float]) -> Timing | None:

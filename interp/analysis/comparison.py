@@ -1,277 +1,282 @@
-"""Finds the operator where `interp` and another runtime part, and whether rounding explains it."""
+"""Finds the operator where `interp` and another runtime part, and why."""
 
 from __future__ import annotations
 
-import hashlib
 import os
-import time
-import warnings
-from collections import defaultdict
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from interp.analysis.differences import DEFAULT_TOLERANCE, Difference, measure
-from interp.analysis.dumps import Dump
+from interp.analysis.blame import compare_nodes, downstream
+from interp.analysis.causes import drift, firmware, rounding, runtimes
+from interp.analysis.differences import DEFAULT_TOLERANCE
+from interp.analysis.dumps.container import DumpFiles
+from interp.analysis.dumps.reading import Dump
 from interp.analysis.exposure import OfficialRun
-from interp.analysis.findings import Comparison, NodeComparison, TensorComparison, summarize
-from interp.analysis.peer import Peer, PeerCrashError, PeerError, require_runtime
-from interp.analysis.peer_worker import RUNTIMES, as_held
-from interp.analysis.running import (
-    Frame,
+from interp.analysis.findings import Cause, Comparison, NodeComparison, TensorComparison, summarize
+from interp.analysis.peer import PeerCrashError, PeerError, require_runtime
+from interp.analysis.peer_worker import RUNTIMES
+from interp.analysis.running import Runner, Steps, results_of
+from interp.analysis.schedules import (
     Inputs,
-    ModelFile,
-    Runner,
-    Steps,
-    display_name,
-    open_source,
-    results_of,
+    Runs,
+    given_feeds,
+    in_runs,
+    refuse_unused,
+    seeded_runs,
 )
-from interp.arithmetic.profiles import Runtime
-from interp.errors import InputError, UnsupportedModelError
-from interp.formats.loading import Source
-from interp.graph import Subgraph
-from interp.interpreter import Interpreter
+from interp.analysis.subject import Analysable, Operators, Subject, open_subject
+from interp.analysis.tallies import Judge, Tally, follow
+from interp.arithmetic.profiles import Profile
+from interp.errors import InputError
+from interp.graph.interface import interface_of
 from interp.limits import Limits
-
-_NAMES_SHOWN = 5
 
 
 def compare(
-    model: ModelFile,
+    model: Analysable,
     inputs: Inputs | None = None,
     *,
     against: str | os.PathLike[str] = "reference",
+    signature: str | None = None,
     arithmetic: str | None = None,
-    backend: str = "auto",
+    stream: bool | None = None,
+    backend: str | None = None,
     threads: int | None = None,
-    samples: int = 3,
+    samples: int | None = None,
     steps: int | None = None,
-    seed: int = 0,
-    tolerance: float = DEFAULT_TOLERANCE,
+    seed: int | None = None,
+    tolerance: float | None = None,
+    operators: Operators | None = None,
     limits: Limits | None = None,
 ) -> Comparison:
     """Compare every operator with an official runtime, or with the dump at a path.
 
     Without `inputs` there are `samples` seeded runs, each of `steps` invokes from a fresh state.
     """
-    if samples < 1 or not tolerance >= 0:
-        raise InputError("samples must be at least 1, and tolerance at least 0")
-    source = open_source(model)
-    runner = Runner(source.parse(), arithmetic, limits)
-    with Peer() as peer:
-        other: OfficialRun | Dump
+    subject = open_subject(
+        model,
+        signature=signature,
+        arithmetic=arithmetic,
+        stream=stream,
+        limits=limits,
+        operators=operators,
+        backend=backend,
+        threads=threads,
+    )
+    if backend == "numpy":
+        refuse_unused("to the numpy backend", threads=threads)
+    if inputs is not None:
+        refuse_unused("when inputs are given", samples=samples, seed=seed)
+    with ExitStack() as closing:
+        other: Dump | OfficialRun
+        runs: Runs
         if isinstance(against, str) and against in RUNTIMES:
             require_runtime(against)
-            other = OfficialRun(peer, against, source, runner.model)
-            seeds = range(seed, seed + (samples if inputs is None else 1))
-            runs = [runner.schedule(inputs, steps, each) for each in seeds]
+            runner = subject.runner()
+            if inputs is None:
+                runs = seeded_runs(subject, runner.keeps_state, samples, steps, seed)
+            else:
+                runs = in_runs(given_feeds(subject, inputs, steps))
+            folder = Path(closing.enter_context(tempfile.TemporaryDirectory(prefix="interp-")))
+            other = OfficialRun(against, subject, runner, runs, folder)
         else:
-            other = _open_dump(Path(against), runner)
-            runs = [_inputs_for(other, runner, inputs, steps)]
-        blank = Comparison(
-            display_name(source),
-            str(against),
-            arithmetic or "reference",
-            len(runs),
-            len(runs[0]),
-            tolerance,
-        )
-        try:
-            comparer = _Comparer(source, runner, other, runs, tolerance)
-            found = comparer.fill(blank, backend, threads)
-        except PeerCrashError as crash:
-            summary = (f"{against} gave no result: {crash}.",)
-            return replace(blank, verdict="crashed", summary=summary)
-        except PeerError as refusal:
-            refusal.add_context(f"the {against} runtime refused the model")
-            raise
-    return replace(found, summary=tuple(summarize(found)))
+            refuse_unused("to a dump, which has its own inputs", samples=samples, seed=seed)
+            files = _open_files(Path(against), subject, closing)
+            subject = _as_it_was_traced(subject, files)
+            runner, other = subject.runner(), Dump(files, subject.graph, subject.interface)
+            runs = _inputs_for(other, subject, inputs, steps)
+        judge = Judge(subject, runs, other, _checked_tolerance(subject, tolerance))
+        result = _Inquiry(judge, runner, other, os.fspath(against)).result()
+    return replace(result, summary=tuple(summarize(result)))
 
 
-def _open_dump(path: Path, runner: Runner) -> Dump:
+def _checked_tolerance(subject: Subject, tolerance: float | None) -> float:
+    if all(tensor.dtype.numpy.kind not in "fc" for tensor in subject.graph.tensors):
+        refuse_unused("to a model without floats: integers must be equal", tolerance=tolerance)
+    if tolerance is not None and not tolerance >= 0:
+        raise InputError(f"tolerance is {tolerance}, but must be at least 0")
+    return DEFAULT_TOLERANCE if tolerance is None else tolerance
+
+
+def _open_files(path: Path, subject: Subject, closing: ExitStack) -> DumpFiles:
     if not path.exists():
         raise InputError(
             f"{str(path)!r} is neither a runtime ({', '.join(RUNTIMES)}) nor a dump that exists"
         )
-    return Dump(path, runner.graph, runner.executor.limits)
+    return DumpFiles(path, subject.options.limits, closing)
 
 
-def _inputs_for(dump: Dump, runner: Runner, inputs: Inputs | None, steps: int | None) -> Steps:
-    count = len(dump.steps)
+def _as_it_was_traced(subject: Subject, files: DumpFiles) -> Subject:
+    """A trace supplies the choices that the user leaves open."""
+    manifest = files.manifest
+    if manifest.version is None:
+        return subject
+    traced = interface_of(subject.model, manifest.signature).subgraph
+    if subject.signature is None:
+        subject = replace(subject, signature=manifest.signature)
+    elif subject.interface.subgraph != traced:
+        which = repr(manifest.signature) if manifest.signature else "the first subgraph"
+        raise files.refusal(f"it is a trace of {which}, not of {subject.signature!r}")
+    if subject.options.stream is None:
+        subject = subject.choosing(stream=manifest.stream)
+    if manifest.version == 1 and subject.arithmetic is None:  # There was always a profile then.
+        subject = subject.choosing(profile=Profile.named("reference"))
+    return subject
+
+
+def _inputs_for(
+    dump: Dump,
+    subject: Subject,
+    inputs: Inputs | None,
+    steps: int | None,
+) -> list[Steps]:
+    count = sum(map(len, dump.runs))
     if steps not in (None, count):
         raise InputError(f"the dump has {count} step(s), but {steps} were asked for")
-    return dump.inputs() if inputs is None else runner.schedule(inputs, count, 0)
+    if inputs is None:
+        return dump.inputs()
+    feeds = given_feeds(subject, inputs, count)
+    if dump.files.manifest.version is None:
+        dump.start_afresh_at([step for step, feed in enumerate(feeds) if feed.is_first])
+    stored = (feed.stored for feed in feeds)
+    return [[next(stored) for _ in run] for run in dump.runs]
 
 
-class _Tally:
-    """Each tensor's difference, summed over samples and steps."""
+class _Inquiry:
+    def __init__(self, judge: Judge, runner: Runner, other: Dump | OfficialRun, against: str):
+        self.judge, self.runner, self.other, self.against = judge, runner, other, against
+        self.subject, self.graph = judge.subject, judge.subject.graph
 
-    def __init__(self, graph: Subgraph, tolerance: float) -> None:
-        self.graph, self.tolerance = graph, tolerance
-        self.by_tensor: dict[int, Difference] = defaultdict(Difference)
-
-    def add(self, sample: int, ours: Sequence[Frame], theirs: Sequence[Frame]) -> bool:
-        """Whether these frames are identical."""
-        identical = True
-        for step, (mine, other) in enumerate(zip(ours, theirs, strict=True)):
-            for index in mine.keys() & other.keys():
-                tensor = self.graph.tensors[index]
-                found = measure(index, tensor, mine[index], other[index], self.tolerance)
-                self.by_tensor[index] += found.at(sample, step)
-                identical &= found.agrees and not found.real
-        return identical
-
-    def over(self, indices: Sequence[int]) -> Difference | None:
-        seen = [self.by_tensor[index] for index in indices if index in self.by_tensor]
-        return sum(seen, Difference()) if seen else None
-
-    def each(self, indices: Sequence[int]) -> tuple[TensorComparison, ...]:
-        tensors = self.graph.tensors
-        return tuple(TensorComparison(i, tensors[i].name, self.over([i])) for i in indices)
-
-
-class _Comparer:
-    def __init__(
-        self,
-        source: Source,
-        runner: Runner,
-        other: OfficialRun | Dump,
-        runs: list[Steps],
-        tolerance: float,
-    ) -> None:
-        self.source, self.runner, self.other = source, runner, other
-        self.graph, self.runs, self.tolerance = runner.graph, runs, tolerance
-
-    def tally(self) -> _Tally:
-        return _Tally(self.graph, self.tolerance)
-
-    def samples(self) -> Iterator[tuple[int, Steps, list[Frame], list[Frame]]]:
-        for sample, steps in enumerate(self.runs):
-            self.runner.restart()
-            began = time.monotonic()
-            ours = [self.runner.invoke(inputs) for inputs in steps]
-            if isinstance(self.other, OfficialRun):
-                self.other.allow_for(time.monotonic() - began)
-            yield sample, steps, ours, self.other.frames(steps, ours)
-
-    def guided(self, runner: Runner, steps: Steps, theirs: list[Frame]) -> list[Frame]:
-        """What each node gives when it is fed the other side's values."""
-        runner.restart()
-        return [
-            runner.invoke(
-                [guide.get(i, value) for i, value in zip(self.graph.inputs, inputs, strict=True)],
-                guide,
-            )
-            for inputs, guide in zip(steps, theirs, strict=True)
-        ]
-
-    def on_backend(self, backend: str, threads: int | None, steps: Steps) -> list[Frame]:
-        """The outputs as an ordinary user of `Interpreter` gets them."""
-        path, settings = self.source.path, self.runner.executor.settings
-        interpreter = Interpreter(
-            path,
-            None if path else self.source.content,
-            num_threads=threads,
-            backend=backend,
-            arithmetic=settings.profile.runtime.value,
-            limits=settings.limits,
+    def result(self) -> Comparison:
+        lengths = [len(steps) for steps in self.judge.runs]
+        blank = Comparison(
+            self.subject.name,
+            self.against,
+            self.subject.options.profile.runtime.value,
+            self.subject.signature,
+            len(lengths),
+            max(lengths),
+            self.judge.tolerance,
         )
-        frames = []
-        for inputs in steps:
-            interpreter.run(*inputs)
-            frames.append({i: as_held(interpreter.get_tensor(i)) for i in self.graph.outputs})
-        return frames
+        if isinstance(self.other, OfficialRun):
+            try:
+                self.other.expose()
+            except PeerCrashError as crash:
+                cause = runtimes.failure(self.other, crash)
+                return replace(blank, verdict="crashed", causes=(cause,))
+            except PeerError as refusal:
+                refusal.add_context(f"the {self.against} runtime refused the model")
+                raise
+        return self._filled(blank)
 
-    def fill(self, blank: Comparison, backend: str, threads: int | None) -> Comparison:
-        total, own, outputs = self.tally(), self.tally(), self.tally()
-        for sample, steps, ours, theirs in self.samples():
-            identical = total.add(sample, ours, theirs)
-            own.add(sample, ours if identical else self.guided(self.runner, steps, theirs), theirs)
-            finals = ours if backend == "numpy" else self.on_backend(backend, threads, steps)
-            outputs.add(sample, finals, theirs)
-        if total.by_tensor.keys() <= set(self.graph.inputs) - set(self.graph.outputs):
+    @property
+    def results(self) -> dict[int, list[int]]:
+        ran = sorted(self.runner.nodes.items())
+        return {position: indices for position, node in ran if (indices := results_of(node))}
+
+    def _filled(self, blank: Comparison) -> Comparison:
+        judge, graph = self.judge, self.graph
+        total = judge.tally(self.runner)
+        if total.by_tensor.keys() <= set(graph.inputs) - set(graph.outputs):
             raise InputError("the other side has no tensor that the model computes")
-        results = {
-            position: indices
-            for position, node in sorted(self.runner.nodes.items())
-            if (indices := results_of(node))
-        }
-        blamed = [p for p, indices in results.items() if not _agrees(own.over(indices))]
-        profiles = self.other_profiles(blank.against) if blamed else {}
-        producers = {i: p for p, node in self.runner.nodes.items() for i in node.outputs}
-        nodes = tuple(
-            NodeComparison(
-                position,
-                self.graph.nodes[position].op,
-                self.graph.tensors[indices[0]].name,
-                total.over(indices),
-                own.over(indices),
-                self.unseen_before(position, producers, own) if position in blamed else (),
-                tuple(
-                    name
-                    for name, tally in profiles.items()
-                    if position in blamed and _agrees(tally.over(indices))
-                ),
-            )
-            for position, indices in results.items()
-        )
-        computed = [index for indices in results.values() for index in indices]
-        explanations = (name for name, tally in profiles.items() if _agrees(tally.over(computed)))
-        differences = (*total.by_tensor.values(), *outputs.by_tensor.values())
-        return replace(
+        own = total if total.is_exact else judge.tally(self.runner, follow)
+        outputs = total.only(graph.outputs)
+        if self.subject.options.backend != "numpy":
+            outputs = judge.on_backend()
+        nodes = compare_nodes(self.results, total, own)
+        result = replace(
             blank,
-            verdict="agree" if all(map(_agrees, differences)) and not blamed else "differ",
-            blamed=tuple(blamed),
-            explained_by=next(explanations, None),
-            inputs=total.each(self.graph.inputs),
-            outputs=outputs.each(self.graph.outputs),
+            inputs=self._each(graph.inputs, total),
+            outputs=self._each(graph.outputs, outputs),
             nodes=nodes,
-            notes=tuple(self.notes(sum(node.total is None for node in nodes))),
         )
+        if not (total.agrees() and own.agrees() and outputs.agrees()):
+            result = self._explained(replace(result, verdict="differ"), total, own, outputs)
+        blamed = [node for node in result.nodes if node.is_blamed and not result.agrees]
+        # With nothing seen between its two ends, the whole model is all that can be blamed.
+        positions = [
+            n.position for n in blamed if len(n.includes) + 1 < len(nodes) or not n.includes
+        ]
+        return replace(result, blamed=tuple(positions), notes=tuple(self._notes(result.nodes)))
 
-    def other_profiles(self, against: str) -> dict[str, _Tally]:
-        """The own differences under each other arithmetic, the other side's namesake first."""
-        model, settings, runners = self.runner.model, self.runner.executor.settings, {}
-        for profile in sorted(Runtime, key=lambda profile: profile.value != against):
-            if profile is not settings.profile.runtime:
-                with suppress(UnsupportedModelError), warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # They are about arithmetic not asked for.
-                    runners[profile.value] = Runner(model, profile.value, settings.limits)
-        tallies = {name: self.tally() for name in runners}
-        for sample, steps, _, theirs in self.samples():
-            for name, runner in runners.items():
-                tallies[name].add(sample, self.guided(runner, steps, theirs), theirs)
-        return tallies
+    def _each(self, indices: Sequence[int], tally: Tally) -> tuple[TensorComparison, ...]:
+        return tuple(TensorComparison(i, self.graph.tensors[i].name, tally.of(i)) for i in indices)
 
-    def unseen_before(
-        self, position: int, producers: dict[int, int], tally: _Tally
-    ) -> tuple[int, ...]:
-        """The nodes that feed this one through tensors that the other side did not show."""
-        found: set[int] = set()
-        pending = [position]
-        while pending:
-            for index in self.graph.nodes[pending.pop()].inputs:
-                producer = producers.get(index)
-                if producer is not None and index not in tally.by_tensor and producer not in found:
-                    found.add(producer)
-                    pending.append(producer)
-        return tuple(sorted(p for p in found if results_of(self.runner.nodes[p])))
+    def _explained(
+        self, result: Comparison, total: Tally, own: Tally, outputs: Tally
+    ) -> Comparison:
+        judge, got_same_inputs = self.judge, total.agrees(self.graph.inputs)
+        if not got_same_inputs:
+            result = replace(
+                result, causes=_some(firmware.shifted_input(judge, total, self.against))
+            )
+        if any(node.is_blamed for node in result.nodes):
+            result = self._with_arithmetic(result, own)
+        if result.explained_by:
+            return result
+        if got_same_inputs and (
+            drifted := drift.amplified_rounding(judge, self.runner, result.nodes, total, outputs)
+        ):
+            nodes = tuple(replace(n, explained_by=("drift",) * n.is_blamed) for n in result.nodes)
+            return replace(result, verdict="agree", nodes=nodes, causes=(drifted,))
+        if not any(node.is_blamed for node in result.nodes):
+            return result
+        if isinstance(self.other, Dump):
+            return self._with_firmware(result, self.other)
+        return self._with_runtime(result, self.other, total, own)
 
-    def notes(self, hidden: int) -> Iterator[str]:
-        if not isinstance(self.other, Dump):
-            if hidden:
-                yield f"Not compared: {hidden} node(s) that it cannot expose truthfully."
-            return
-        if hidden:
-            yield f"Not compared: {hidden} node(s) that the dump lacks."
-        if ignored := self.other.ignored:
-            shown = ", ".join(ignored[:_NAMES_SHOWN] + ["..."] * (len(ignored) > _NAMES_SHOWN))
-            yield f"Ignored {len(ignored)} file(s) that name no tensor: {shown}."
-        if self.other.model_digest not in (None, hashlib.sha256(self.source.content).hexdigest()):
-            yield "The trace was made from a different model file."
+    def _with_arithmetic(self, result: Comparison, own: Tally) -> Comparison:
+        attempts = rounding.try_profiles(self.judge, self.against, own)
+        nodes = tuple(self._with_profiles(node, attempts) for node in result.nodes)
+        causes = *result.causes, *rounding.causes(self.subject, self.against, nodes, attempts)
+        profile = rounding.explaining_profile(attempts)
+        return replace(result, nodes=nodes, causes=causes, explained_by=profile)
+
+    def _with_firmware(self, result: Comparison, dump: Dump) -> Comparison:
+        # A mistake that gives the whole dump leaves nothing else to explain.
+        if mistake := firmware.reproduce_mistake(self.judge, self.runner, self.against):
+            return replace(result, causes=(mistake,))
+        if result.causes or dump.files.manifest.version:
+            return result
+        return replace(result, causes=_some(firmware.suspect_state(self.runner, result.nodes)))
+
+    def _with_runtime(
+        self, result: Comparison, official: OfficialRun, total: Tally, own: Tally
+    ) -> Comparison:
+        if varies := runtimes.unrepeatable(official, self.results):
+            later = downstream(self.graph, varies.nodes) - set(varies.nodes)
+            nodes = compare_nodes(self.results, total, own, later)
+            return replace(result, nodes=nodes, causes=(varies,))
+        if result.causes:
+            return result
+        outvoted = runtimes.outvoted(self.judge, official, result.nodes, self.results)
+        return replace(result, causes=_some(outvoted))
+
+    def _with_profiles(
+        self, node: NodeComparison, attempts: dict[str, rounding.Attempt]
+    ) -> NodeComparison:
+        if not node.is_blamed:
+            return node
+        indices = results_of(self.runner.nodes[node.position])
+        names = (name for name, attempt in attempts.items() if attempt.own.agrees(indices))
+        return replace(node, explained_by=tuple(names))
+
+    def _notes(self, nodes: Sequence[NodeComparison]) -> Iterator[str]:
+        is_dump = isinstance(self.other, Dump)
+        if hidden := sum(node.total is None for node in nodes):
+            why = "the dump lacks" if is_dump else "it cannot expose truthfully"
+            yield f"Not compared: {hidden} node(s) that {why}."
+        if unjudged := sum(node.total is not None and node.own is None for node in nodes):
+            yield f"Not judged on their own: {unjudged} node(s) whose inputs cannot be followed."
+        if isinstance(self.other, Dump):
+            yield from self.other.notes()
+            digests = {self.other.files.manifest.model_sha256, self.subject.sha256}
+            if len(digests - {None}) > 1:
+                yield "The trace was made from a different model file."
 
 
-def _agrees(difference: Difference | None) -> bool:
-    return difference is None or difference.agrees
+def _some(cause: Cause | None) -> tuple[Cause, ...]:
+    return (cause,) if cause else ()

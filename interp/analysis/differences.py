@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,16 @@ from interp.graph import Array, Tensor
 
 DEFAULT_TOLERANCE = 2e-4
 _SMALLEST_DECADE = -8
+_MASKED = 1e30  # Attention masks add such values, which would make any other difference look small.
 
 Stored = int | float | str
+
+
+class Sighting(NamedTuple):
+    """The other side's value of a tensor."""
+
+    value: Array
+    unseen: int = 0  # So many of its last elements were not shown, and are filled in with ours.
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,18 @@ class Difference:
     def at(self, sample: int, step: int) -> Difference:
         return replace(self, first=self.first and replace(self.first, sample=sample, step=step))
 
+    def without(self, equal: int) -> Difference:
+        """Leave out so many of the elements that are equal."""
+        counts = Counter(dict(self.histogram)) - Counter({0.0: equal})
+        return replace(
+            self, elements=self.elements - equal, histogram=tuple(sorted(counts.items()))
+        )
+
     def __str__(self) -> str:
         if self.steps:
             return f"{self.steps} step{'s' * (self.steps != 1)}"
         if self.relative:
-            return f"{self.relative:.1e}"
+            return f"{self.relative:.1e} of max"
         return "equal" if self.agrees else "unequal"
 
 
@@ -95,14 +111,15 @@ def _measure_numbers(
     index: int, tensor: Tensor, ours: Array, theirs: Array, unequal: Array, tolerance: float
 ) -> Difference:
     ours_real, theirs_real = (real_values(tensor, value) for value in (ours, theirs))
-    scale = _largest(theirs_real) or _largest(ours_real) or 1.0
+    largest = _largest(theirs_real) or _largest(ours_real) or 1.0
     # A NaN on one side only is as far off as can be.
     gaps = np.nan_to_num(np.abs(ours_real - theirs_real)[unequal], nan=np.inf, posinf=np.inf)
     mine, other = ours[unequal], theirs[unequal]
+    shares = gaps / np.fmax(largest, np.nan_to_num(np.abs(theirs_real[unequal])))
     if ours.dtype.kind in "fc":
         wrong, steps = np.zeros(ours.shape, bool), None
-        wrong[unequal] = gaps > tolerance * scale
-        edges = 10.0 ** np.ceil(np.log10(gaps / scale)).clip(_SMALLEST_DECADE, 0)
+        wrong[unequal] = shares > tolerance
+        edges = 10.0 ** np.ceil(np.log10(shares)).clip(_SMALLEST_DECADE, 0)
     else:
         # Unsigned subtraction is exact for every integer type, where floats would lose bits.
         apart = np.maximum(mine, other).astype(np.uint64) - np.minimum(mine, other).astype(
@@ -117,14 +134,15 @@ def _measure_numbers(
         int(wrong.sum()),
         steps,
         float(gaps.max()),
-        float(gaps.max()) / scale,
+        float(shares.max()),
         _first(index, tensor, ours, theirs, wrong) if wrong.any() else None,
         tuple(sorted((edge, count) for edge, count in histogram if count)),
     )
 
 
 def _largest(values: Array) -> float:
-    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+    magnitudes = np.abs(values)
+    return float(magnitudes.max(initial=0, where=magnitudes < _MASKED))
 
 
 def real_values(tensor: Tensor, stored: Array) -> Array:

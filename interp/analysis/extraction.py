@@ -7,15 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from interp.analysis.cutting import cut, with_callees
-from interp.analysis.running import (
-    Frame,
-    Inputs,
-    ModelFile,
-    Runner,
-    holds_values,
-    open_source,
-    seeded_steps,
-)
+from interp.analysis.running import Frame, Runner, holds_values
+from interp.analysis.schedules import Inputs, given_or_seeded
+from interp.analysis.subject import Analysable, Operators, open_subject
 from interp.analysis.tracing import npy, safe_name, write_archive
 from interp.errors import InputError
 from interp.formats.files import atomic_write
@@ -48,28 +42,30 @@ def companion_paths(path: Path) -> list[Path]:
 
 
 def extract(
-    model: ModelFile,
+    model: Analysable,
     first: int,
     last: int | None = None,
     inputs: Inputs | None = None,
     *,
+    signature: str | None = None,
     arithmetic: str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
+    operators: Operators | None = None,
     limits: Limits | None = None,
 ) -> Extract:
     """Nodes `first` to `last` inclusive, fed what they get when the model runs on `inputs`."""
-    whole = open_source(model).parse()
-    graph = whole.subgraphs[0]
+    subject = open_subject(
+        model, signature=signature, arithmetic=arithmetic, limits=limits, operators=operators
+    )
+    graph = subject.graph
     last = first if last is None else last
     if not 0 <= first <= last < len(graph.nodes):
         raise InputError(
             f"cannot extract nodes {first} to {last}: the model has 0 to {len(graph.nodes) - 1}"
         )
     # What comes later need not be able to run.
-    prefix = replace(graph, nodes=graph.nodes[: last + 1], outputs=())
-    runner = Runner(replace(whole, subgraphs=(prefix, *whole.subgraphs[1:])), arithmetic, limits)
-    inputs = seeded_steps(whole, 1, seed, limits) if inputs is None else inputs
-    given = runner.schedule(inputs, 1, seed)[0]
+    runner = subject.with_graph(replace(graph, nodes=graph.nodes[: last + 1], outputs=())).runner()
+    ((given,),) = given_or_seeded(subject, inputs, seed)
     frame, folded = runner.invoke(given), runner.folded(given)
     positions = _with_prerequisites(graph, range(first, last + 1), runner)
     outputs = _outputs(graph, positions, range(first, last + 1))
@@ -84,9 +80,9 @@ def extract(
                 tensors[index], name=name, shape=value.shape, shape_signature=None, data=None
             )
     part, former = cut([graph.nodes[position] for position in positions], tensors, outputs)
-    piece = with_callees(part, whole)
+    piece = with_callees(part, subject.model)
     fed = {index: frame[former[index]] for index in part.inputs}
-    results = Runner(piece, arithmetic, limits).invoke(list(fed.values()))
+    results = replace(subject, model=piece, signature=None).runner().invoke(list(fed.values()))
     return Extract(
         write_tflite(piece),
         tuple(positions),

@@ -8,7 +8,9 @@ from textwrap import fill
 import numpy as np
 
 from interp.analysis.inspection import inspect
-from interp.analysis.running import Inputs, ModelFile, Runner, open_source
+from interp.analysis.running import ModelFile, Runner, open_source
+from interp.analysis.schedules import Inputs, given_or_seeded
+from interp.analysis.subject import open_subject
 from interp.errors import InputError, UnsupportedModelError
 from interp.formats.c_arrays import byte_array
 from interp.formats.tflite.writer import write_tflite
@@ -33,7 +35,7 @@ def firmware_test(
     inputs: Inputs | None = None,
     *,
     steps: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     stream: bool | None = None,
     print_tensors: bool = False,
     limits: Limits | None = None,
@@ -55,7 +57,9 @@ def firmware_test(
         Runner(parsed, "micro", limits, stream=not resets and stream is not False),
         parsed.subgraphs[0],
     )
-    given = runner.schedule(inputs, steps, seed)
+    subject = open_subject(content, stream=stream, limits=limits)
+    runs = given_or_seeded(subject, inputs, seed, steps, runner.keeps_state)
+    given = [values for run in runs for values in run]
     frames = [runner.invoke(values) for values in given]
     arrays = [byte_array("kModel", content)]
     for role, indices in (("Input", graph.inputs), ("Expected", graph.outputs)):

@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, TypeVar
 
@@ -20,7 +19,8 @@ from interp.graph import Array
 
 _Result = TypeVar("_Result")
 
-_LOG_TAIL_BYTES = 4096
+_LOG_TAIL_BYTES = 16384
+_WATCHDOG = "Timeout ("  # What `faulthandler` prints as it ends the child.
 
 
 class PeerError(InterpError):
@@ -31,14 +31,24 @@ class PeerCrashError(PeerError):
     """The other runtime's process died, or did not answer in time."""
 
 
+class PeerHangError(PeerCrashError):
+    """It did not answer in time."""
+
+
+def is_installed(runtime: str) -> bool:
+    return importlib.util.find_spec(_module_of(runtime)) is not None
+
+
+def _module_of(runtime: str) -> str:
+    return "tflite_micro" if runtime == "micro" else "ai_edge_litert"
+
+
 def require_runtime(runtime: str) -> None:
     if runtime not in peer_worker.RUNTIMES:
         raise InputError(f"{runtime!r} is none of the runtimes {', '.join(peer_worker.RUNTIMES)}")
-    module = "tflite_micro" if runtime == "micro" else "ai_edge_litert"
-    if importlib.util.find_spec(module) is None:
-        raise UnsupportedModelError(
-            f"{runtime!r} needs the extra [compare]: pip install {module.replace('_', '-')}"
-        )
+    if not is_installed(runtime):
+        package = _module_of(runtime).replace("_", "-")
+        raise UnsupportedModelError(f"{runtime!r} needs the extra [compare]: pip install {package}")
 
 
 class Peer:
@@ -80,16 +90,19 @@ class Peer:
         process, log = self._child = self._child or self._start()
         assert process.stdin and process.stdout
         logged_before = log.seek(0, os.SEEK_END)
-        began = time.monotonic()
         try:
             pickle.dump((function, arguments, self.seconds), process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
             succeeded, answer = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            fate = _fate(process.wait()) + _last_words(log, logged_before)
-            if time.monotonic() - began >= self.seconds:
-                fate = f"gave no answer in {self.seconds:.0f} s"
+            status = process.wait()
+            fate = _fate(status) + _last_words(log, logged_before)
+            timed_out = _WATCHDOG in _tail(log, logged_before)
+            timed_out |= -status == getattr(signal, "SIGPROF", None)
             self.close()
+            if timed_out:
+                fate = f"gave no answer in {self.seconds:.0f} s"
+                raise PeerHangError(f"the child process {fate}") from None
             raise PeerCrashError(f"the child process {fate}") from None
         if not succeeded:
             raise PeerError(answer + _last_words(log, logged_before))
@@ -111,9 +124,13 @@ def _fate(status: int) -> str:
     return f"crashed ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})"
 
 
+def _tail(log: IO[bytes], start: int) -> str:
+    log.seek(max(start, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+    return log.read().decode(errors="replace")
+
+
 def _last_words(log: IO[bytes], start: int) -> str:
     """The end of what the child printed, which is where TFLite Micro gives its reasons."""
-    log.seek(max(start, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-    lines = log.read().decode(errors="replace").splitlines()
+    lines = _tail(log, start).splitlines()
     said = [line.strip() for line in lines if line.strip() and not line.startswith("INFO")]
     return f"; it printed: {' / '.join(said[-3:])}" if said else ""

@@ -26,14 +26,14 @@ class NodeTime:
     not_compiled: str | None  # Why it runs on NumPy.
 
 
-def profile_session() -> tuple[NodeTime, ...]:
+def profile_session(subgraph: int) -> tuple[NodeTime, ...]:
     """Profile the model that `stopwatch.start` opened in this process."""
-    entry: Entry = session().interpreter._entry(0)
+    entry: Entry = session().interpreter._entry(subgraph)
     compiled = getattr(entry.backend, "profile", None)
     runs: list[dict[Place, float]] = []
     deadline = time.monotonic() + _SECONDS
     while not runs or (len(runs) < _MOST_RUNS and time.monotonic() < deadline):
-        runs.append(compiled(0) if compiled else _profile_numpy(entry))
+        runs.append(compiled(subgraph) if compiled else _profile_numpy(entry))
     reasons, graphs = entry.uncompiled(), entry.executor.model.subgraphs
     return tuple(
         NodeTime(

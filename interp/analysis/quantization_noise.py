@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from math import inf, log10
 from typing import Literal
 
 import numpy as np
 
 from interp.analysis.differences import Difference, measure, real_values
-from interp.analysis.running import Frame, Inputs, ModelFile, Runner, display_name, open_source
+from interp.analysis.findings import listed
+from interp.analysis.pairing import is_numeric, match_layers, pair_ports
+from interp.analysis.running import Frame
+from interp.analysis.scale_faults import scale_faults
+from interp.analysis.schedules import (
+    Feed,
+    Inputs,
+    SeededRuns,
+    given_feeds,
+    refuse_unused,
+    seeded_runs,
+)
+from interp.analysis.subject import Analysable, Operators, Subject, open_subject
 from interp.errors import InputError
-from interp.graph import Array, DType, Model, Tensor
+from interp.graph import Array, DType, Subgraph, Tensor
 from interp.limits import Limits
 
 DEFAULT_MIN_SNR = 20.0
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+_MOST_CHANNELS = 64  # A longer last axis is not one of sensors or colours.
+_FAULTS_SHOWN = 3
+_SHARE_WORTH_NAMING = 0.01
 _REAL = Tensor("", DType.FLOAT64, ())
 
 
@@ -35,6 +49,22 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class InputNoise:
+    """What quantising an input does: a layer of its own, before the model's first."""
+
+    name: str
+    scale: float
+    zero_point: int
+    snr: float
+    channel_snr: tuple[float, ...]  # Along its last axis, if that is short.
+    clipped: float  # The share of real values that lie outside what it can store.
+    output_snr: (
+        float  # Of the original's noisiest output, when nothing but this input is quantised.
+    )
+    blamed: bool  # Whether that alone is below `min_snr`.
+
+
+@dataclass(frozen=True)
 class OutputNoise:
     name: str
     snr: float
@@ -49,6 +79,7 @@ class QuantizationReport:
     min_snr: float
     verdict: Literal["agree", "differ"]  # Whether every output reaches `min_snr`.
     summary: tuple[str, ...]
+    inputs: tuple[InputNoise, ...]
     outputs: tuple[OutputNoise, ...]
     layers: tuple[Layer, ...]
 
@@ -77,58 +108,103 @@ class _Power:
 
 
 def compare_quantized(
-    model: ModelFile,
-    original: ModelFile,
+    model: Analysable,
+    original: Analysable,
     inputs: Inputs | None = None,
     *,
+    signature: str | None = None,
     arithmetic: str | None = None,
-    samples: int = 3,
+    stream: bool | None = None,
+    samples: int | None = None,
     steps: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     min_snr: float = DEFAULT_MIN_SNR,
+    operators: Operators | None = None,
     limits: Limits | None = None,
 ) -> QuantizationReport:
-    """The two models may come in either order. `inputs` are those of the first."""
-    if samples < 1:
-        raise InputError("samples must be at least 1")
-    sources = [open_source(model), open_source(original)]
-    runners = [Runner(source.parse(), arithmetic, limits) for source in sources]
-    given = runners[0]
-    if _narrow_tensors(runners[0].model) < _narrow_tensors(runners[1].model):
-        sources, runners = sources[::-1], runners[::-1]
-    meter = _Meter(runners[0], runners[1], Runner(runners[1].model, arithmetic, limits))
-    # Seeded inputs are drawn over the range that the quantised model was calibrated for.
-    origin = runners[0] if inputs is None else given
-    seeds = range(seed, seed + (samples if inputs is None else 1))
-    runs = [origin.schedule(inputs, steps, each) for each in seeds]
-    for run in runs:
-        meter.restart()
-        for values in run:
-            meter.step(origin, values)
-    layers, outputs = meter.layers(), meter.outputs()
+    """The two models may come in either order. `inputs` are those of the first, or real values."""
+    given, other = (
+        open_subject(
+            each,
+            signature=signature,
+            arithmetic=arithmetic,
+            stream=stream,
+            limits=limits,
+            operators=operators,
+        )
+        for each in (model, original)
+    )
+    is_swapped = _narrow_tensors(given.graph) < _narrow_tensors(other.graph)
+    quantized, exact = (other, given) if is_swapped else (given, other)
+    meter = _Meter(quantized, exact)
+    feeds: Iterable[Feed]
+    if inputs is None:
+        runs = seeded_runs(quantized, meter.quantized.keeps_state, samples, steps, seed)
+        feeds, is_swapped = _unrounded(runs), False
+    else:
+        refuse_unused("when inputs are given", samples=samples, seed=seed)
+        feeds = given_feeds(given, inputs, steps, takes_real=True)
+    lengths: list[int] = []
+    for feed in feeds:
+        lengths += [0] * feed.is_first
+        lengths[-1] += 1
+        meter.step(feed, is_swapped)
+    layers, outputs, noises = meter.layers(), meter.outputs(), meter.inputs(min_snr)
     if not outputs:
         raise InputError("no output of one model has the shape of an output of the other")
-    lowest = min(output.snr for output in outputs)
+    noisiest = min(outputs, key=lambda output: output.snr)
+    faults = [f"The model has a fault in {fault.text}." for fault in scale_faults(quantized.model)]
     return QuantizationReport(
-        display_name(sources[0]),
-        display_name(sources[1]),
-        len(runs),
-        len(runs[0]),
+        quantized.name,
+        exact.name,
+        len(lengths),
+        max(lengths),
         min_snr,
-        "agree" if lowest >= min_snr else "differ",
-        _summarize(layers, lowest, min_snr),
+        "agree" if noisiest.snr >= min_snr else "differ",
+        (*_summarize(noises, layers, noisiest, min_snr), *faults[:_FAULTS_SHOWN]),
+        noises,
         outputs,
         layers,
     )
 
 
-def _narrow_tensors(model: Model) -> int:
-    tensors = model.subgraphs[0].tensors
-    return sum(bool(tensor.quantization) or tensor.dtype is DType.FLOAT16 for tensor in tensors)
+def _narrow_tensors(graph: Subgraph) -> int:
+    return sum(bool(t.quantization) or t.dtype is DType.FLOAT16 for t in graph.tensors)
+
+
+def _is_quantized(tensor: Tensor) -> bool:
+    return tensor.quantization is not None and tensor.dtype.numpy.kind in "iu"
+
+
+def _unrounded(runs: SeededRuns) -> Iterator[Feed]:
+    """Real values over the range that the model was calibrated for, between its steps too."""
+    graph, rng = runs.subject.graph, np.random.default_rng(runs.seeds[0])
+
+    def real(tensor: Tensor, stored: Array) -> Array:
+        if not (tensor.quantization and _is_quantized(tensor)):
+            return stored
+        scales = tensor.quantization.spread(stored.shape)[0]
+        offsets = scales * rng.uniform(-0.499, 0.499, stored.shape)
+        return np.asarray(tensor.dequantize(stored) + offsets, np.float32)
+
+    for steps in runs:
+        for step, stored in enumerate(steps):
+            pairs = zip(graph.inputs, stored, strict=True)
+            yield Feed(stored, [real(graph.tensors[i], value) for i, value in pairs], not step)
+
+
+def _quantizer_of(graph: Subgraph, index: int) -> Tensor | None:
+    """The tensor that holds an input as integers: itself, or what a QUANTIZE makes of it."""
+    outputs = (n.outputs[0] for n in graph.nodes if n.op == "QUANTIZE" and n.inputs[0] == index)
+    tensors = (graph.tensors[i] for i in (index, *outputs))
+    found = (
+        t for t in tensors if _is_quantized(t) and t.quantization and t.quantization.per_tensor
+    )
+    return next(found, None)
 
 
 def _stored(tensor: Tensor, real: Array) -> Array:
-    if tensor.quantization is None or tensor.dtype.numpy.kind not in "iu":
+    if tensor.quantization is None or not _is_quantized(tensor):
         return tensor.dtype.cast(real if tensor.dtype.numpy.kind in "cO" else real.real)
     scales, zero_points = tensor.quantization.spread(real.shape)
     with np.errstate(all="ignore"):
@@ -137,64 +213,56 @@ def _stored(tensor: Tensor, real: Array) -> Array:
         )
 
 
-def _form(tensor: Tensor) -> tuple[int, str]:
-    """What quantising leaves as it is."""
-    kind = tensor.dtype.numpy.kind
-    return tensor.size, "real" if kind in "biuf" else kind
-
-
-def _pair(ours: dict[int, Tensor], theirs: dict[int, Tensor]) -> dict[int, int]:
-    """Pairs inputs or outputs of one form: those of one name, and then the rest in order."""
-    pairs: dict[int, int] = {}
-    for by_name in (True, False):
-        for index, tensor in ours.items():
-            for other, candidate in theirs.items():
-                free = index not in pairs and other not in pairs.values()
-                named = not by_name or tensor.name == candidate.name
-                if free and named and _form(tensor) == _form(candidate):
-                    pairs[index] = other
-    return pairs
-
-
 class _Meter:
-    def __init__(self, quantized: Runner, original: Runner, guided: Runner) -> None:
-        self.quantized, self.original, self.guided = quantized, original, guided
+    def __init__(self, quantized: Subject, original: Subject) -> None:
+        self.quantized, self.original = quantized.runner(), original.runner()
+        self.guided = original.runner()
         self.tensors, self.their_tensors = quantized.graph.tensors, original.graph.tensors
         ours, theirs = quantized.graph, original.graph
         self.input_pairs, self.output_pairs = (
-            _pair({i: self.tensors[i] for i in mine}, {i: self.their_tensors[i] for i in other})
+            pair_ports(
+                {i: self.tensors[i] for i in mine}, {i: self.their_tensors[i] for i in other}
+            )
             for mine, other in ((ours.inputs, theirs.inputs), (ours.outputs, theirs.outputs))
         )
         if not len(ours.inputs) == len(theirs.inputs) == len(self.input_pairs):
-            listed = (", ".join(str(g.tensors[i]) for i in g.inputs) for g in (ours, theirs))
-            raise InputError("the models take different inputs: " + " and ".join(listed))
+            both = (", ".join(str(g.tensors[i]) for i in g.inputs) for g in (ours, theirs))
+            raise InputError("the models take different inputs: " + " and ".join(both))
+        found = ((index, _quantizer_of(ours, index)) for index in ours.inputs)
+        self.quantizers = {index: tensor for index, tensor in found if tensor}
+        self.blurred = {index: original.runner() for index in self.quantizers}
+        self.clipped: dict[int, list[float]] = defaultdict(list)
         self.matches: dict[int, tuple[int, str]] | None = None
-        self.powers: dict[tuple[str, int], _Power] = defaultdict(_Power)
+        self.powers: dict[tuple[str | int, ...], _Power] = defaultdict(_Power)
         self.differences: dict[int, Difference] = defaultdict(Difference)
         self.saturated: dict[int, list[float]] = defaultdict(list)
 
-    def restart(self) -> None:
-        for runner in (self.quantized, self.original, self.guided):
-            runner.restart()
-
-    def step(self, origin: Runner, values: list[Array]) -> None:
-        given = dict(zip(origin.graph.inputs, values, strict=True))
-        pairs = self.input_pairs
-        if origin is self.original:
-            pairs = {theirs: ours for ours, theirs in pairs.items()}
-        receiver = self.quantized if origin is self.original else self.original
-        converted = {}
-        for index, other in pairs.items():
-            source, target = origin.graph.tensors[index], receiver.graph.tensors[other]
-            value = _stored(target, source.dequantize(given[index]))
-            converted[other] = value.reshape(target.shape) if value.shape == source.shape else value
-        inputs = {origin: values, receiver: [converted[i] for i in receiver.graph.inputs]}
-        ours, theirs = (runner.invoke(inputs[runner]) for runner in (self.quantized, self.original))
+    def step(self, feed: Feed, is_for_original: bool) -> None:
+        """Each model gets the real values, as nearly as it can store them."""
+        if feed.is_first:
+            for runner in (self.quantized, self.original, self.guided, *self.blurred.values()):
+                runner.restart()
+        ours_in, theirs_in, real = self.both_inputs(feed, is_for_original)
+        ours = self.quantized.invoke([ours_in[i] for i in self.quantized.graph.inputs])
+        theirs = self.original.invoke([theirs_in[i] for i in self.original.graph.inputs])
         if self.matches is None:
-            self.matches = _match_layers(self.quantized, ours, self.original, theirs)
-        self.add_layers(ours, theirs, inputs[self.original])
+            self.matches = match_layers(self.quantized, ours, self.original, theirs)
+        blurred = {}
+        for index in self.quantizers:
+            other, value = self.input_pairs[index], self.add_input(index, real[index])
+            stored = _stored(self.their_tensors[other], value)
+            blurred[other] = stored.reshape(theirs_in[other].shape)
+            inputs = [(theirs_in | {other: blurred[other]})[i] for i in self.original.graph.inputs]
+            frame = self.blurred[index].invoke(inputs)
+            for output in self.output_pairs.values():
+                if is_numeric(frame, output) and frame[output].shape == theirs[output].shape:
+                    pair = self.real(frame, output), self.real(theirs, output)
+                    self.powers["alone", index, output].add(*pair)
+        self.add_layers(
+            ours, theirs, [(theirs_in | blurred)[i] for i in self.original.graph.inputs]
+        )
         for index, other in self.output_pairs.items():
-            if _numeric(ours, index) and ours[index].size == theirs[other].size:
+            if is_numeric(ours, index) and ours[index].size == theirs[other].size:
                 actual = real_values(self.tensors[index], ours[index]).ravel()
                 self.powers["output", index].add(actual, self.real(theirs, other).ravel())
         for index, value in ours.items():
@@ -202,6 +270,52 @@ class _Meter:
             if tensor.quantization and value.dtype.kind in "iu" and value.size:
                 limits = set(tensor.dtype.range) - set(tensor.quantization.zero_points.tolist())
                 self.saturated[index].append(float(np.isin(value, list(limits)).mean()))
+
+    def both_inputs(self, feed: Feed, is_for_original: bool) -> tuple[Frame, Frame, Frame]:
+        """The quantised model's, the original's, and the real values of the former."""
+        giver, receiver, pairs = self.quantized.graph, self.original.graph, self.input_pairs
+        if is_for_original:
+            giver, receiver, pairs = receiver, giver, {b: a for a, b in pairs.items()}
+        given, real = (dict(zip(giver.inputs, v, strict=True)) for v in (feed.stored, feed.real))
+        converted = {}
+        for index, other in pairs.items():
+            source, target = giver.tensors[index], receiver.tensors[other]
+            value = _stored(target, real[index])
+            converted[other] = value.reshape(target.shape) if value.shape == source.shape else value
+        if is_for_original:
+            return converted, given, {pairs[index]: value for index, value in real.items()}
+        return given, converted, real
+
+    def add_input(self, index: int, real: Array) -> Array:
+        """Gives what is left of the real values."""
+        tensor, ideal = self.quantizers[index], np.asarray(real, float)
+        actual = real_values(tensor, _stored(tensor, real))
+        self.powers["input", index].add(actual, ideal)
+        self.clipped[index].append(float(np.mean(np.abs(actual - ideal) > 0.51 * tensor.scale)))
+        if ideal.ndim > 1 and 1 < ideal.shape[-1] <= _MOST_CHANNELS:
+            for k in range(ideal.shape[-1]):
+                self.powers["channel", index, k].add(actual[..., k], ideal[..., k])
+        return actual
+
+    def inputs(self, min_snr: float) -> tuple[InputNoise, ...]:
+        def ratios(kind: str, index: int) -> tuple[float, ...]:
+            return tuple(
+                power.snr for key, power in self.powers.items() if key[:2] == (kind, index)
+            )
+
+        return tuple(
+            InputNoise(
+                self.tensors[index].name,
+                tensor.scale,
+                tensor.zero_point,
+                self.powers["input", index].snr,
+                ratios("channel", index),
+                float(np.mean(self.clipped[index])),
+                alone := min(ratios("alone", index), default=inf),
+                alone < min_snr,
+            )
+            for index, tensor in self.quantizers.items()
+        )
 
     def add_layers(self, ours: Frame, theirs: Frame, their_inputs: list[Array]) -> None:
         pairs = [
@@ -251,55 +365,36 @@ class _Meter:
         return tuple(layers)
 
 
-def _numeric(frame: Frame, index: int) -> bool:
-    return index in frame and frame[index].dtype.kind != "O"
-
-
-def _match_layers(
-    quantized: Runner, ours: Frame, original: Runner, theirs: Frame
-) -> dict[int, tuple[int, str]]:
-    """Converters rename some tensors and add conversions, but keep the order of the rest."""
-
-    def layers(runner: Runner, frame: Frame) -> dict[int, tuple[str, object, str]]:
-        return {
-            position: (node.op, frame[node.outputs[0]].shape, node.setup.outputs[0].name)
-            for position, node in sorted(runner.nodes.items())
-            if node.op not in _CONVERSIONS and node.outputs and _numeric(frame, node.outputs[0])
-        }
-
-    mine, other = layers(quantized, ours), layers(original, theirs)
-    namesakes: dict[object, list[int]] = defaultdict(list)
-    for position, key in other.items():
-        namesakes[key].append(position)
-    matches = {
-        position: (namesakes.pop(key)[0], "name")
-        for position, key in mine.items()
-        if key[2] and len(namesakes.get(key, ())) == 1
-    }
-    taken = {position for position, _ in matches.values()}
-    left, right = [p for p in mine if p not in matches], [p for p in other if p not in taken]
-    aligned = SequenceMatcher(
-        None, [mine[p][:2] for p in left], [other[p][:2] for p in right], autojunk=False
+def _summarize(
+    inputs: tuple[InputNoise, ...], layers: tuple[Layer, ...], noisiest: OutputNoise, min_snr: float
+) -> Iterator[str]:
+    side = "at least" if noisiest.snr >= min_snr else "below"
+    yield (
+        f"The lowest signal-to-noise ratio of an output is {noisiest.snr:.1f} dB, "
+        f"for {noisiest.name!r}: {side} {min_snr:g} dB."
     )
-    for start, other_start, length in aligned.get_matching_blocks():
-        matches |= {left[start + k]: (right[other_start + k], "order") for k in range(length)}
-    return matches
-
-
-def _summarize(layers: tuple[Layer, ...], lowest: float, min_snr: float) -> tuple[str, ...]:
-    side = "at least" if lowest >= min_snr else "below"
-    lines = [f"The outputs' signal-to-noise ratio is {lowest:.1f} dB, {side} {min_snr:g} dB."]
-    own = [
-        (layer.own_snr, layer.position, layer.op) for layer in layers if layer.own_snr is not None
-    ]
-    if own and min(own)[0] < inf:
-        snr, position, op = min(own)
-        lines.append(f"The noisiest layer on its own is node {position} ({op}), at {snr:.1f} dB.")
-    if shares := [
-        (layer.saturated, layer.position, layer.op) for layer in layers if layer.saturated
-    ]:
-        share, position, op = max(shares)
-        lines.append(f"The most saturated is node {position} ({op}), in {share:.2%} of its values.")
+    for given in (given for given in inputs if given.blamed):
+        yield (
+            f"The input {given.name!r} is to blame: quantising it, and nothing else, "
+            f"brings an output of the original down to {given.output_snr:.1f} dB."
+        )
+        if given.clipped > _SHARE_WORTH_NAMING:
+            yield f"{given.clipped:.1%} of its values are clipped: calibrate on data like this."
+        elif weak := [k for k, snr in enumerate(given.channel_snr) if snr < min_snr]:
+            yield (
+                f"Its steps of {given.scale:.4g} are too coarse for channel(s) {listed(weak)}, "
+                f"which keep as little as {min(given.channel_snr):.1f} dB. Scale the channels "
+                "alike before the model, or give it a 16-bit or float input."
+            )
+    own = [(layer.own_snr, layer) for layer in layers if layer.own_snr not in (None, inf)]
+    if own:
+        snr, layer = min(own, key=lambda pair: pair[0] or 0)
+        yield f"The noisiest on its own is node {layer.position} ({layer.op}), at {snr:.1f} dB."
+    if saturated := [layer for layer in layers if layer.saturated]:
+        layer = max(saturated, key=lambda layer: layer.saturated or 0)
+        yield (
+            f"The most saturated is node {layer.position} ({layer.op}), "
+            f"in {layer.saturated:.2%} of its output's values."
+        )
     if unmatched := sum(layer.snr is None for layer in layers):
-        lines.append(f"{unmatched} node(s) have no counterpart in the original.")
-    return tuple(lines)
+        yield f"{unmatched} node(s) have no counterpart in the original."

@@ -8,12 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from interp.analysis.samples import sample_inputs
 from interp.arithmetic.profiles import Profile
-from interp.errors import InputError
 from interp.formats.loading import Source
-from interp.graph import Array, DType, Model, Subgraph, Tensor
-from interp.interpreter.arguments import checked_value
+from interp.graph import Array, DType, Model, Tensor
 from interp.kernels.user import user_operator
 from interp.limits import Limits
 from interp.runtime.executor import Executor, initial_value
@@ -22,13 +19,10 @@ from interp.runtime.prepared import PreparedNode
 from interp.runtime.program import Settings
 
 ModelFile: TypeAlias = str | os.PathLike[str] | bytes
-Inputs: TypeAlias = Array | Sequence[Array] | Sequence[Sequence[Array]]
 Frame: TypeAlias = dict[int, Array]  # One invoke's tensors, by index.
 Steps: TypeAlias = list[list[Array]]  # The inputs of successive invokes.
 # Looks at a tensor's value, and may give another of its shape for the later nodes to use.
 Visit: TypeAlias = Callable[[int, Array], Array | None]
-
-_STEPS_WITH_STATE = 3
 
 
 def open_source(model: ModelFile) -> Source:
@@ -72,6 +66,10 @@ class Runner:
         self.program = self.executor.program(subgraph)
         self.nodes: dict[int, PreparedNode] = {}  # Those that have run, by position.
         self._kept = 0
+
+    @property
+    def keeps_state(self) -> bool:
+        return self.executor.keeps_state(self.subgraph)
 
     def restart(self) -> None:
         self.executor.state.clear()
@@ -147,33 +145,6 @@ class Runner:
             if holds_values(tensors[index]) and (index in known or tensors[index].is_constant)
         }
 
-    def schedule(self, inputs: Inputs | None, steps: int | None, seed: int) -> Steps:
-        """The user's inputs for each step, or else seeded ones."""
-        if seed < 0 or (steps is not None and steps < 1):
-            raise InputError(f"seed is {seed} and steps {steps}, but the least are 0 and 1")
-        if inputs is None:
-            count = steps or (_STEPS_WITH_STATE if self.executor.keeps_state(0) else 1)
-            return seeded_steps(self.model, count, seed, self.executor.limits)
-        return given_steps(self.graph, inputs, steps)
-
 
 def _fits(theirs: Array | None, ours: Array) -> bool:
     return theirs is not None and theirs.shape == ours.shape
-
-
-def seeded_steps(model: Model, count: int, seed: int, limits: Limits | None) -> Steps:
-    return [sample_inputs(model, (seed, step), limits=limits) for step in range(count)]
-
-
-def given_steps(graph: Subgraph, inputs: Inputs, count: int | None = None) -> Steps:
-    """From one array, a list with an array for each input, or such a list for each step."""
-    listed: list[Any] = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
-    steps = listed if listed and isinstance(listed[0], list | tuple) else [listed]
-    if count and 1 < len(steps) < count:
-        raise InputError(f"{count} steps are needed, but the inputs make only {len(steps)}")
-    steps = steps * (count or 1) if len(steps) == 1 else steps[:count]
-    tensors = [graph.tensors[index] for index in graph.inputs]
-    for values in steps:
-        if len(values) != len(tensors):
-            raise InputError(f"the model takes {len(tensors)} inputs, not {len(values)}")
-    return [[checked_value(*pair, True) for pair in zip(tensors, v, strict=True)] for v in steps]

@@ -7,10 +7,10 @@ import importlib
 import importlib.util
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from interp.analysis.peer_worker import as_held, fit_inputs, open_litert
 from interp.graph import Array
@@ -37,26 +37,40 @@ class Startup:
         return self.load_seconds + self.prepare_seconds + self.first_invoke_seconds
 
 
+class Entrance(NamedTuple):
+    """A signature, with the names of its inputs and outputs in the subgraph's order."""
+
+    key: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
 @dataclass(frozen=True)
-class Session:
+class Timed:
     interpreter: Any
     call: Callable[[], list[Any]]
 
 
-_sessions: list[Session] = []
+_sessions: list[Timed] = []
 
 
-def session() -> Session:
+def session() -> Timed:
     return _sessions[-1]
 
 
-def keep(opened: Session) -> None:
+def keep(opened: Timed) -> None:
     """Make this the session that `time_round` times."""
     _sessions[:] = [opened]
 
 
 def start(
-    runtime: str, path: Path, inputs: Sequence[Array], threads: int, options: dict[str, Any]
+    runtime: str,
+    path: Path,
+    inputs: Sequence[Array],
+    threads: int,
+    options: dict[str, Any],
+    entrance: Entrance | None = None,
+    operators: Mapping[str, Callable[..., Any]] | None = None,
 ) -> tuple[Startup, list[Array]]:
     """Open a model for the calls that follow, and give its first outputs."""
     _sessions.clear()
@@ -66,12 +80,26 @@ def start(
     began = time.perf_counter()
     if runtime == OURS:
         interpreter = Interpreter(path, num_threads=threads, **options)
+        for name, function in (operators or {}).items():
+            interpreter.register_operator(name, function)
     else:
         interpreter = open_litert(runtime, None, model_path=str(path), num_threads=threads)
     loaded = time.perf_counter()
+    call = _by_signature(interpreter, entrance, inputs) if entrance else _plain(interpreter, inputs)
+    prepared = time.perf_counter()
+    outputs = call()
+    finished, peak = time.perf_counter(), _memory("VmHWM")
+    keep(Timed(interpreter, call))
+    startup = Startup(
+        loaded - began, prepared - loaded, finished - prepared, (peak - imports_bytes) or None
+    )
+    _let_threads_fall_asleep()
+    return startup, [as_held(output) for output in outputs]
+
+
+def _plain(interpreter: Any, inputs: Sequence[Array]) -> Callable[[], list[Any]]:
     feeds = fit_inputs(interpreter, inputs)
     wanted = [detail["index"] for detail in interpreter.get_output_details()]
-    prepared = time.perf_counter()
 
     def call() -> list[Any]:
         for index, value in feeds:
@@ -79,14 +107,21 @@ def start(
         interpreter.invoke()
         return [interpreter.get_tensor(index) for index in wanted]
 
-    outputs = call()
-    finished, peak = time.perf_counter(), _memory("VmHWM")
-    keep(Session(interpreter, call))
-    startup = Startup(
-        loaded - began, prepared - loaded, finished - prepared, (peak - imports_bytes) or None
-    )
-    _let_threads_fall_asleep()
-    return startup, [as_held(output) for output in outputs]
+    return call
+
+
+def _by_signature(
+    interpreter: Any, entrance: Entrance, inputs: Sequence[Array]
+) -> Callable[[], list[Any]]:
+    """A signature runner prepares in its first call."""
+    runner = interpreter.get_signature_runner(entrance.key)
+    named = dict(zip(entrance.inputs, inputs, strict=True))
+
+    def call() -> list[Any]:
+        results = runner(**named)
+        return [results[name] for name in entrance.outputs]
+
+    return call
 
 
 def time_round(seconds: float, clock_name: str) -> list[float]:

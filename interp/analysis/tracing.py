@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import json
 import os
@@ -18,15 +17,20 @@ from typing import Any
 
 import numpy as np
 
-from interp.analysis.dumps import FORMAT, INNER_FOLDER, MANIFEST, VERSION
-from interp.analysis.running import Frame, Inputs, ModelFile, Runner, holds_values, open_source
+from interp.analysis.dumps.container import FORMAT, INNER_FOLDER, MANIFEST, VERSION
+from interp.analysis.running import Frame, Runner, holds_values
+from interp.analysis.schedules import Inputs, given_or_seeded
+from interp.analysis.subject import Analysable, Operators, open_subject
 from interp.errors import InputError
 from interp.formats.files import atomic_write
-from interp.graph import Array, DType, Model, Tensor, storage
+from interp.graph import Array, DType, Quantization, Subgraph, Tensor, storage
+from interp.graph.builder import quantization
 from interp.limits import Limits
 from interp.runtime.prepared import PreparedNode
 
 _NAME_LENGTH = 60
+_GATE_SCALE = quantization(2**-15)
+_STATE_OPERANDS = {"hidden": "output_state", "cell": "cell_state"}
 
 Inner = dict[str, Array]
 
@@ -40,14 +44,18 @@ def safe_name(index: int, name: str) -> str:
 class TraceStep:
     tensors: Frame  # The inputs, what each node gave, and the state afterwards.
     inner: Inner  # Recurrent gates and states, and the tensors of subgraphs that were called.
+    is_fresh: bool  # Whether all state was reset before it, as at the start of a file.
 
 
 @dataclass(frozen=True)
 class Trace:
     steps: tuple[TraceStep, ...]
     arithmetic: str
-    model_sha256: str
-    _model: Model
+    signature: str | None
+    stream: bool | None
+    model_sha256: str | None  # None for an open interpreter, which does not keep its file.
+    inner_scales: dict[str, Quantization]  # Of those inner values that are quantised.
+    _graph: Subgraph
 
     def save(self, path: str | os.PathLike[str], raw: bool = False) -> int:
         """Write a `.npz`, or else a folder, and give the number of tensors in it."""
@@ -60,7 +68,7 @@ class Trace:
         return len(listed)
 
     def _files(self, raw: bool, listed: list[dict[str, Any]]) -> Iterator[tuple[str, bytes]]:
-        graph = self._model.subgraphs[0]
+        graph = self._graph
         producers = {i: p for p, node in enumerate(graph.nodes) for i in node.outputs}
         for number, step in enumerate(self.steps):
             folder = f"step{number}/" if len(self.steps) > 1 else ""
@@ -68,10 +76,10 @@ class Trace:
                 (safe_name(index, graph.tensors[index].name), index, graph.tensors[index], value)
                 for index, value in sorted(step.tensors.items())
             ]
-            entries += [
-                (f"{INNER_FOLDER}/{name}", None, Tensor(name, DType.of(value.dtype), ()), value)
-                for name, value in step.inner.items()
-            ]
+            for name, value in step.inner.items():
+                scales = self.inner_scales.get(name.partition("/call")[0])
+                inner = Tensor(name, DType.of(value.dtype), (), scales)
+                entries.append((f"{INNER_FOLDER}/{name}", None, inner, value))
             for stem, index, tensor, value in entries:
                 # A .npy file could hold strings only by pickling them.
                 as_raw = raw or tensor.dtype is DType.STRING
@@ -96,28 +104,48 @@ class Trace:
             "version": VERSION,
             "model_sha256": self.model_sha256,
             "arithmetic": self.arithmetic,
+            "signature": self.signature,
+            "stream": self.stream,
             "steps": len(self.steps),
+            "fresh_steps": [number for number, step in enumerate(self.steps) if step.is_fresh],
             "tensors": listed,
         }
         yield MANIFEST, json.dumps(manifest, indent=1).encode()
 
 
 def trace(
-    model: ModelFile,
+    model: Analysable,
     inputs: Inputs | None = None,
     *,
+    signature: str | None = None,
     arithmetic: str | None = None,
+    stream: bool | None = None,
     steps: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
+    operators: Operators | None = None,
     limits: Limits | None = None,
 ) -> Trace:
     """Run the model from a fresh state, on seeded inputs if none are given."""
-    source = open_source(model)
-    runner = Runner(source.parse(), arithmetic, limits)
+    subject = open_subject(
+        model,
+        signature=signature,
+        arithmetic=arithmetic,
+        stream=stream,
+        limits=limits,
+        operators=operators,
+    )
+    runner = subject.runner()
     recorder = _Recorder(runner)
-    taken = tuple(recorder.invoke(values) for values in runner.schedule(inputs, steps, seed))
-    digest = hashlib.sha256(source.content).hexdigest()
-    return Trace(taken, arithmetic or "reference", digest, runner.model)
+    runs = given_or_seeded(subject, inputs, seed, steps, runner.keeps_state)
+    return Trace(
+        tuple(recorder.invoke(values, not k) for run in runs for k, values in enumerate(run)),
+        subject.options.profile.runtime.value,
+        signature,
+        subject.options.stream,
+        subject.sha256,
+        recorder.scales,
+        subject.graph,
+    )
 
 
 class _Recorder:
@@ -125,6 +153,7 @@ class _Recorder:
         self.runner, self.size = runner, 0
         self.pending: list[tuple[str, Array]] = []
         self.series: dict[str, list[Array]] = defaultdict(list)
+        self.scales: dict[str, Quantization] = {}
         runner.executor.observer = self.after_node
         runner.executor.record = lambda name, value: self.pending.append((name, value))
 
@@ -135,17 +164,24 @@ class _Recorder:
     def after_node(
         self, node: PreparedNode, _: Sequence[Array | None], results: Sequence[Array]
     ) -> None:
-        folder = f"subgraph{node.subgraph}/" if node.subgraph else ""
-        found = {f"{folder}node{node.position}/{name}": value for name, value in self.pending}
+        is_called = node.subgraph != self.runner.subgraph
+        folder = f"subgraph{node.subgraph}/" if is_called else ""
+        found = [
+            (f"{folder}node{node.position}/{name}", value, _signal_scale(node, name, value))
+            for name, value in self.pending
+        ]
         self.pending.clear()
         for index, tensor, value in zip(node.outputs, node.setup.outputs, results, strict=True):
-            if node.subgraph and holds_values(tensor):
-                found[folder + safe_name(index, tensor.name)] = value
-        self.count(found.values())
-        for name, value in found.items():
+            if is_called and holds_values(tensor):
+                found.append((folder + safe_name(index, tensor.name), value, tensor.quantization))
+        self.count(value for _, value, _ in found)
+        for name, value, scale in found:
             self.series[name].append(value.copy())
+            self.scales |= {name: scale} if scale else {}
 
-    def invoke(self, inputs: Sequence[Array]) -> TraceStep:
+    def invoke(self, inputs: Sequence[Array], is_fresh: bool) -> TraceStep:
+        if is_fresh:
+            self.runner.restart()
         frame = self.runner.invoke(inputs)
         frame = self.runner.folded(inputs) | frame
         self.count(frame.values())
@@ -158,7 +194,18 @@ class _Recorder:
             else:
                 inner |= {f"{name}/call{call}": value for call, value in enumerate(values)}
         self.series.clear()
-        return TraceStep(frame, inner)
+        return TraceStep(frame, inner, is_fresh)
+
+
+def _signal_scale(node: PreparedNode, name: str, value: Array) -> Quantization | None:
+    """An integer LSTM's states are scaled as their tensors are, and its gates alike everywhere."""
+    signal = name.rpartition("/")[2]
+    if value.dtype.kind not in "iu":
+        return None
+    if signal not in _STATE_OPERANDS:
+        return _GATE_SCALE
+    state = node.setup.inputs.get(_STATE_OPERANDS[signal])
+    return state.quantization if state else None
 
 
 def npy(value: Array) -> bytes:

@@ -8,9 +8,16 @@ import click
 
 from interp.analysis.benchmark import Benchmark, Side, bench, format_seconds
 from interp.cli import sampling
-from interp.cli.options import Engine, engine_options, json_option
+from interp.cli.options import (
+    Engine,
+    engine_options,
+    json_option,
+    preparation_options,
+    signature_option,
+)
 from interp.cli.output import print_json
 from interp.cli.tables import format_bytes, print_lines, print_table
+from interp.pipeline import Preparation
 
 _NODES_SHOWN = 10
 
@@ -30,14 +37,18 @@ _NODES_SHOWN = 10
     metavar="S",
     help="How long to spend timing.",
 )
+@signature_option
 @json_option
+@preparation_options()
 @engine_options
 def command(
     model: Path,
     files: Sequence[str],
     against: str | None,
     seconds: float,
+    signature: str | None,
     as_json: bool,
+    preparation: Preparation,
     engine: Engine,
 ) -> None:
     """Time set_tensor + invoke + get_tensor, and show where the time goes.
@@ -46,11 +57,13 @@ def command(
     Example:
       interp bench models/digits_bilstm.tflite --against litert
     """
+    inputs = sampling.given_inputs(model, files, preparation, signature, takes_one=True)
     result = bench(
         model,
-        sampling.given_inputs(model, files, engine.limits),
+        inputs,
+        signature=signature,
         against=against,
-        threads=engine.threads or 1,
+        threads=engine.threads,
         seconds=seconds,
         backend=engine.backend,
         arithmetic=engine.arithmetic,

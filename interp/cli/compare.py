@@ -1,7 +1,9 @@
 """`interp compare`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,13 +16,25 @@ from interp.analysis.quantization_noise import (
     QuantizationReport,
     compare_quantized,
 )
+from interp.analysis.schedules import refuse_unused
 from interp.cli import sampling
 from interp.cli.comparison_tables import tabulate
-from interp.cli.options import Engine, engine_options, json_option
+from interp.cli.options import (
+    Engine,
+    engine_options,
+    feed_option,
+    json_option,
+    preparation_options,
+    signature_option,
+    stream_option,
+)
 from interp.cli.output import print_json
 from interp.cli.report import render_report
 from interp.cli.tables import print_lines, print_table, shorten
+from interp.errors import InterpError
 from interp.formats.files import atomic_write
+from interp.formats.loading import Source
+from interp.pipeline import Preparation
 
 _ROWS_SHOWN = 40
 
@@ -32,25 +46,26 @@ _ROWS_SHOWN = 40
     default="reference",
     show_default=True,
     metavar="WHAT",
-    help=f"{', '.join(RUNTIMES)}, a dump (folder or .npz), or the float original (.tflite).",
+    help=f"{', '.join(RUNTIMES)}, "
+    "a dump (a folder, a .npz or a serial log), or the float original (.tflite).",
 )
 @click.option(
     "--samples",
     type=click.IntRange(1),
-    default=3,
-    show_default=True,
     metavar="N",
-    help="Runs on random inputs.",
+    help="Runs on random inputs.  [default: 3]",
 )
 @sampling.steps_option
 @sampling.seed_option
+@signature_option
+@stream_option
+@feed_option
 @click.option(
     "--tolerance",
     type=click.FloatRange(0),
-    default=DEFAULT_TOLERANCE,
-    show_default=True,
     metavar="SHARE",
-    help="For floats, as a share of each tensor's largest value. Integers must be equal.",
+    help="For floats, as a share of each tensor's largest value. Integers must be equal.  "
+    f"[default: {DEFAULT_TOLERANCE}]",
 )
 @click.option(
     "--min-snr",
@@ -62,60 +77,70 @@ _ROWS_SHOWN = 40
 @click.option("--all", "show_all", is_flag=True, help="List every node, however many there are.")
 @click.option("--html", type=click.Path(path_type=Path), help="Also write a report to this page.")
 @json_option
+@preparation_options()
 @engine_options
 def command(
     model: Path,
     files: Sequence[str],
     against: str,
-    samples: int,
+    samples: int | None,
     steps: int | None,
-    seed: int,
-    tolerance: float,
+    seed: int | None,
+    signature: str | None,
+    stream: bool | None,
+    feed: dict[str, str],
+    tolerance: float | None,
     min_snr: float,
     show_all: bool,
     html: Path | None,
     as_json: bool,
+    preparation: Preparation,
     engine: Engine,
 ) -> None:
     """Find the operator where two runtimes part, and why.
 
-    Exit status: 0 if they agree, 1 if they differ or the other one crashed, 2 if refused.
+    Exit status: 0 if they agree, or only drift by amplified rounding; 1 if they differ, or the
+    other one crashed; 2 if refused.
 
     \b
     Example:
       interp compare models/digits_bilstm.tflite --against xnnpack --html report.html
     """
     sampling.refuse_overwriting([html] if html else [], model, [*files, against])
-    inputs = sampling.given_inputs(model, files, engine.limits)
+    if as_json:
+        refuse_unused("to --json, which lists every node", all=show_all or None)
+    shared: dict[str, Any] = {
+        "inputs": sampling.given_inputs(model, files, preparation, signature, feed),
+        "signature": signature,
+        "arithmetic": engine.arithmetic,
+        "stream": stream,
+        "samples": samples,
+        "steps": steps,
+        "seed": seed,
+        "limits": engine.limits,
+    }
     result: Comparison | QuantizationReport
-    if against.lower().endswith((".tflite", ".lite")):
-        result = compare_quantized(
-            model,
-            against,
-            inputs,
-            arithmetic=engine.arithmetic,
-            samples=samples,
-            steps=steps,
-            seed=seed,
-            min_snr=min_snr,
-            limits=engine.limits,
+    if _is_model(against):
+        refuse_unused(
+            "against another model, which is judged by --min-snr on the NumPy kernels",
+            tolerance=tolerance,
+            backend=engine.backend if sampling.was_typed("backend") else None,
+            threads=engine.threads,
         )
+        result = compare_quantized(model, against, min_snr=min_snr, **shared)
     else:
+        typed = min_snr if sampling.was_typed("min_snr") else None
+        refuse_unused("against a runtime or a dump, only against another model", min_snr=typed)
         result = compare(
             model,
-            inputs,
             against=against,
-            arithmetic=engine.arithmetic,
             backend=engine.backend,
             threads=engine.threads,
-            samples=samples,
-            steps=steps,
-            seed=seed,
             tolerance=tolerance,
-            limits=engine.limits,
+            **shared,
         )
     if against in RUNTIMES or isinstance(result, QuantizationReport):
-        sampling.note_if_random(inputs, seed)
+        sampling.note_if_random(files, seed)
     if html:
         with atomic_write(html) as page:
             page.write(render_report(result).encode(errors="replace"))
@@ -126,6 +151,17 @@ def command(
     raise SystemExit(0 if result.agrees else 1)
 
 
+def _is_model(against: str) -> bool:
+    """C source may hold a model or a dump, so the name is not enough."""
+    if against.lower().endswith((".tflite", ".lite")):
+        return True
+    with suppress(InterpError):
+        if against not in RUNTIMES and Path(against).is_file():
+            source = Source.from_path(against)
+            return source.is_openvino or source.content[4:8] == b"TFL3"
+    return False
+
+
 def _print(result: Comparison | QuantizationReport, show_all: bool) -> None:
     table = tabulate(result)
     print_lines([table.title, table.subtitle, ""])
@@ -134,7 +170,7 @@ def _print(result: Comparison | QuantizationReport, show_all: bool) -> None:
         rows = [row for row in rows if row.stands_out][:_ROWS_SHOWN]
     if rows:
         cells = ([*(cell.text for cell in row.cells), shorten(row.name)] for row in rows)
-        print_table([*table.titles, "Output"], cells)
+        print_table([*table.titles, "Tensor"], cells)
     if len(rows) < len(table.rows):
         print_lines([f"({len(rows)} of {len(table.rows)} nodes shown; --all lists them all)"])
     print_lines([""] * bool(table.rows) + table.findings)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from interp.analysis.differences import Difference
 from interp.analysis.findings import Comparison, NodeComparison
-from interp.analysis.quantization_noise import Layer, QuantizationReport
+from interp.analysis.quantization_noise import InputNoise, Layer, QuantizationReport
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Row:
-    position: int
+    position: int | None  # None for an input.
     op: str
     name: str
     cells: list[Cell]
@@ -39,19 +40,20 @@ class Table:
 def tabulate(result: Comparison | QuantizationReport) -> Table:
     runs = f"{result.samples} sample(s) of {result.steps} step(s)"
     if isinstance(result, Comparison):
+        signature = f"signature {result.signature}, " if result.signature else ""
         return Table(
             f"{result.model}: interp against {result.against}",
-            f"{result.arithmetic} arithmetic, {runs}",
+            f"{signature}{result.arithmetic} arithmetic, {runs}",
             [*result.summary, *result.notes],
-            [">Node", "Operator", ">Total", ">Own", ">Own share", "Reproduced by"],
+            [">Node", "Operator", ">Total", ">Own", ">Values off", "Reproduced by"],
             [_node_row(node) for node in result.nodes],
         )
     return Table(
         f"{result.model} against {result.original}",
-        f"signal-to-noise ratios in decibels, {runs}",
+        f"signal-to-noise ratios, {runs}",
         list(result.summary),
         [">Node", "Operator", ">Total SNR", ">Own SNR", ">Saturated", "Original node"],
-        [_layer_row(layer, result.min_snr) for layer in result.layers],
+        [*map(_input_row, result.inputs), *(_layer_row(x, result.min_snr) for x in result.layers)],
     )
 
 
@@ -62,11 +64,24 @@ def _node_row(node: NodeComparison) -> Row:
         Cell(str(node.position), node.position),
         Cell(node.op),
         Cell(str(node.total or "not seen"), total),
-        Cell(str(node.own or "not seen"), own),
+        Cell(str(node.own or ("unknown" if node.total else "not seen")), own),
         _share(share),
         Cell(", ".join(node.explained_by) or "NONE" * node.is_blamed),
     ]
-    return Row(node.position, node.op, node.name, cells, node.is_blamed, total, own, node.own)
+    name = f"{node.tensor} {node.name}"
+    return Row(node.position, node.op, name, cells, node.is_blamed, total, own, node.own)
+
+
+def _input_row(given: InputNoise) -> Row:
+    """Its own ratio is that of its weakest channel, which a strong one hides in the total."""
+    own = min(given.channel_snr, default=given.snr)
+    cells = [Cell("input", -1), Cell("quantising"), *map(_decibels, (given.snr, own))]
+    cells += [_share(given.clipped), Cell("")]
+    return Row(None, "quantising", given.name, cells, given.blamed, given.snr, own, None)
+
+
+def _decibels(snr: float | None) -> Cell:
+    return Cell("" if snr is None else "exact" if snr == math.inf else f"{snr:.1f} dB", snr)
 
 
 def _layer_row(layer: Layer, min_snr: float) -> Row:
@@ -74,7 +89,7 @@ def _layer_row(layer: Layer, min_snr: float) -> Row:
     cells = [
         Cell(str(layer.position), layer.position),
         Cell(layer.op),
-        *(Cell("" if snr is None else f"{snr:.1f}", snr) for snr in (layer.snr, layer.own_snr)),
+        *map(_decibels, (layer.snr, layer.own_snr)),
         _share(layer.saturated),
         Cell(match, layer.original_position),
     ]

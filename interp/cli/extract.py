@@ -8,9 +8,15 @@ import click
 
 from interp.analysis.extraction import companion_paths, extract
 from interp.cli import sampling
-from interp.cli.options import arithmetic_option, limit_options
+from interp.cli.options import (
+    arithmetic_option,
+    limit_options,
+    preparation_options,
+    signature_option,
+)
 from interp.cli.tables import print_lines
 from interp.limits import Limits
+from interp.pipeline import Preparation
 
 
 @click.command("extract")
@@ -25,6 +31,8 @@ from interp.limits import Limits
     help="NAME.inputs.npz and NAME.expected.npz are written beside it.",
 )
 @sampling.seed_option
+@signature_option
+@preparation_options()
 @arithmetic_option()
 @limit_options
 def command(
@@ -32,7 +40,9 @@ def command(
     files: Sequence[str],
     nodes: str,
     output: Path,
-    seed: int,
+    seed: int | None,
+    signature: str | None,
+    preparation: Preparation,
     arithmetic: str | None,
     limits: Limits,
 ) -> None:
@@ -47,10 +57,19 @@ def command(
         raise click.BadParameter(f"{nodes!r} is not like 3 or 3:7", param_hint="--nodes")
     first, last = int(chosen[1]), int(chosen[2] or chosen[1])
     sampling.refuse_overwriting(companion_paths(output), model, files)
-    inputs = sampling.given_inputs(model, files, limits)
-    piece = extract(model, first, last, inputs, arithmetic=arithmetic, seed=seed, limits=limits)
+    inputs = sampling.given_inputs(model, files, preparation, signature, takes_one=True)
+    piece = extract(
+        model,
+        first,
+        last,
+        inputs,
+        signature=signature,
+        arithmetic=arithmetic,
+        seed=seed,
+        limits=limits,
+    )
     written = piece.save(output)
-    sampling.note_if_random(inputs, seed)
+    sampling.note_if_random(files, seed)
     if added := [str(position) for position in piece.nodes if position < first]:
         print_lines([f"Took along node(s) {', '.join(added)}, which make weights or state."])
     print_lines(f"Wrote {path}" for path in written)

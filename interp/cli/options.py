@@ -110,6 +110,22 @@ signature_option = click.option("--signature", metavar="KEY", help="The signatur
 labels_option = click.option("--labels", metavar="FILE", help="Class names, one a line.")
 
 
+def _pairs(_: click.Context, __: click.Parameter, feed: tuple[str, ...]) -> dict[str, str]:
+    pairs = {output: name for output, _, name in (text.partition("=") for text in feed)}
+    if len(pairs) < len(feed) or not all(pairs.values()):
+        raise click.BadParameter("give OUTPUT=INPUT, once for each output")
+    return pairs
+
+
+feed_option = click.option(
+    "--feed",
+    multiple=True,
+    callback=_pairs,
+    metavar="OUTPUT=INPUT",
+    help="Feed an output back as the next sample's input.",
+)
+
+
 def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> tuple[float, ...]:
     try:
         return tuple(map(float, text.split(","))) if text else ()

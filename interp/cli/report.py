@@ -87,14 +87,15 @@ def _marks(rows: Sequence[Row], axis: Axis) -> Iterator[str]:
     line, radius = "", min(max(pitch / 3, 1.2), 4)
     for number, row in enumerate(rows):
         x = round(_LEFT + (number + 0.5) * pitch, 1)
+        label = row.cells[0].text
         if number % math.ceil(len(rows) / 24) == 0:
-            yield f'<text x="{x}" y="{_BOTTOM + 20}" text-anchor="middle">{row.position}</text>'
+            yield f'<text x="{x}" y="{_BOTTOM + 20}" text-anchor="middle">{label}</text>'
         if row.total is None:
             continue
         line += f"{x},{height(place(row.total))} "
         total, own = (cell.text for cell in row.cells[2:4])
-        hint = html_text(f"node {row.position} {row.op}: total {total}, own {own}")
-        yield f'<a href="#node-{row.position}"><title>{hint}</title>'
+        hint = html_text(f"{label} {row.op}: total {total}, own {own}")
+        yield f'<a href="#node-{label}"><title>{hint}</title>'
         if row.own is not None:
             yield (
                 f'<rect class="own" x="{x - pitch * 0.3:.1f}" width="{pitch * 0.6:.2f}" '
@@ -124,7 +125,7 @@ def _table(titles: Sequence[str], rows: Sequence[Row]) -> str:
         for title, kind in zip(titles, classes, strict=True)
     )
     body = "\n".join(
-        f'<tr id="node-{row.position}" class="{"marked" * row.stands_out}">'
+        f'<tr id="node-{row.cells[0].text}" class="{"marked" * row.stands_out}">'
         + "".join(map(cell, row.cells, classes))
         + f"<td>{_bars(row.distribution, scales) if row.distribution else ''}</td>"
         + f'<td class="name" title="{html_text(row.name)}">{html_text(row.name)}</td></tr>'
@@ -132,7 +133,7 @@ def _table(titles: Sequence[str], rows: Sequence[Row]) -> str:
     )
     in_steps = any(row.distribution and row.distribution.steps for row in rows)
     reach = f", ±{scales[True][-1]:g} step(s)" if in_steps else ""
-    last = f"<th>Distribution{reach}</th><th><button>Output</button></th>"
+    last = f"<th>Distribution{reach}</th><th><button>Tensor</button></th>"
     return f"<table><thead><tr>{head}{last}</tr></thead><tbody>{body}</tbody></table>"
 
 

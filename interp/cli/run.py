@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -44,12 +43,7 @@ from interp.pipeline.saving import saving
 @draw_option
 @options.preparation_options()
 @options.stream_option
-@click.option(
-    "--feed",
-    multiple=True,
-    metavar="OUTPUT=INPUT",
-    help="Feed an output back as the next sample's input.",
-)
+@options.feed_option
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For random inputs.")
 @engine_options
 def command(
@@ -64,7 +58,7 @@ def command(
     threshold: float | None,
     draw: str | None,
     stream: bool | None,
-    feed: tuple[str, ...],
+    feed: dict[str, str],
     seed: int,
     engine: Engine,
     preparation: Preparation,
@@ -106,7 +100,7 @@ def command(
         top=top,
         stream=stream,
         threshold=threshold,
-        feed=_pairs(feed),
+        feed=feed,
     )
     report = (
         JsonReport(model, None if files else seed, threshold, bool(output or draw))
@@ -132,13 +126,6 @@ def command(
         report.note(f"interrupted after {report.samples} sample(s), so the results are partial")
         sys.exit(1)
     sys.exit(2 if report.failures else 0)
-
-
-def _pairs(feed: Sequence[str]) -> dict[str, str]:
-    pairs = {output: name for output, _, name in (text.partition("=") for text in feed)}
-    if len(pairs) < len(feed) or not all(pairs.values()):
-        raise click.BadParameter("give OUTPUT=INPUT, once for each output", param_hint="--feed")
-    return pairs
 
 
 def _check_output(output: str, inputs: list[Any]) -> None:

@@ -1,22 +1,25 @@
 """The arguments with which `compare`, `trace`, `extract` and `bench` choose a model's inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
-from interp.analysis.running import Steps
-from interp.cli.inputs import input_steps
+from interp.analysis.schedules import InputFiles, refuse_unused
+from interp.cli.inputs import split_arguments
 from interp.cli.options import Command
 from interp.cli.output import note
+from interp.cli.remarks import RemarkPrinter
 from interp.errors import InputError
 from interp.formats.bundles import holding_file
-from interp.formats.loading import load_model
-from interp.limits import Limits
+from interp.formats.loading import Source
+from interp.graph.interface import interface_of
 from interp.pipeline import Preparation
+from interp.pipeline.feeding import Sample
 
 seed_option = click.option(
-    "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed for random inputs."
+    "--seed", type=click.IntRange(0), metavar="N", help="Seed for random inputs.  [default: 0]"
 )
 steps_option = click.option(
     "--steps",
@@ -32,15 +35,37 @@ def model_and_inputs(command: Command) -> Command:
 
 
 def given_inputs(
-    model: Path, files: Sequence[str], limits: Limits, preparation: Preparation | None = None
-) -> Steps | None:
-    """Each sample in the files is a step."""
-    return input_steps(load_model(model), files, preparation, limits=limits) if files else None
+    model: Path,
+    arguments: Sequence[str],
+    preparation: Preparation,
+    signature: str | None,
+    feed: Mapping[str, str] | None = None,
+    takes_one: bool = False,
+) -> InputFiles | None:
+    """None if there are no files."""
+    if not arguments:
+        chosen = {k: v for k, v in vars(preparation).items() if v != getattr(Preparation(), k)}
+        refuse_unused("without input files", feed=feed or None, **chosen)
+        return None
+    remarks = RemarkPrinter(note)
+
+    def watch(sample: Sample) -> None:
+        remarks.add(sample.preparation, sample.warnings)
+        if takes_one and sample.progress < 1:
+            note("Only the first sample is used.")
+
+    interface = interface_of(Source.from_path(model, mapped=True).parse(), signature)
+    return InputFiles(*split_arguments(interface, arguments), preparation, feed or {}, watch)
 
 
-def note_if_random(inputs: Steps | None, seed: int) -> None:
-    if inputs is None:
-        note(f"No inputs were given, so they are random (seed {seed}).")
+def was_typed(name: str) -> bool:
+    """Whether the user gave an option that has a default."""
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
+def note_if_random(files: Sequence[str], seed: int | None) -> None:
+    if not files:
+        note(f"No inputs were given, so they are random (seed {seed or 0}).")
 
 
 def refuse_overwriting(outputs: Sequence[Path], model: Path, files: Sequence[str]) -> None:

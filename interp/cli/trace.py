@@ -1,19 +1,30 @@
 """`interp trace`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
 from interp.analysis.firmware import firmware_test
+from interp.analysis.schedules import refuse_unused
 from interp.analysis.tracing import trace
 from interp.cli import sampling
-from interp.cli.options import arithmetic_option, limit_options
+from interp.cli.options import (
+    arithmetic_option,
+    feed_option,
+    limit_options,
+    preparation_options,
+    signature_option,
+    stream_option,
+)
 from interp.cli.tables import print_lines
 from interp.errors import InputError
 from interp.formats.c_arrays import C_SUFFIXES
 from interp.formats.files import atomic_write
 from interp.limits import Limits
+from interp.pipeline import Preparation
 
 
 @click.command("trace")
@@ -26,9 +37,14 @@ from interp.limits import Limits
     help="A folder, a .npz, or a .cc for a firmware test.",
 )
 @click.option("--raw", is_flag=True, help="Write little-endian .bin files instead of .npy.")
+@click.option("--raw-inputs", is_flag=True, help="Do not quantise the inputs, as `run --raw`.")
 @click.option("--print-tensors", is_flag=True, help="The firmware test prints every tensor.")
 @sampling.steps_option
 @sampling.seed_option
+@signature_option
+@stream_option
+@feed_option
+@preparation_options(without=["raw"])
 @arithmetic_option()
 @limit_options
 def command(
@@ -36,9 +52,14 @@ def command(
     files: Sequence[str],
     output: Path,
     raw: bool,
+    raw_inputs: bool,
     print_tensors: bool,
     steps: int | None,
-    seed: int,
+    seed: int | None,
+    signature: str | None,
+    stream: bool | None,
+    feed: dict[str, str],
+    preparation: Preparation,
     arithmetic: str | None,
     limits: Limits,
 ) -> None:
@@ -49,21 +70,22 @@ def command(
       interp trace models/digits_bilstm.tflite models/digits_sample.npy -o golden
     """
     sampling.refuse_overwriting([output], model, files)
-    inputs = sampling.given_inputs(model, files, limits)
+    preparation = replace(preparation, raw=raw_inputs)
+    inputs = sampling.given_inputs(model, files, preparation, signature, feed)
+    choices: dict[str, Any] = {"stream": stream, "steps": steps, "seed": seed, "limits": limits}
     if output.suffix.lower() in C_SUFFIXES:
         if output.suffix.lower() == ".c" or raw or arithmetic not in (None, "micro"):
             raise InputError("a firmware test is C++ (.cc) in the micro arithmetic, and not --raw")
-        text = firmware_test(
-            model, inputs, steps=steps, seed=seed, print_tensors=print_tensors, limits=limits
-        )
+        refuse_unused("to a firmware test, which runs the first subgraph", signature=signature)
+        text = firmware_test(model, inputs, print_tensors=print_tensors, **choices)
         with atomic_write(output) as file:
             file.write(text.encode())
-        sampling.note_if_random(inputs, seed)
+        sampling.note_if_random(files, seed)
         print_lines([f"Wrote a test for TFLite Micro to {output}"])
         return
     if print_tensors:
         raise InputError("--print-tensors is for a firmware test; give -o a name that ends in .cc")
-    taken = trace(model, inputs, arithmetic=arithmetic, steps=steps, seed=seed, limits=limits)
+    taken = trace(model, inputs, signature=signature, arithmetic=arithmetic, **choices)
     count = taken.save(output, raw)
-    sampling.note_if_random(inputs, seed)
+    sampling.note_if_random(files, seed)
     print_lines([f"Wrote {count} tensors from {len(taken.steps)} step(s) to {output}"])

@@ -1,6 +1,13 @@
 import pytest
 
+from interp.analysis.peer import Peer
 from tests.analysis.support import dense_chain, saved
+
+
+@pytest.fixture
+def shared_child(peer, monkeypatch):
+    """Every comparison uses the session's child process, which saves starting one."""
+    monkeypatch.setattr(Peer, "call", lambda _, *all, call=Peer.call: call(peer, *all))
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from interp.cli.main import main
 from interp.formats.tflite.writer import write_tflite
-from interp.graph import DType
+from interp.graph import DType, Model, Signature
 from interp.graph.builder import GraphBuilder, quantization
 from tests.support.graphs import Graph
 from tests.support.shared import ROOT
@@ -88,3 +88,37 @@ def running_sum(gain=1.0):
     total = graph.op("ADD", before, graph.op("MUL", x, np.float32([gain])))
     graph.many("ASSIGN_VARIABLE", [variable, total], [])
     return graph.model(graph.op("NEG", total), callees=graph.callees)
+
+
+def two_memories(time=3):
+    """An RNN over a whole sequence, and then one that takes a step in each invoke."""
+    rng, builder = np.random.default_rng(2), GraphBuilder()
+
+    def rnn(op, value, features, shape, **options):
+        weights = [rng.uniform(-1, 1, s).astype("f4") for s in ((2, features), (2, 2), (2,))]
+        operands = [
+            value,
+            *map(builder.constant, weights),
+            builder.tensor((1, 2), is_variable=True),
+        ]
+        return builder.apply(op, operands, shape, fused_activation_function="TANH", **options)
+
+    x = builder.input((1, time, 2), name="x")
+    steps = rnn("UNIDIRECTIONAL_SEQUENCE_RNN", x, 2, (1, time, 2), time_major=False)
+    mean = builder.apply("MEAN", [steps, builder.constant(np.int32([1]))], (1, 2))
+    return builder.model(rnn("RNN", mean, 2, (1, 2)))
+
+
+def two_signatures():
+    """`first` negates its input. `second` gives the absolute value of its input, doubled."""
+    graphs = [Graph(), Graph()]
+    x, y = (graph.input((3,), name=name) for graph, name in zip(graphs, "xy", strict=True))
+    results = [
+        graphs[0].apply("NEG", [x], (3,)),
+        graphs[1].apply("ABS", [graphs[1].apply("ADD", [y, y], (3,))], (3,)),
+    ]
+    signatures = {
+        key: Signature(k, {"value": 0}, {"result": results[k]})
+        for k, key in enumerate(("first", "second"))
+    }
+    return Model(tuple(g.subgraph(r) for g, r in zip(graphs, results, strict=True)), signatures)

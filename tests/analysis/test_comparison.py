@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -6,7 +5,6 @@ import numpy as np
 import pytest
 
 from interp.analysis import compare, trace
-from interp.analysis.peer import Peer
 from interp.formats.tflite.writer import write_tflite
 from interp.graph.builder import GraphBuilder
 from tests.analysis.support import (
@@ -16,6 +14,7 @@ from tests.analysis.support import (
     interp,
     running_sum,
     saved,
+    two_memories,
     validated,
     with_shifted_bias,
 )
@@ -63,17 +62,9 @@ def test_error_inherited_through_a_variable_is_not_blamed_on_its_reader(tmp_path
     assert nodes["READ_VARIABLE"].total.first.step == 1
 
 
-def test_a_device_that_loses_its_state_is_caught_at_the_second_step(tmp_path):
-    for step in range(2):
-        trace(DIGITS, steps=1, seed=step).save(tmp_path / f"step{step}")
-    result = compare(DIGITS, against=tmp_path, backend="numpy")
-    assert (result.blamed, result.nodes[0].own.first.step) == ((0,), 1)
-
-
 @pytest.mark.parametrize("runtime", ["reference", "xnnpack", "optimized"])
 @pytest.mark.parametrize("build", [doubling_loop, running_sum, DIGITS.read_bytes])
-def test_state_and_control_flow_agree_at_every_node(peer, monkeypatch, build, runtime):
-    monkeypatch.setattr(Peer, "call", lambda _, *all, call=Peer.call: call(peer, *all))
+def test_state_and_control_flow_agree_at_every_node(shared_child, build, runtime):
     model = build()
     content = model if isinstance(model, bytes) else write_tflite(model)
     result = compare(content, against=runtime, samples=2, steps=3, backend="numpy")
@@ -81,7 +72,7 @@ def test_state_and_control_flow_agree_at_every_node(peer, monkeypatch, build, ru
     assert all(node.total and node.total.elements for node in result.nodes)
 
 
-def test_micro_rounding_is_named_and_then_reproduced(chain, backend):
+def test_micro_rounding_is_named_and_then_reproduced(shared_child, chain, backend):
     needs("tflite_micro")
     command = ("compare", chain, "--against", "micro", "--backend", backend, "--json")
     report = validated(interp(*command, status=1).stdout, "compare")
@@ -89,7 +80,7 @@ def test_micro_rounding_is_named_and_then_reproduced(chain, backend):
     assert validated(interp(*command, "--arithmetic", "micro").stdout, "compare")["blamed"] == []
 
 
-def test_the_mismatch_in_the_docs_is_real():
+def test_the_mismatch_in_the_docs_is_real(shared_child):
     needs("tflite_micro")
     command = ("compare", shared("corpus/mlperf_ad_int8.tflite"), "--against", "micro")
     output = interp(*command, status=1).stdout
@@ -97,13 +88,6 @@ def test_the_mismatch_in_the_docs_is_real():
     assert "micro arithmetic explains it" in output
     assert output in (ROOT / "docs/cross-validation.md").read_text()
     assert "agree exactly" in interp(*command, "--arithmetic", "micro").stdout
-
-
-def test_a_crash_of_the_other_runtime_is_a_result(chain, monkeypatch):
-    needs("ai_edge_litert")
-    monkeypatch.setattr(Peer, "run", lambda self, *_: self.call(os._exit, 9))
-    report = validated(interp("compare", chain, "--json", status=1).stdout, "compare")
-    assert (report["verdict"], report["nodes"]) == ("crashed", [])
 
 
 def test_refusals_exit_with_2(chain, tmp_path):
@@ -115,6 +99,41 @@ def test_refusals_exit_with_2(chain, tmp_path):
     assert "GELU" in interp("compare", model, "--against", "micro", status=2).output
     assert "neither a runtime" in interp("compare", chain, "--against", "mikro", status=2).output
     assert "being read" in interp("compare", chain, "--html", chain, status=2).output
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--min-snr", 10],
+        ["--tolerance", 0.1],
+        ["--mean", 1],
+        ["--json", "--all"],
+        ["--backend", "numpy", "--threads", 2],
+        ["x.npy", "--seed", 1],
+        ["x.npy", "--samples", 2],
+        ["--against", "dump", "--seed", 1],
+        ["--against", "chain.tflite", "--tolerance", 0.1],
+        ["--against", "chain.tflite", "--backend", "auto"],
+        ["--against", "chain.tflite", "x.npy", "--samples", 2],
+    ],
+    ids=lambda arguments: " ".join(map(str, arguments)),
+)
+def test_an_option_that_does_not_apply_is_refused(chain, faulty, monkeypatch, arguments):
+    monkeypatch.chdir(chain.parent)
+    np.save("x.npy", np.zeros((16, 24), np.int8))
+    unused = [word for word in map(str, arguments) if word.startswith("--")][-1]
+    assert f"{unused} does not apply" in interp("compare", chain, *arguments, status=2).output
+
+
+def test_a_nodes_figures_name_their_tensor(tmp_path):
+    model = write_tflite(two_memories())
+    state = two_memories().subgraphs[0].nodes[0].inputs[-1]
+    tensors = trace(model, steps=1).steps[0].tensors
+    tensors[state] += 1
+    np.savez(tmp_path / "dump.npz", **{f"{index}_": value for index, value in tensors.items()})
+    result = compare(model, against=tmp_path / "dump.npz", backend="numpy")
+    assert (result.nodes[0].tensor, result.nodes[0].own.real) == (state, pytest.approx(1))
+    assert f"its tensor {state} is off" in result.summary[0]
 
 
 def test_crossvalidate_gives_a_row_for_each_model(chain):

@@ -73,7 +73,8 @@ def test_a_raw_input_sets_the_open_dimension(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"3.bin": b"abc"}, "3 bytes.*takes 384"),
+        ({"3.bin": bytes(385)}, "385 int8 values.*has 384"),
+        ({"3.bin": b""}, "0 int8 values"),
         ({"3.npy": b"abc"}, "not a plain .npy"),
         ({"3.npy": np.array([{}], object)}, "not a plain .npy"),
         ({"3.npy": np.zeros((24, 16), np.int8)}, r"shape \[24, 16\]"),
@@ -81,7 +82,7 @@ def test_a_raw_input_sets_the_open_dimension(tmp_path):
         ({"3.npy": np.full((16, 24), 200, np.uint8)}, "from 200 to 200"),
         ({"0.bin": bytes(384)}, "both tensor 0"),
         ({"step0/3.bin": bytes(384)}, "both in step folders"),
-        ({"trace.json": json.dumps({"version": 2}).encode()}, "version 2"),
+        ({"trace.json": json.dumps({"version": 3}).encode()}, "version 3"),
         ({"trace.json": b"[1"}, "damaged"),
         ({}, "no tensor that the model computes"),
     ],

@@ -5,6 +5,7 @@ from interp import Interpreter
 from interp.analysis import compare_quantized
 from interp.errors import InputError
 from tests.analysis.support import DIGITS, dense_chain, interp, saved, validated
+from tests.support.shared import shared
 
 
 @pytest.fixture
@@ -35,6 +36,28 @@ def test_a_layer_with_too_narrow_a_range_stands_out(chain, original, tmp_path):
     assert [layer["saturated"] > 0.1 for layer in report["layers"]] == [0, 0, 1, 0, 0]
     assert [layer["own_snr"] < 20 for layer in report["layers"]] == [0, 0, 1, 0, 0]
     assert [layer["snr"] < 20 for layer in report["layers"]] == [0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_input_that_loses_its_small_channels_is_blamed(order):
+    models = [shared("tasks/baro_int8.tflite"), shared("tasks/baro_float.tflite")][::order]
+    command = ("compare", models[0], shared("tasks/baro_X.npy"), "--against", models[1])
+    report = validated(
+        interp(*command, "--steps", 20, "--json", status=1).stdout, "compare-quantized"
+    )
+    (given,) = report["inputs"]
+    assert given["blamed"] and given["snr"] > 50
+    assert [snr < 3 for snr in given["channel_snr"]] == [True, True, True, False]
+    assert min(layer["own_snr"] for layer in report["layers"] if layer["op"] == "CONV_2D") > 20
+    assert "The input 'x' is to blame" in report["summary"][1]
+
+
+def test_the_original_gets_the_real_values_that_the_input_clips(chain, original):
+    real = np.random.default_rng(0).uniform(-1, 1, (16, 24)).astype(np.float32)
+    real[:, 0] = 3
+    report = compare_quantized(chain, original, real)
+    assert (report.verdict, report.inputs[0].blamed) == ("differ", True)
+    assert report.inputs[0].clipped == pytest.approx(1 / 24)
 
 
 def test_a_model_has_no_noise_against_itself(chain):

@@ -31,7 +31,8 @@ def test_the_page_is_self_contained_and_names_stay_text(page):
     assert (text.count("<script"), text.count("<img"), text.count("<b>")) == (1, 0, 0)
     assert not re.search(r'https?:|<link|@import|href="[^#]', text)
     assert "&lt;script&gt;alert(1)" in text
-    assert (text.count('<circle class="total"'), text.count('<svg class="bars"')) == (5, 5)
+    assert text.count('<circle class="total"') - text.count('id="node-input"') == 5
+    assert text.count('<svg class="bars"') == 5
     assert re.findall(r'id="node-(\d)" class="marked"', text) == ["2"]
 
 

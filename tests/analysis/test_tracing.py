@@ -18,6 +18,7 @@ from tests.analysis.support import (
     saved,
     validated,
 )
+from tests.support.shared import shared
 
 # Version 1 of the format as it was first written. This must open for ever.
 VERSION_1 = {
@@ -103,3 +104,22 @@ def test_each_turn_of_a_loop_is_kept():
     (step,) = trace(write_tflite(doubling_loop()), np.ones(4, np.float32)).steps
     (turns,) = (value for value in step.inner.values() if value.dtype == np.float32)
     assert turns[:, 0].tolist() == [-2, -4, -8]
+
+
+def test_an_integer_lstms_signals_carry_their_scales(tmp_path):
+    interp("trace", shared("tasks/bilstm_int8.tflite"), "--steps", 1, "-o", tmp_path)
+    listed = validated((tmp_path / "trace.json").read_text(), "trace")["tensors"]
+    real = {
+        entry["name"].rpartition("/")[2]: entry["scale"]
+        * (np.load(tmp_path / entry["file"]).astype(float) - entry["zero_point"])
+        for entry in listed
+        if entry["name"].startswith("node2/")
+    }
+    kept, admitted = (
+        real["forget_gate"][1:] * real["cell"][:-1],
+        real["input_gate"] * real["cell_gate"],
+    )
+    np.testing.assert_allclose(real["cell"][1:], (kept + admitted[1:]).clip(-10, 10), atol=0.01)
+    np.testing.assert_allclose(
+        real["hidden"], real["output_gate"] * np.tanh(real["cell"]), atol=0.01
+    )
