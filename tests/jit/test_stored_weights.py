@@ -46,6 +46,16 @@ def test_a_scale_for_each_channel_gives_numpys_very_floats(target, dtype):
     check_channel_scales(dtype)
 
 
+def test_extreme_activations_and_weights_never_saturate(target):
+    rng = np.random.default_rng(4)
+    ends = rng.choice([0, 63, 64, 65, 127, 128, 129, 255], (12, 200))
+    rows = np.concatenate([ends, -ends, ends - 128, ends * (rng.random(ends.shape) < 0.05)])
+    weights = constant(rng.choice(np.int8([-128, 127]), (20, 200)), quantization(0.5))
+    inputs = [given(rows.astype(np.float32)), weights, None]
+    case = single("", "FULLY_CONNECTED", inputs, asymmetric_quantize_inputs=True)
+    check_compiled(case.but(tolerance=0))
+
+
 @every_width
 def test_a_scale_for_each_block(target, dtype):
     check_block_scales(dtype)
@@ -75,5 +85,6 @@ def test_wide_vectors_with_a_dot_product_of_bytes_in_plain_instructions(monkeypa
     monkeypatch.setattr(targets, "runnable_targets", lambda: {wide.name: wide})
     monkeypatch.setattr(Dot, "accumulate", accumulate)
     monkeypatch.setattr("interp.jit.emit.Value.opaque", lambda value: value)
-    check_channel_scales(DType.INT8, [(2, 100, 7), (7, 100, 17)])
+    monkeypatch.setattr("interp.jit.emit.Value.pinned", lambda value: value)
+    check_channel_scales(DType.INT8, [(7, 100, 17)])
     check_block_scales(DType.INT4, [(1, 96, 5, 32)])

@@ -7,6 +7,7 @@ from interp.jit.emit.types import F32, I8, I16, I32, U8, Type
 from interp.jit.emit.values import Value
 
 _PAIRWISE = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_BYTE_PAIRS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 
 
 class Dot(Enum):
@@ -58,3 +59,14 @@ class Dot(Enum):
 def flip_signs(groups: Value) -> Value:
     """Each byte of a 32-bit lane moved by 128, between int8 and uint8."""
     return groups ^ 0x80808080
+
+
+def multiply_pairs(unsigned: Value, signed: Value) -> Value:
+    """On x86: the products of two vectors' bytes, added in pairs as int16, which may saturate."""
+    lanes, operands = unsigned.type.lanes, (side.reinterpret(I8) for side in (unsigned, signed))
+    return unsigned.code.call(f"llvm.x86.{_BYTE_PAIRS[lanes]}", I16.vector(2 * lanes), *operands)
+
+
+def add_pairs(sums: Value, halves: Value, factor: int = 1) -> Value:
+    """Add `factor` times both int16 halves of each lane to its sum."""
+    return Dot.WORDS.accumulate(sums, halves.reinterpret(I32), sums.like(factor * 0x00010001))

@@ -1,6 +1,6 @@
 """Walking along a run of elements, a vector at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from interp.jit.emit.code import Variable
@@ -62,3 +62,11 @@ def load_narrow(table: Pointer, first: Value, bits: int, lanes: int) -> Value:
     shared = (table + first // sharing).load(lanes).shuffle(n // sharing for n in range(lanes))
     lifts = table.code.constants(I32, [32 - bits * (n % sharing + 1) for n in range(lanes)])
     return shared.to(I32) << lifts >> (32 - bits)
+
+
+def each_bit(bits: Value) -> Iterator[Value]:
+    """A native loop over the positions of the bits that are set, from the lowest."""
+    left = Variable(bits)
+    with bits.code.repeat_while(lambda: left.value.differs(0)):
+        yield left.value.trailing_zeros()
+        left.value &= left.value - 1

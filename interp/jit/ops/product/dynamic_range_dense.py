@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from interp.graph import Array, DType, Tensor
-from interp.graph.memory import allocate, with_slack
-from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Target, Type, Value
+from interp.graph.memory import aligned_copy, allocate, with_slack
 from interp.jit.emit.dot import Dot
 from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
+from interp.jit.ops.product.byte_pairs import (
+    PAIR_ROWS,
+    PairProduct,
+    QuantizeForPairs,
+    multiplies_byte_pairs,
+)
 from interp.jit.ops.product.factors import require_ordinary
-from interp.jit.ops.product.staging import RowSteps
+from interp.jit.ops.product.staging import QuantizeChunks
 from interp.jit.ops.product.stored_weights import PanelProduct, StreamingProduct, WeightCoding
 from interp.jit.ops.product.tiles import Tile
 from interp.jit.scope import Scope
@@ -22,49 +25,12 @@ from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.products.dense import Dense
 from interp.kernels.products.fully_connected import BlockwiseDense
+from interp.kernels.windows import blocks as row_blocks
 from interp.runtime.prepared import PreparedNode
 
 _MOST_STREAMED_ROWS = 5  # For more, laying out a panel repays itself.
+_BYTES_IN_CACHE = 2**16
 _BLOCK_BYTES = 2**18  # Of input: a block of rows stays in cache while every panel passes over it.
-
-
-@dataclass(frozen=True)
-class QuantizeChunks(Kernel):
-    """As `QuantizeRows`, but in whole chunks, each in this `order`, and with zeros at the end.
-
-    Words hold the steps less their zero point. An item beyond the `rows` is a row of ones.
-    """
-
-    asymmetric: bool
-    element: Type
-    order: tuple[int, ...]
-
-    def emit(self, code: Code) -> None:
-        depth, size = code.integer("depth"), len(self.order)
-        for row in code.items():
-            target = code.pointer("target", self.element) + row * code.integer("chunks") * size
-            with code.when(row < code.integer("rows")):
-                self._row(code, row, target)
-            with code.when(row >= code.integer("rows")):
-                for done in code.range(0, depth, size):
-                    ones = code.first_lanes(depth - done, size).to(self.element)
-                    (target + done).store(ones.shuffle(self.order))
-
-    def _row(self, code: Code, row: Value, target: Pointer) -> None:
-        depth, size = code.integer("depth"), len(self.order)
-        steps = RowSteps(code.pointer("source", F32) + row * depth, depth, self.asymmetric)
-        zero = steps.stored_zero(self.element) if self.element.bits == 8 else code.constant(I32, 0)
-        steps.store_range(code.pointer("ranges", I32) + 2 * row, zero)
-
-        def chunk(done: Value) -> Value:
-            return (steps.at(done, size) + zero).to(self.element)
-
-        whole = depth & -size
-        for done in code.range(0, whole, size):
-            (target + done).store(chunk(done).shuffle(self.order))
-        with code.when(whole < depth):
-            rest = code.first_lanes(depth - whole, size).select(chunk(whole), 0)
-            (target + whole).store(rest.shuffle(self.order))
 
 
 def has_stored_rows(weights: Tensor) -> bool:
@@ -93,20 +59,25 @@ def dynamic_range_dense(scope: Scope, node: PreparedNode, step: Dense, block: in
     (input, weights, bias), arithmetic, target = node.inputs, step.arithmetic, scope.target
     assert isinstance(arithmetic, DynamicRangeArithmetic)
     channels, depth = scope.shape(weights)
-    coding = WeightCoding(
-        step.weights.dtype.bits, Dot.BYTES if target.byte_dot else Dot.WORDS, block
-    )
-    rows, chunks = scope.size(input) // depth, -(-depth // (target.lanes * coding.per_word))
+    rows = scope.size(input) // depth
     streams = rows <= _MOST_STREAMED_ROWS
+    in_pairs = multiplies_byte_pairs(target) and not (streams or block)
+    bits = step.weights.dtype.bits
+    has_zero_point = target.byte_dot or (target.is_x86 and streams and bits < 8)
+    dot = Dot.BYTES if has_zero_point or in_pairs else Dot.WORDS
+    coding = WeightCoding(bits, dot, block)
+    chunks = -(-depth // (target.lanes * coding.per_word))
     element = coding.dot.activation(target)
     order = coding.order(target.lanes, target.lanes if streams else 1)
-    row_bytes, items = chunks * len(order) * element.size, rows + coding.needs_totals
-    steps, ranges = Address.temporary(items * row_bytes), Address.temporary(8 * rows)
+    row_bytes = chunks * len(order) * element.size
+    steps, ranges = Address.temporary(rows * row_bytes), Address.temporary(8 * rows)
     sizes: dict[str, Argument] = {"rows": rows, "chunks": chunks, "ranges": ranges}
+    if in_pairs:
+        sizes["extras"] = Address.temporary(2 * rows * (row_bytes + 8))
     scope.call(
-        QuantizeChunks(arithmetic.asymmetric, element, order),
+        (QuantizeForPairs if in_pairs else QuantizeChunks)(arithmetic.asymmetric, element, order),
         sizes,
-        items=items,
+        items=rows,
         work=8 * rows * depth,
         source=scope.read(input),
         target=steps,
@@ -124,6 +95,8 @@ def dynamic_range_dense(scope: Scope, node: PreparedNode, step: Dense, block: in
         "channels": channels,
         "output": scope.write(node.outputs[0]),
     }
+    if has_zero_point:
+        arguments["totals"] = Address.of(tensor.layout("totals", lambda: _totals(tensor, scales)))
     if bias is not None:
         arguments["bias"] = scope.read(bias)
     if arithmetic.bounds != UNBOUNDED:
@@ -133,11 +106,11 @@ def dynamic_range_dense(scope: Scope, node: PreparedNode, step: Dense, block: in
         part = -(-channels // StreamingProduct.STREAMS)
         scope.call(StreamingProduct(coding), arguments, items=part, work=work, part=part)
         return
-    tile = _tile(target, coding.dot)
+    tile = Tile(dot, PAIR_ROWS if in_pairs else 6, target.registers // 8, target.lanes)
     blocks = -(-rows // max(_BLOCK_BYTES // row_bytes, 16 * tile.rows))
     tiles = -(-rows // (blocks * tile.rows))
     scope.call(
-        PanelProduct(coding, tile),
+        (PairProduct if in_pairs else PanelProduct)(coding, tile),
         arguments,
         items=-(-rows // (tiles * tile.rows)) * tile.panels(channels),
         work=work,
@@ -147,10 +120,6 @@ def dynamic_range_dense(scope: Scope, node: PreparedNode, step: Dense, block: in
         steps=block // coding.dot.group or -(-depth // coding.per_word) * coding.fields,
         tile_share=tile.width * depth * coding.bits // 8 // tiles,
     )
-
-
-def _tile(target: Target, dot: Dot) -> Tile:
-    return Tile(dot, 6, 2 if target.registers == 16 else 4, target.lanes)
 
 
 def _scales(weights: Tensor, channels: int) -> Array:
@@ -164,3 +133,21 @@ def _scales(weights: Tensor, channels: int) -> Array:
     scales = allocate((len(grid), channels // len(grid), blocks), np.float32)
     scales[...] = grid[:, None]
     return scales.reshape(channels, blocks)
+
+
+def _totals(weights: Tensor, scales: Array) -> Array:
+    """The sum of each channel's weights: whole numbers, or real ones if blocks have scales."""
+    assert weights.data is not None and weights.quantization is not None
+    (channels, blocks), bits = scales.shape, weights.dtype.bits
+    stored = weights.data.read()[: weights.size * bits // 8].view(np.int8).reshape(channels, -1)
+    ones, sums = np.ones(stored.shape[1] // blocks), np.empty(scales.shape)
+    for rows in row_blocks((channels,), max(_BYTES_IN_CACHE // stored.shape[1], 1)):
+        # A right shift of bytes is slow in NumPy, so the fields are summed where they lie.
+        top = np.int8(-1 << (8 - bits))
+        fields = (stored[rows] * np.int8(1 << lift) & top for lift in range(0, 8, bits))
+        parts = (field.reshape(-1, ones.size).astype(np.float64) @ ones for field in fields)
+        sums[rows] = np.reshape(sum(parts), (-1, blocks))
+    sums /= 1 << (8 - bits)
+    if weights.quantization.block_size:
+        return aligned_copy((sums * scales).sum(axis=1).astype(np.float32))
+    return aligned_copy(sums[:, 0].astype(np.int64).astype(np.int32))

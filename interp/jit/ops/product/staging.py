@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,6 +91,45 @@ class QuantizeRows(Kernel):
                 stored = centred.to(F32) * steps.scale if self.target == F32 else centred + zero
                 (target + done).store(stored.to(self.target), depth - done)
             steps.store_range(code.pointer("ranges", I32) + 2 * row, zero)
+
+
+@dataclass(frozen=True)
+class QuantizeChunks(Kernel):
+    """As `QuantizeRows`, but in whole `chunks`, each in this `order`, and with zeros at the end.
+
+    Words hold the steps less their zero point.
+    """
+
+    asymmetric: bool
+    element: Type
+    order: tuple[int, ...]
+
+    def emit(self, code: Code) -> None:
+        depth, size = code.integer("depth"), len(self.order)
+        for row in code.items():
+            target = code.pointer("target", self.element) + row * code.integer("chunks") * size
+            steps = RowSteps(code.pointer("source", F32) + row * depth, depth, self.asymmetric)
+            zero = self.write_row(row, steps, target)
+            steps.store_range(code.pointer("ranges", I32) + 2 * row, zero)
+
+    def write_row(self, row: Value, steps: RowSteps, target: Pointer) -> Value:
+        """Gives the number that goes beside the row's scale."""
+        zero = (
+            steps.stored_zero(self.element) if self.element.bits == 8 else steps.zero_point.like(0)
+        )
+        for done, values in self.chunks(steps, zero, self.element):
+            (target + done).store(values)
+        return zero
+
+    def chunks(self, steps: RowSteps, zero: Value, element: Type) -> Iterator[tuple[Value, Value]]:
+        """Where each chunk starts, and its steps."""
+        code, size, depth = zero.code, len(self.order), zero.code.integer("depth")
+        whole = depth & -size
+        for done in code.range(0, whole, size):
+            yield done, (steps.at(done, size) + zero).to(element).shuffle(self.order)
+        with code.when(whole < depth):
+            rest = (steps.at(whole, size) + zero).to(element)
+            yield whole, code.first_lanes(depth - whole, size).select(rest, 0).shuffle(self.order)
 
 
 class RowSteps:

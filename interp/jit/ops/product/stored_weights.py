@@ -7,13 +7,15 @@ shifts spread each word over as many operands of the target's dot product as it 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import starmap
 
 import numpy as np
 
-from interp.jit.emit import F32, I32, U8, Code, Index, Kernel, Pointer, Value, Variable
-from interp.jit.emit.dot import Dot
+from interp.jit.emit import F32, I32, U8, U32, Code, Index, Kernel, Pointer, Value, Variable
+from interp.jit.emit.dot import Dot, add_pairs, multiply_pairs
+from interp.jit.emit.rows import Prefetcher
 from interp.jit.emit.shuffles import transposed
 from interp.jit.ops.product.tiles import Tile
 
@@ -25,7 +27,7 @@ _READ_AHEAD = 512  # Bytes, in each stream.
 class WeightCoding:
     bits: int
     dot: Dot
-    block: int = 0  # How many weights along a row share a scale; 0 for all.
+    block: int  # How many weights along a row share a scale; 0 for all.
 
     @property
     def per_word(self) -> int:
@@ -35,17 +37,25 @@ class WeightCoding:
     def fields(self) -> int:
         return self.per_word // self.dot.group
 
-    @property
-    def needs_totals(self) -> bool:
-        """Bytes cannot hold an activation less its zero point, so that is taken from the sums."""
-        return self.dot is Dot.BYTES
-
     def spread(self, words: Value) -> list[Value]:
         """Operand `n` has weights n, n + fields, ... of each word."""
+        if self.dot is Dot.BYTES and self.bits < 8 and words.code.target.is_x86:
+            # There is no shift of bytes, so each field is made unsigned, cut out and moved back.
+            half, most = 1 << (self.bits - 1), (1 << self.bits) - 1
+            raised = words ^ half * (0xFFFFFFFF // most)
+            fields = (raised.to(U32) >> field * self.bits for field in range(self.fields))
+            return [((field.reinterpret(U8) & most) - half).reinterpret(I32) for field in fields]
         elements = words.reinterpret(self.dot.weight)
         spare = self.dot.weight.bits - self.bits
         lifted = (elements << (spare - field * self.bits) for field in range(self.fields))
         return [(field >> spare).reinterpret(I32) for field in lifted]
+
+    def accumulate(self, sums: Value, groups: list[Value], operands: list[Value]) -> Value:
+        terms = zip(groups, operands, strict=True)
+        if self.dot is Dot.BYTES and not sums.code.target.byte_dot:
+            assert self.bits < 8, "wider weights could saturate"
+            return add_pairs(sums, reduce(Value.__add__, starmap(multiply_pairs, terms)))
+        return reduce(lambda total, term: self.dot.accumulate(total, *term), terms, sums)
 
     def order(self, words: int, together: int) -> tuple[int, ...]:
         """The order in which activations meet so many words, if `together` are spread at once."""
@@ -57,8 +67,8 @@ class WeightCoding:
 class _StoredProduct(Kernel):
     """Rows of `input` are from `QuantizeChunks`: `chunks` times what meets a vector of words.
 
-    `scales` has one for each channel, or `blocks` for each. With `ones`, a row of that many ones
-    follows the `rows`.
+    `scales` has one for each channel, or `blocks` for each. Where the input is not less its zero
+    point, `totals` has the sum of each channel's weights, with any scales of blocks applied.
     """
 
     coding: WeightCoding
@@ -81,12 +91,13 @@ class _StoredProduct(Kernel):
         """Where a sum starts. Across blocks it is a real number."""
         return code.constant((F32 if self.coding.block else I32).vector(code.target.lanes), 0)
 
-    def finish(self, row: Value, channel: Value, sums: Value, totals: Value | None) -> Value:
+    def finish(self, row: Value, channel: Value, sums: Value) -> Value:
         """The output for one channel, or for a vector of them from that one on."""
         code, lanes = row.code, sums.type.lanes
         row_range = code.pointer("ranges", I32) + 2 * row
-        if totals is not None:
-            sums -= totals * row_range[1].to(totals.type.scalar)
+        if code.has("totals"):
+            totals = (code.pointer("totals", sums.type.scalar) + channel).load(lanes)
+            sums -= totals * row_range[1].to(sums.type.scalar)
         scales = row_range.cast(F32)[0]
         if not self.coding.block:
             scales *= (code.pointer("scales", F32) + channel).load(lanes)
@@ -112,14 +123,11 @@ class StreamingProduct(_StoredProduct):
         for item in code.items():
             firsts = (stream * code.integer("part") for stream in range(self.STREAMS))
             channels = [self.channel(code, first + item) for first in firsts]
-            totals: Sequence[Value | None] = [None] * self.STREAMS
-            if self.coding.needs_totals:
-                totals = self._sums(code, channels, rows)
             for row in code.range(rows):
-                sums = self._sums(code, channels, row)
-                for channel, value, total in zip(channels, sums, totals, strict=True):
-                    result = self.finish(row, channel, value, total)
-                    output[row * code.integer("channels") + channel] = result
+                for channel, sums in zip(channels, self._sums(code, channels, row), strict=True):
+                    output[row * code.integer("channels") + channel] = self.finish(
+                        row, channel, sums
+                    )
 
     def _sums(self, code: Code, channels: list[Value], row: Value) -> list[Value]:
         coding, lanes = self.coding, code.target.lanes
@@ -133,10 +141,9 @@ class StreamingProduct(_StoredProduct):
             ]
             for total, words, own_scales in zip(sums, weights, scales, strict=True):
                 (words + chunk * lanes + _READ_AHEAD // 4).prefetch()
-                whole = groups[0].like(0) if coding.block else total.value
+                start = groups[0].like(0) if coding.block else total.value
                 operands = coding.spread((words + chunk * lanes).load(lanes))
-                for group, operand in zip(groups, operands, strict=True):
-                    whole = coding.dot.accumulate(whole, group, operand)
+                whole = coding.accumulate(start, groups, operands)
                 if coding.block:
                     whole = whole.to(F32).multiply_add(self._scales(own_scales, chunk), total.value)
                 total.value = whole
@@ -170,42 +177,34 @@ class PanelProduct(_StoredProduct):
             first, top = item % panels * tile.width, item // panels * block
             for vector in code.range(0, tile.width, tile.lanes):
                 self._lay_out(code, first, vector)
-            totals: Sequence[Value | None] = [None] * tile.vectors
-            if self.coding.needs_totals:
-                (totals,) = self._sums(code, [code.integer("rows")])
             bottom = (top + block).min(code.integer("rows"))
             whole = bottom - (bottom - top) % tile.rows
-            upcoming = Variable(self.weights_of(code, first + tile.width).address)
+            upcoming = Prefetcher(self.weights_of(code, first + tile.width), _LINE)
             for start, stop, height in ((top, whole, tile.rows), (whole, bottom, 1)):
                 for row in code.range(start, stop, height):
-                    self._read_ahead(code, upcoming)
-                    self._tile(code, [row + n for n in range(height)], first, totals)
+                    for _ in code.range(0, code.integer("tile_share"), _LINE):
+                        upcoming.advance()
+                    self._tile(code, [row + n for n in range(height)], first)
 
-    def _tile(
-        self, code: Code, rows: list[Value], first: Value, totals: Sequence[Value | None]
-    ) -> None:
+    def _tile(self, code: Code, rows: list[Value], first: Value) -> None:
         channels, output = code.integer("channels"), code.pointer("output", F32)
         for row in rows:  # A store to a line that is not in cache stalls.
             for offset in range(0, self.tile.width, _LINE // 4):
                 (output + row * channels + first + offset).prefetch()
-        for n, sums in enumerate(zip(*self._sums(code, rows), strict=True)):
-            start = first + n * self.tile.lanes
-            results = [
-                self.finish(row, self.channel(code, start), value, totals[n])
-                for row, value in zip(rows, sums, strict=True)
-            ]
-            offsets = [row * channels + start for row in rows]
-            output.store_rows(offsets, [[result] for result in results], channels - start)
 
-    def _read_ahead(self, code: Code, address: Variable) -> None:
-        """Ask for a tile's share of the next panel."""
-        for _ in code.range(0, code.integer("tile_share"), _LINE):
-            Pointer.at(address.value, U8).prefetch()
-            address.value += _LINE
+        def finish(row: int, vector: int, sums: Value) -> Value:
+            channel = self.channel(code, first + vector * self.tile.lanes)
+            return self.finish(rows[row], channel, sums)
+
+        offsets = [row * channels + first for row in rows]
+        output.store_rows(offsets, self.sums(code, rows), channels - first, finish)
 
     def _panel_scales(self, code: Code) -> Pointer:
         steps = code.integer("chunks") * (self.tile.lanes * self.coding.fields)
         return code.scratch.cast(F32) + steps * self.tile.width
+
+    def laid_out(self, operand: Value) -> Value:
+        return operand
 
     def _lay_out(self, code: Code, first: Value, vector: Value) -> None:
         coding, lanes, width = self.coding, self.tile.lanes, self.tile.width
@@ -217,7 +216,7 @@ class PanelProduct(_StoredProduct):
             for step, operand in enumerate(
                 part for words in across for part in coding.spread(words)
             ):
-                (place + step * width).store(operand)
+                (place + step * width).store(self.laid_out(operand))
         if coding.block:
             scales = [self.scales_of(code, channel) for channel in channels]
             for block in code.range(0, code.integer("blocks"), lanes):
@@ -225,7 +224,7 @@ class PanelProduct(_StoredProduct):
                 for n, values in enumerate(across):
                     (self._panel_scales(code) + (block + n) * width + vector).store(values)
 
-    def _sums(self, code: Code, rows: list[Value]) -> list[list[Value]]:
+    def sums(self, code: Code, rows: list[Value]) -> list[list[Value]]:
         tile, inputs = self.tile, [self.input_of(code, row) for row in rows]
 
         def whole_sums(first: Index, steps: Index) -> list[list[Value]]:
