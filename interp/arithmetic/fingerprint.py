@@ -8,7 +8,7 @@ _K0, _K1, _K2 = map(np.uint64, (0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A
 
 
 def fingerprint64(messages: Array) -> Array:
-    """The uint64 fingerprint of each row of bytes. Rows have at least four."""
+    """The uint64 fingerprint of each row of bytes."""
     length = messages.shape[1]
     multiplier = np.full(1, _K2) + 2 * length
 
@@ -16,6 +16,11 @@ def fingerprint64(messages: Array) -> Array:
         field = messages[:, start % length :][:, : np.dtype(kind).itemsize]
         return np.ascontiguousarray(field).view(kind)[:, 0].astype(np.uint64)
 
+    if length == 0:
+        return np.full(len(messages), _K2)
+    if length < 4:
+        first, middle, last = (word(start, "u1") for start in (0, length // 2, -1))
+        return _mix((first + (middle << 8)) * _K2 ^ ((last << 2) + length) * _K0) * _K2
     if length < 8:
         return _fold((word(0, "<u4") << 3) + length, word(-4, "<u4"), multiplier)
     if length <= 16:

@@ -1,4 +1,4 @@
-"""Keras models with TensorLists, against the values that Keras gives."""
+"""Whole models that need Select TF operators, against what Keras and TensorFlow give."""
 
 import json
 
@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from interp import Interpreter
+from tests.conftest import needs
+from tests.support.golden import check_golden
 from tests.support.shared import each_shared
 
 
@@ -19,3 +21,9 @@ def test_matches_keras_as_the_shapes_change(backend, path):
             expected = data[f"out_{step}_0"]
             np.testing.assert_allclose(output, expected, case["rtol"], case["atol"])
             assert output.shape == expected.shape
+
+
+@pytest.mark.parametrize("path", each_shared("select_tf/*/case.json"))
+def test_matches_full_tensorflow(backend, path):
+    needs("re2")
+    check_golden(path.parent, backend=backend)

@@ -22,6 +22,9 @@ def check_golden(folder, **options):
 
     def compare(index, key):
         actual, expected = np.asarray(interpreter.get_tensor(index)), data[key]
+        if expected.dtype.kind == "S":
+            assert actual.tolist() == expected.tolist(), key
+            return
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), key
         np.testing.assert_allclose(actual, expected, case["rtol"], case["atol"], err_msg=key)
 

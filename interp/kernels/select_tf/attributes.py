@@ -74,3 +74,18 @@ def _as(kind: Any, name: str, value: Any) -> Any:
         return value
     wanted = getattr(container or kind, "__name__", kind)
     raise BrokenModelError(f"its attribute {name!r} is {value!r:.60}, not of type {wanted}")
+
+
+def spatial(name: str, values: Ints, data_format: str, neutral: int = 1) -> Ints:
+    """An attribute's entries for the spatial axes. Those for batch and channels must do nothing."""
+    if len(values) != len(data_format):
+        raise BrokenModelError(f"{name} is {list(values)}, but needs {len(data_format)} values")
+    by_axis = dict(zip(data_format, values, strict=True))
+    if (by_axis.pop("N"), by_axis.pop("C")) != (neutral, neutral):
+        raise UnsupportedModelError(f"{name} is {list(values)}, but must spare batch and channels")
+    return tuple(by_axis.values())
+
+
+def explicit_margins(paddings: Ints, data_format: str) -> list[tuple[int, int]]:
+    before, after = (spatial("explicit_paddings", paddings[i::2], data_format, 0) for i in (0, 1))
+    return list(zip(before, after, strict=True))

@@ -57,6 +57,16 @@ def cross_entropy(g: TwinGraph, features: Symbol, labels: Symbol) -> list[Symbol
     return [loss, g.op("SOFTMAX", features, beta=1.0) - labels]
 
 
+@twin("SparseSoftmaxCrossEntropyWithLogits")
+def sparse_cross_entropy(g: TwinGraph, features: Symbol, labels: Symbol) -> list[Symbol]:
+    classes = g.op("GATHER", features.sizes(), 1, shape=())
+    # Unlike ONE_HOT, GATHER refuses a label that is out of range.
+    known = g.op("GATHER", g.op("RANGE", 0, classes, 1, shape=features.shape[-1:]), labels)
+    on, off = (g.constant(value, features.dtype) for value in (1, 0))
+    hot = g.op("ONE_HOT", known, classes, on, off, dtype=on.dtype, shape=features.shape, axis=-1)
+    return cross_entropy(g, features, hot)
+
+
 @twin("ResizeBilinear")
 def resize_bilinear(
     g: TwinGraph,

@@ -6,14 +6,15 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from interp.errors import BrokenModelError, UnsupportedModelError
+from interp.errors import UnsupportedModelError
 from interp.graph import DType, Shape
 from interp.kernels.checks import FLOATS, require_type
-from interp.kernels.select_tf.attributes import AnyPadding, Ints, Padding
+from interp.kernels.select_tf.attributes import AnyPadding, Ints, Padding, explicit_margins, spatial
 from interp.kernels.select_tf.twin_graph import Symbol, TwinGraph, twin
 
 Format2D: TypeAlias = Literal["NHWC", "NCHW"]
 Format3D: TypeAlias = Literal["NDHWC", "NCDHW"]
+AnyFormat: TypeAlias = Literal[Format2D, Format3D]
 
 
 def _product(g: TwinGraph, x: Symbol, y: Symbol, adj_x: bool, adj_y: bool) -> list[Symbol]:
@@ -93,21 +94,6 @@ def _in_format(g: TwinGraph, data_format: str, op: str, *operands: Any, **option
     guess = (*shape[:1], *shape[2:], *shape[1:2])
     result = g.op(op, *operands, dtype=g.output_type, shape=guess, **options)
     return result.transposed(0, len(data_format) - 1, *range(1, len(data_format) - 1))
-
-
-def spatial(name: str, values: Ints, data_format: str, neutral: int = 1) -> Shape:
-    """An attribute's entries for the spatial axes. Those for batch and channels must do nothing."""
-    if len(values) != len(data_format):
-        raise BrokenModelError(f"{name} is {list(values)}, but needs {len(data_format)} values")
-    by_axis = dict(zip(data_format, values, strict=True))
-    if (by_axis.pop("N"), by_axis.pop("C")) != (neutral, neutral):
-        raise UnsupportedModelError(f"{name} is {list(values)}, but must spare batch and channels")
-    return tuple(by_axis.values())
-
-
-def explicit_margins(paddings: Ints, data_format: str) -> list[tuple[int, int]]:
-    before, after = (spatial("explicit_paddings", paddings[i::2], data_format, 0) for i in (0, 1))
-    return list(zip(before, after, strict=True))
 
 
 def _window(data_format: str, padding: str, strides: Ints, dilations: Ints = ()) -> dict[str, Any]:
@@ -212,7 +198,7 @@ def transposed_conv_2d(
     dilations: Ints = (1, 1, 1, 1),
 ) -> list[Symbol]:
     is_grouped = g.outputs and g.outputs[0].shape[3:] != _filter_shape(filter)[2:3]
-    if set(dilations) != {1} or is_grouped:
+    if set(dilations) != {1} or is_grouped or input_sizes.shape == (2,):
         raise UnsupportedModelError("the builtin has neither dilations nor groups")
     options = _window(data_format, padding, strides)
     weights = filter.transposed(2, 0, 1, 3)
@@ -336,7 +322,7 @@ def batch_norm(
     *,
     epsilon: float = 1e-4,
     exponential_avg_factor: float = 1.0,
-    data_format: Literal["NHWC", "NCHW", "NDHWC", "NCDHW"] = "NHWC",
+    data_format: AnyFormat = "NHWC",
     is_training: bool = True,
 ) -> list[Symbol]:
     """Gives the result, the new moving averages, and the moments that were used."""
@@ -357,3 +343,40 @@ def batch_norm(
     factor = _by_channel(scale * g.op("RSQRT", variance + epsilon), rank, data_format)
     y = (centred * factor + _by_channel(offset, rank, data_format)).cast(x.dtype)
     return [y, *averages, mean, variance, g.constant(0, scale.dtype)][: max(len(g.outputs), 5)]
+
+
+@twin("BiasAddGrad")
+def bias_gradient(g: TwinGraph, dy: Symbol, *, data_format: Literal["NHWC"] = "NHWC") -> Symbol:
+    channels = g.op("GATHER", dy.sizes(), g.op("RANK", dy, dtype=DType.INT32, shape=()) - [1])
+    rows = dy.reshaped(g.op("CONCATENATION", [-1], channels, shape=(2,), axis=0))
+    return g.op("SUM", rows, [0], shape=dy.shape[-1:])
+
+
+@twin("FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3")
+def batch_norm_gradient(
+    g: TwinGraph,
+    dy: Symbol,
+    x: Symbol,
+    scale: Symbol,
+    mean: Symbol,
+    variance: Symbol,
+    *reserved: Symbol,
+    epsilon: float = 1e-4,
+    data_format: AnyFormat = "NHWC",
+    is_training: bool = True,
+) -> list[Symbol]:
+    """The gradients of x, the scale and the offset."""
+    others = [axis for axis, letter in enumerate(data_format) if letter != "C"]
+
+    def spread(vector: Symbol) -> Symbol:
+        return _by_channel(vector, len(data_format), data_format)
+
+    def over_others(op: str, values: Symbol) -> Symbol:
+        return g.op(op, values, others, shape=scale.shape)
+
+    inverse_deviation = spread(g.op("RSQRT", variance + epsilon))
+    normal, own = (x - spread(mean)) * inverse_deviation, dy
+    if is_training:  # The moments depend on x too.
+        own -= spread(over_others("MEAN", dy)) + normal * spread(over_others("MEAN", dy * normal))
+    dx, unused = own * spread(scale) * inverse_deviation, g.constant([], scale.dtype)
+    return [dx, over_others("SUM", dy * normal), over_others("SUM", dy), unused, unused]

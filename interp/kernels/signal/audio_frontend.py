@@ -45,7 +45,7 @@ def _shift(options: CustomOptions, name: str) -> int:
     return bits
 
 
-def _bit_length(values: Array) -> Array:
+def bit_length(values: Array) -> Array:
     return np.asarray(np.frexp(values)[1], np.int64)
 
 
@@ -271,7 +271,7 @@ class GainControl(Step):
 
     def run(self, input: Array, noise: Array, gains: Array) -> Array:
         # The table has gains for 0, 1 and 2, then a parabola for each power of two.
-        octave, level = np.maximum(_bit_length(noise), 2), noise.astype(np.int64)
+        octave, level = np.maximum(bit_length(noise), 2), noise.astype(np.int64)
         fraction = (level << 11 >> octave & 0x3FF).astype(np.int32)
         base, slope, bend = gains[4 * octave - 6 + np.arange(3)[:, None]].astype(np.int32)
         curve = base + (((bend * fraction >> 5) + (slope << 5)) * fraction + 2**14 >> 15)
@@ -295,13 +295,19 @@ class Logarithm(Step):
         return input.shape
 
     def run(self, input: Array) -> Array:
-        values = np.maximum(input.astype(np.int64) << self.shift & _WORD, 1)
-        octave = _bit_length(values) - 1
-        fraction = (values << 16 >> octave) - 2**16
-        segment, within = np.divmod(fraction, 512)
-        bulge = _LOG_BULGE[segment] + (np.diff(_LOG_BULGE)[segment] * within >> 16)
-        natural = _LN2 * ((octave << 16) + fraction + bulge) + 2**15 >> 16
-        return np.asarray(np.minimum((self.scale * natural + 2**15 & _WORD) >> 16, 2**15 - 1))
+        logarithms = scaled_logarithm(input.astype(np.int64) << self.shift, self.scale)
+        return np.asarray(np.minimum(logarithms, 2**15 - 1))
+
+
+def scaled_logarithm(words: Array, scale: int) -> Array:
+    """`scale` times the natural logarithm of the low 32 bits; 0 for 0."""
+    values = np.maximum(words & _WORD, 1)
+    octave = bit_length(values) - 1
+    fraction = (values << 16 >> octave) - 2**16
+    segment, within = np.divmod(fraction, 512)
+    bulge = _LOG_BULGE[segment] + (np.diff(_LOG_BULGE)[segment] * within >> 16)
+    natural = _LN2 * ((octave << 16) + fraction + bulge) + 2**15 >> 16
+    return np.asarray((scale * natural + 2**15 & _WORD) >> 16)
 
 
 @_signal("FilterBankLog", [_I16], input=_U32)

@@ -39,6 +39,11 @@ def case_of(record, seen):
         graph.node(f"Flex{op}", operands, results, custom_options=options)
     outputs = [index for index, _ in record["expected"]]
     expected = [decoded(value, graph.tensors[i].dtype) for i, value in record["expected"]]
+    # The interpreter gives a lone string as bytes.
+    expected = [
+        np.asarray(value.item()) if value.shape == () and value.dtype == object else value
+        for value in expected
+    ]
     seen[op] += 1
     return Case(f"Flex{op}-{seen[op]}", graph.model(*outputs), [inputs], expected=[expected])
 
