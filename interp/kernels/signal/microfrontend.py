@@ -21,7 +21,7 @@ _F32 = np.float32
 
 
 def _mel(hertz: Array) -> Array:
-    return np.asarray(np.log1p(hertz / _F32(700), dtype=np.float64), _F32) * _F32(1127)
+    return np.asarray(np.log1p(hertz / _F32(700), dtype=np.float64).astype(_F32) * _F32(1127))
 
 
 def _in_weight_units(values: Array) -> Array:
