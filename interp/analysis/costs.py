@@ -1,26 +1,33 @@
-"""What each node of a subgraph costs, found one node at a time so that none can hide the rest."""
+"""What each node of a subgraph costs. No node's problem hides the rest."""
 
 from __future__ import annotations
 
-from collections import ChainMap
+import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from interp.analysis.cutting import cut
-from interp.arithmetic.profiles import Profile
+import numpy as np
+
 from interp.errors import InterpError, LimitError, UnsupportedModelError
-from interp.graph import Model, Node, Shape, Subgraph, Tensor, storage
+from interp.graph import Model, Node, Shape, storage
 from interp.graph.model import ABSENT
 from interp.limits import Limits
-from interp.runtime.executor import Executor
-from interp.runtime.program import Settings
+from interp.plan.budget import Budget
+from interp.plan.building import PlanBuilder
+from interp.plan.nodes import Place, PlanNode
+from interp.plan.preparing import Settings, prepare_subgraphs
 
-# Constants above this are passed off as inputs, so that no kernel reads them. Those that decide
-# a shape are far smaller.
-_LARGEST_READ = 4096
-# Nothing runs here but the folding of small constants, and sizes are only added up.
-_SETTINGS = Settings(Profile(), Limits(memory=2**62, work=2**62), {})
-_FOLDING = Settings(Profile(), Limits(memory=2**24), {})
+_SETTINGS = Settings(limits=Limits(memory=2**62, work=2**62, nodes=2**62))
+
+
+class _SmallFolds(Budget):
+    """Sizes are only added up here, and nothing runs but the folding of small values."""
+
+    def spend(self, work: int) -> None:
+        if work > 2**24 or self.work > 2**32:
+            raise LimitError("it is not worth computing")
+        super().spend(work)
 
 
 @dataclass(frozen=True)
@@ -34,71 +41,58 @@ class NodeCost:
 
 
 class Costs:
-    def __init__(self, graph: Subgraph, is_called: bool) -> None:
-        self.graph = graph
-        self.tensors = list(graph.tensors)  # With shapes and small values filled in as they follow.
-        for index in graph.inputs:
-            self.tensors[index] = replace(self.tensors[index], data=None)
+    def __init__(self, model: Model, subgraph: int, is_called: bool) -> None:
+        self.graph = graph = model.subgraphs[subgraph]
+        self._errors: dict[int, InterpError] = {}
+        budget = _SmallFolds(_SETTINGS.limits)
+        base = prepare_subgraphs(model, [subgraph], _SETTINGS, budget, self._note)[subgraph]
+        hints = {index: base.tensors[index].shape for index in (*base.inputs, *base.state)}
+        self._builder = PlanBuilder(budget, replace(base, shapes={**base.shapes, **hints}))
+        self._parts: dict[int, list[PlanNode]] = defaultdict(list)
+        for part in base.nodes:
+            self._parts[part.position].append(part)
         # Constants, and what is computed from them alone.
-        self.fixed = {i for i, t in enumerate(self.tensors) if t.is_constant and not t.is_variable}
+        self.fixed = {i for i, t in enumerate(graph.tensors) if t.data and not t.is_variable}
+        self.fixed -= set(graph.inputs)
         # Tensors whose shapes are only the file's hints, so that a misfit is no fault.
         self.guessed = {
-            i for i in graph.inputs if is_called or -1 in (self.tensors[i].shape_signature or ())
+            i for i in graph.inputs if is_called or -1 in (graph.tensors[i].shape_signature or ())
         }
-        self.nodes = tuple(self._cost(*numbered) for numbered in enumerate(graph.nodes))
+        with np.errstate(all="ignore"):
+            self.nodes = tuple(self._cost(*numbered) for numbered in enumerate(graph.nodes))
+
+    def _note(self, place: Place, node: Node, error: InterpError) -> None:
+        self._errors[place[1]] = error
 
     def _cost(self, position: int, node: Node) -> NodeCost:
-        operands = set(node.inputs) - {ABSENT}
-        parameters = sum(self.tensors[index].size for index in operands & self.fixed)
+        operands, builder = set(node.inputs) - {ABSENT}, self._builder
+        for index in operands:
+            builder.assume_declared_shape(index)
+        parameters = sum(map(builder.size, operands & self.fixed))
         if operands and operands <= self.fixed and not node.called_subgraphs:
             self.fixed.update(node.outputs)
             parameters = 0  # They are counted at the node that uses the result.
-        multiply_adds, problem = None, _SETTINGS.why_unsupported(node)
-        if not problem and not node.called_subgraphs:
-            try:
-                multiply_adds = self._plan(node)
-            except InterpError as error:
-                if isinstance(error, UnsupportedModelError) or not operands & self.guessed:
-                    problem = str(error).split("): ", 1)[-1].split("\n")[0]
+        multiply_adds, problem = None, None
+        try:
+            multiply_adds = self._plan(position, node)
+        except InterpError as error:
+            is_fault = not (isinstance(error, LimitError) or operands & self.guessed)
+            if is_fault or isinstance(error, UnsupportedModelError):
+                problem = re.sub(r"^subgraph \d+, node \d+ \(.*?\): ", "", str(error)).split("\n")[
+                    0
+                ]
         if multiply_adds is None or operands & self.guessed:
             self.guessed.update(node.outputs)
-        shapes = tuple(self.tensors[index].shape for index in node.outputs)
+        shapes = tuple(map(builder.assume_declared_shape, node.outputs))
         return NodeCost(position, node.op, shapes, multiply_adds, parameters, problem)
 
-    def _plan(self, node: Node) -> int | None:
-        constants = [i for i in node.inputs if i != ABSENT and self.tensors[i].is_constant]
-        large = [index for index in constants if self.tensors[index].size > _LARGEST_READ]
-        hidden = {i: replace(self.tensors[i], data=None, sparsity=None) for i in large}
-        try:
-            return self._plan_with(node, hidden)
-        except InterpError:
-            if not hidden:
-                raise
-        return self._plan_with(node, {})  # Some kernels must see their weights.
-
-    def _plan_with(self, node: Node, hidden: dict[int, Tensor]) -> int | None:
-        used = {i: self.tensors[i] for i in (*node.inputs, *node.outputs, *node.intermediates)}
-        part, former = cut([node], ChainMap(hidden, used), node.outputs)
-        shapes = [part.tensors[index].shape for index in part.inputs]
-        may_fold = not part.inputs
-        try:
-            plan = Executor(Model((part,)), _FOLDING if may_fold else _SETTINGS).plan(0, shapes)
-        except LimitError:
-            return None
-        for index in part.outputs:
-            tensor = part.tensors[index]
-            if (
-                index in plan.known
-                and tensor.dtype.bits
-                and plan.known[index].size <= _LARGEST_READ
-            ):
-                self.tensors[former[index]] = tensor.holding(plan.known[index])
-            elif index in plan.shapes:
-                self.tensors[former[index]] = replace(tensor, shape=plan.shapes[index])
-        costs = [planned.cost for planned in plan.nodes]
-        if any(cost is None or None in cost.shapes for cost in costs):
-            return None
-        return sum(cost.multiply_adds for cost in costs if cost)
+    def _plan(self, position: int, node: Node) -> int | None:
+        if position in self._errors:
+            raise self._errors[position]
+        with self._builder.block() as added:
+            if node.called_subgraphs or not all(map(self._builder.add, self._parts[position])):
+                return None
+        return sum(part.cost.multiply_adds for part in added if part.cost)
 
     def peak_bytes(self) -> int:
         """The most that is live at once, weights aside, if each tensor is freed after its use."""
@@ -106,13 +100,13 @@ class Costs:
         born, dies = dict.fromkeys(graph.inputs, 0), dict.fromkeys(graph.inputs, 0)
         for position, node in enumerate(graph.nodes):
             for index in {*node.inputs, *node.outputs} - {ABSENT}:
-                lasts = self.tensors[index].is_variable
+                lasts = graph.tensors[index].is_variable
                 born.setdefault(index, 0 if lasts else position)
                 dies[index] = end if lasts else position
         dies |= dict.fromkeys(graph.outputs, end)
         changes = [0] * (end + 2)
         for index in born.keys() - self.fixed:
-            size = storage.stored_size(self.tensors[index].dtype, self.tensors[index].size)
+            size = storage.stored_size(graph.tensors[index].dtype, self._builder.size(index))
             changes[born[index]] += size
             changes[dies[index] + 1] -= size
         return max(accumulate(changes))

@@ -28,7 +28,7 @@ from interp.analysis.schedules import Runs
 from interp.analysis.subject import Subject
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 _MOST_TRIALS = 48
 _LOADS_TO_REPEAT = 4
@@ -70,15 +70,14 @@ def _size(inputs: Sequence[Array]) -> int:
 def _work_of(runner: Runner, inputs: Sequence[Array]) -> int:
     work = 0
 
-    def add(node: PreparedNode, operands: Sequence[Array | None], results: Sequence[Array]) -> None:
+    def add(node: PlanNode, operands: Sequence[Array | None], results: Sequence[Array]) -> None:
         nonlocal work
         work += node.step.multiply_adds(*operands) + node.step.other_work(*operands)
         work += 4 * _size(results)
 
     runner.restart()
-    runner.executor.observer = add
-    runner.walk(inputs, lambda *_: None)
-    runner.executor.observer = None
+    with runner.session.hooked(add):
+        runner.walk(inputs, lambda *_: None)
     return work
 
 

@@ -104,7 +104,7 @@ def _with_prerequisites(graph: Subgraph, chosen: range, runner: Runner) -> list[
         needed = set()
         for index in graph.nodes[pending.pop()].inputs:
             if index in producers:
-                tensor = runner.program.tensors[index]
+                tensor = runner.prepared.tensors[index]
                 if tensor.is_constant or not holds_values(tensor):
                     needed.add(producers[index])
                 if tensor.dtype is DType.RESOURCE:

@@ -6,16 +6,16 @@ from interp.arithmetic.profiles import Fault, Profile, Runtime
 from interp.errors import UnsupportedModelError
 from interp.graph import Model
 from interp.limits import Limits
-from interp.runtime.executor import Executor
-from interp.runtime.program import Settings
+from interp.plan.preparing import Settings
+from interp.plan.program import Planner, Program
 
 
 def known_faults(model: Model, runtime: str, limits: Limits | None = None) -> list[Fault]:
     """In the file's order. `runtime` is a profile's name. Nothing is run, and nothing warns."""
     found: list[Fault] = []
     settings = Settings(Profile(Runtime(runtime), found.append), limits or Limits(), {})
-    executor = Executor(model, settings)
+    planner = Planner(Program(model, settings))
     for index in range(len(model.subgraphs)):
         with suppress(UnsupportedModelError):  # It is raised after every other node is prepared.
-            executor.program(index)
+            planner.prepared(index)
     return sorted(dict.fromkeys(found), key=lambda fault: (fault.subgraph, fault.node))

@@ -114,7 +114,7 @@ def inspect(model: ModelFile, *, target: str | None = None) -> Inspection:
     source, parts = _open(model)
     parsed = source.parse(to_describe=True)
     called = {i for g in parsed.subgraphs for node in g.nodes for i in node.called_subgraphs}
-    subgraphs = tuple(_subgraph(graph, i in called) for i, graph in enumerate(parsed.subgraphs))
+    subgraphs = tuple(_subgraph(parsed, i, i in called) for i in range(len(parsed.subgraphs)))
     operators = tuple(_totals(subgraphs))
     return Inspection(
         display_name(source),
@@ -169,8 +169,8 @@ def _block_size(tensor: Tensor) -> int:
     return tensor.quantization.block_size if tensor.quantization else 0
 
 
-def _subgraph(graph: Subgraph, is_called: bool) -> SubgraphInfo:
-    costs = Costs(graph, is_called)
+def _subgraph(model: Model, subgraph: int, is_called: bool) -> SubgraphInfo:
+    graph, costs = model.subgraphs[subgraph], Costs(model, subgraph, is_called)
     variables = [index for index, tensor in enumerate(graph.tensors) if tensor.is_variable]
     inputs, outputs, state = (
         tuple(_tensor(graph, index) for index in indices)

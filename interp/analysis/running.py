@@ -6,17 +6,15 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from interp.arithmetic.profiles import Profile
 from interp.formats.loading import Source
 from interp.graph import Array, DType, Model, Tensor
-from interp.kernels.user import user_operator
 from interp.limits import Limits
-from interp.runtime.executor import Executor, initial_value
-from interp.runtime.plan import placeholder
-from interp.runtime.prepared import PreparedNode
-from interp.runtime.program import Settings
+from interp.plan.nodes import PlanNode
+from interp.plan.preparing import Settings
+from interp.plan.program import Program
+from interp.runtime.session import Session
+from interp.runtime.state import initial_value
 
 ModelFile: TypeAlias = str | os.PathLike[str] | bytes
 Frame: TypeAlias = dict[int, Array]  # One invoke's tensors, by index.
@@ -37,7 +35,7 @@ def holds_values(tensor: Tensor) -> bool:
     return tensor.dtype not in (DType.RESOURCE, DType.VARIANT)
 
 
-def results_of(node: PreparedNode) -> list[int]:
+def results_of(node: PlanNode) -> list[int]:
     """The tensors whose values a node decides: its outputs, and the state that it updates."""
     outputs = zip(node.outputs, node.setup.outputs, strict=True)
     operands = zip(node.inputs, node.declarations, strict=True)
@@ -61,10 +59,11 @@ class Runner:
         self.model, self.graph = model, model.subgraphs[subgraph]
         self.subgraph, self.stream = subgraph, stream
         profile = arithmetic if isinstance(arithmetic, Profile) else Profile.named(arithmetic)
-        operators = {name: user_operator(name, f) for name, f in (functions or {}).items()}
-        self.executor = Executor(model, Settings(profile, limits or Limits(), operators))
-        self.program = self.executor.program(subgraph)
-        self.nodes: dict[int, PreparedNode] = {}  # Those that have run, by position.
+        self.settings = Settings(profile, limits or Limits(), functions or {})
+        self.session = Session(Program(model, self.settings))
+        self.executor, self.bindings = self.session.executor, self.session.bindings[subgraph]
+        self.prepared = self.executor.prepared(subgraph)
+        self.nodes: dict[int, PlanNode] = {}  # Those that have run, by position.
         self._kept = 0
 
     @property
@@ -72,54 +71,47 @@ class Runner:
         return self.executor.keeps_state(self.subgraph)
 
     def restart(self) -> None:
-        self.executor.state.clear()
-        self.executor.resources.clear()
+        self.session.reset_state()
         self._kept = 0
 
     def cleared_for(self, inputs: Sequence[Array]) -> Frame:
         """The state that starts afresh for these inputs by default, with its first values."""
-        plan, cleared = self.executor.plan(self.subgraph, [value.shape for value in inputs]), {}
-        for node in (planned.node for planned in plan.nodes if planned.node.updated):
-            tensors = zip(node.inputs, node.setup.inputs.values(), strict=True)
-            operands = [
-                t and placeholder(plan.shapes.get(i or 0, t.shape), t.dtype) for i, t in tensors
-            ]
-            if self.stream is None and node.step.takes_sequence(*operands):
-                for index in set(node.updated) & set(self.program.state):
-                    first = self.program.first_state[index]
-                    cleared[index] = initial_value(first, plan.shapes[index])
-        return cleared
+        plan = self.executor.plan(self.subgraph, [value.shape for value in inputs])
+        return {
+            index: initial_value(plan.state[index], plan.shapes[index])
+            for index, is_sequence in plan.sequences.items()
+            if is_sequence and self.stream is None
+        }
 
     def walk(self, inputs: Sequence[Array], visit: Visit) -> None:
         """One invoke. `visit` gets the inputs, each node's results, and any other outputs."""
-        executor = self.executor
-        if self.stream is False:
-            self.restart()
-        plan = executor.plan(self.subgraph, [value.shape for value in inputs])
-        values = {**plan.known, **executor.state_for(plan)}
-        for index, value in self.cleared_for(inputs).items():
-            values[index][...] = value
-        for index, value in zip(self.graph.inputs, inputs, strict=True):
-            values[index] = (value if (other := visit(index, value)) is None else other).copy()
-        unvisited = set(self.graph.outputs) - set(self.graph.inputs)
-        executor.begin()
-        executor.spend(plan.work)
-        for planned in plan.nodes:
-            with np.errstate(all="ignore"):
-                executor.run_node(planned, values)
-            node = self.nodes[planned.node.position] = planned.node
-            for index in results_of(node):
+        given = {
+            index: value if (other := visit(index, value)) is None else other
+            for index, value in zip(self.graph.inputs, inputs, strict=True)
+        }
+        unvisited, outer = set(self.graph.outputs) - given.keys(), self.executor.hook
+
+        def show(node: PlanNode, operands: Sequence[Any], results: Sequence[Array]) -> list[Array]:
+            if outer:
+                outer(node, operands, results)
+            values = dict(zip(node.outputs, results, strict=True))
+            if node.subgraph != self.subgraph:
+                return list(results)
+            self.nodes[node.position], state = node, dict(zip(node.inputs, operands, strict=True))
+            for index in (index for index in results_of(node) if index not in given):
                 unvisited.discard(index)
-                other = None if index in self.graph.inputs else visit(index, values[index])
-                if other is not None and index in node.outputs:
+                other = visit(index, values[index] if index in values else state[index])
+                if other is not None and index in values:
                     values[index] = other
                 elif other is not None:
-                    values[index][...] = other
-            for index in planned.last_uses:
-                del values[index]
+                    state[index][...] = other
+            return list(values.values())
+
+        with self.session.hooked(show, self.executor.record):
+            self.session.run(self.bindings, given, {}, self.stream)
         for index in unvisited:
             if holds_values(self.graph.tensors[index]):
-                visit(index, values[index])
+                visit(index, self.session.read(self.bindings, index))
 
     def invoke(self, inputs: Sequence[Array], guide: Mapping[int, Array] | None = None) -> Frame:
         """The inputs, and what each node gave. Later nodes get the `guide`'s values instead."""
@@ -136,13 +128,12 @@ class Runner:
 
     def folded(self, inputs: Sequence[Array]) -> Frame:
         """The outputs of the nodes that never run, since constants and shapes decide them."""
-        known = self.executor.plan(self.subgraph, [value.shape for value in inputs]).known
-        tensors = self.program.tensors
+        plan = self.executor.plan(self.subgraph, [value.shape for value in inputs])
         return {
-            index: known[index] if index in known else tensors[index].value
+            index: value
             for node in self.graph.nodes
             for index in node.outputs
-            if holds_values(tensors[index]) and (index in known or tensors[index].is_constant)
+            if holds_values(plan.tensors[index]) and (value := plan.value(index)) is not None
         }
 
 

@@ -15,10 +15,10 @@ from interp.analysis.samples import sample_inputs
 from interp.analysis.subject import Subject
 from interp.errors import InputError
 from interp.graph import Array, DType
-from interp.interpreter.arguments import checked_value
 from interp.pipeline import Failure, Preparation
 from interp.pipeline.feedback import Feedback
 from interp.pipeline.feeding import Feeder, Sample
+from interp.runtime.arguments import checked_value
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -14,12 +14,26 @@ from interp.formats.loading import Source
 from interp.graph import Array, Model, Subgraph
 from interp.graph.interface import Interface, interface_of
 from interp.interpreter import Interpreter
-from interp.interpreter.options import Options, thread_count
-from interp.interpreter.session import Session
+from interp.interpreter.options import BackendChoice, thread_count
 from interp.limits import Limits
+from interp.plan.preparing import Settings
+from interp.plan.program import Program
+from interp.runtime.session import Session
 
 Analysable: TypeAlias = ModelFile | Interpreter
 Operators: TypeAlias = Mapping[str, Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Choices:
+    profile: Profile = field(default_factory=Profile)
+    limits: Limits = field(default_factory=Limits)
+    stream: bool | None = None
+    backend: str = "auto"
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        BackendChoice(self.backend, self.threads)  # It checks them.
 
 
 @dataclass(frozen=True)
@@ -27,7 +41,7 @@ class Subject:
     model: Model
     source: Source | None  # None for an open interpreter, which does not keep its file.
     signature: str | None
-    options: Options
+    options: Choices
     operators: Operators
 
     @cached_property
@@ -69,13 +83,15 @@ class Subject:
 
     def on_backend(self) -> Callable[[Sequence[Array], bool], Frame]:
         """Runs it as `Interpreter.run` does: from inputs, and whether to reset, to outputs."""
-        session = Session(self.model, self.options, self.operators)
-        entry = session.entries[self.interface.subgraph]
+        options = self.options
+        program = Program(self.model, Settings(options.profile, options.limits, self.operators))
+        session = Session(program, BackendChoice(options.backend, options.threads).make)
+        bindings = session.bindings[self.interface.subgraph]
 
         def run(inputs: Sequence[Array], is_first: bool) -> Frame:
             values = dict(zip(self.graph.inputs, inputs, strict=True))
             stream = False if is_first else self.options.stream
-            outputs = session.run(entry, values, self.interface.outputs, stream)
+            outputs = session.run(bindings, values, self.interface.outputs, stream)
             return {index: outputs[name] for name, index in self.interface.outputs.items()}
 
         return run
@@ -94,12 +110,15 @@ def open_subject(
 ) -> Subject:
     """An interpreter lends its operators and whatever is not chosen here, and is left as it is."""
     if isinstance(model, Interpreter):
-        session = model._session
-        subject = Subject(session.model, None, signature, session.options, session.functions)
+        program, engine = model.session.program, model.engine
+        settings = program.settings
+        lent = Choices(
+            settings.profile, settings.limits, model.stream, engine.backend, engine.threads
+        )
+        subject = Subject(program.model, None, signature, lent, settings.functions)
     else:
         source = open_source(model)
-        defaults = Options("auto", Profile(), Limits(), 1, False, False)
-        subject = Subject(source.parse(), source, signature, defaults, {})
+        subject = Subject(source.parse(), source, signature, Choices(), {})
     chosen = {
         "profile": None if arithmetic is None else Profile.named(arithmetic),
         "stream": stream,

@@ -26,7 +26,7 @@ from interp.formats.files import atomic_write
 from interp.graph import Array, DType, Quantization, Subgraph, Tensor, storage
 from interp.graph.builder import quantization
 from interp.limits import Limits
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 _NAME_LENGTH = 60
 _GATE_SCALE = quantization(2**-15)
@@ -154,15 +154,13 @@ class _Recorder:
         self.pending: list[tuple[str, Array]] = []
         self.series: dict[str, list[Array]] = defaultdict(list)
         self.scales: dict[str, Quantization] = {}
-        runner.executor.observer = self.after_node
-        runner.executor.record = lambda name, value: self.pending.append((name, value))
 
     def count(self, values: Iterable[Array]) -> None:
         self.size += sum(value.nbytes for value in values)
         self.runner.executor.check_memory(self.size, "the size of the trace")
 
     def after_node(
-        self, node: PreparedNode, _: Sequence[Array | None], results: Sequence[Array]
+        self, node: PlanNode, _: Sequence[Array | None], results: Sequence[Array]
     ) -> None:
         is_called = node.subgraph != self.runner.subgraph
         folder = f"subgraph{node.subgraph}/" if is_called else ""
@@ -182,7 +180,8 @@ class _Recorder:
     def invoke(self, inputs: Sequence[Array], is_fresh: bool) -> TraceStep:
         if is_fresh:
             self.runner.restart()
-        frame = self.runner.invoke(inputs)
+        with self.runner.session.hooked(self.after_node, lambda *named: self.pending.append(named)):
+            frame = self.runner.invoke(inputs)
         frame = self.runner.folded(inputs) | frame
         self.count(frame.values())
         inner: Inner = {}
@@ -197,7 +196,7 @@ class _Recorder:
         return TraceStep(frame, inner, is_fresh)
 
 
-def _signal_scale(node: PreparedNode, name: str, value: Array) -> Quantization | None:
+def _signal_scale(node: PlanNode, name: str, value: Array) -> Quantization | None:
     """An integer LSTM's states are scaled as their tensors are, and its gates alike everywhere."""
     signal = name.rpartition("/")[2]
     if value.dtype.kind not in "iu":

@@ -77,7 +77,7 @@ def command(
       interp run keywords.tflite meeting.wav --hop 0.1s --threshold 0.9
     """
     interpreter = engine.open(model)
-    graph = interpreter._session.model
+    graph = interpreter.session.model
     interface = interface_of(graph, signature)
     sources, named = split_arguments(interface, files)
     if output:

@@ -1,7 +1,6 @@
 """Finds out what a model file is, and reads it with the files that belong to it."""
 
 import io
-import mmap
 import os
 import re
 from collections import Counter
@@ -9,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import cast
+from typing import BinaryIO, cast
 
 import numpy as np
 
@@ -127,7 +126,9 @@ class Source:
 
     def _copy(self, part: Array) -> Array:
         copy, mapping = aligned_copy(part), memoryview(self.content).obj
-        if isinstance(mapping, mmap.mmap) and part.size > 2**16 and hasattr(mmap, "MADV_DONTNEED"):
+        if hasattr(mapping, "madvise") and part.size > 2**16:
+            import mmap
+
             mapping.madvise(mmap.MADV_DONTNEED)  # Or the file's pages would count as a second copy.
         return copy
 
@@ -139,9 +140,8 @@ def _appended_archive(content: bytes) -> bytes:
     import zipfile
 
     try:
-        with zipfile.ZipFile(
-            content if isinstance(content, mmap.mmap) else io.BytesIO(content)
-        ) as z:
+        file = cast(BinaryIO, content) if hasattr(content, "seek") else io.BytesIO(content)
+        with zipfile.ZipFile(file) as z:
             return bytes(content[max(0, min(member.header_offset for member in z.infolist())) :])
     except (zipfile.BadZipFile, ValueError, OSError, NotImplementedError):
         return b""  # Weights can look like that record. A file that is missed is named when needed.
@@ -155,6 +155,8 @@ def _read_file(path: str | os.PathLike[str], mapped: bool = False) -> bytes:
     try:
         with open(path, "rb") as file:
             if mapped and os.fstat(file.fileno()).st_size > _WORTH_MAPPING:
+                import mmap  # Not every Python has it.
+
                 # The map closes with the last array that views it.
                 return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             return file.read()

@@ -44,5 +44,8 @@ class Constant:
         if not callable(self._source):
             self._source = recover
 
+    def __deepcopy__(self, memo: object) -> Constant:
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Constant, (self.read(),)

@@ -42,5 +42,11 @@ def with_slack(array: Array) -> Array:
     return array if array.dtype.hasobject or has_slack(array) else aligned_copy(array)
 
 
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def address_of(array: Array) -> int:
     return int(array.__array_interface__["data"][0])

@@ -45,6 +45,9 @@ class Subgraph:
     outputs: tuple[int, ...]
     name: str = ""
 
+    def __deepcopy__(self, memo: object) -> Subgraph:
+        return self  # It never changes, and copies of an interpreter share its weights.
+
 
 @dataclass(frozen=True, eq=False)
 class Signature:

@@ -13,6 +13,7 @@ from interp.errors import BrokenModelError
 from interp.graph import storage
 from interp.graph.constant import Constant
 from interp.graph.dtypes import Array, DType, Shape
+from interp.graph.memory import read_only, with_slack
 from interp.graph.sparsity import Sparsity
 
 _NAME_SHOWN, _SIZES_SHOWN = 200, 20
@@ -104,6 +105,11 @@ class Tensor:
             value.reshape(-1)[positions] = storage.decode(stored, self.dtype, positions.shape)
         value.flags.writeable = False
         return value
+
+    @property
+    def elements(self) -> Array:
+        """`value`, kept for a backend to read in place. Where it needs no decoding, no copy."""
+        return self.layout("elements", lambda: read_only(with_slack(self.value)))
 
     def layout(self, key: Hashable, make: Callable[[], _Layout]) -> _Layout:
         """`make()`, kept with the constant. `key` is all else that the result depends on."""

@@ -5,7 +5,7 @@ from interp.interpreter.delegates import Delegate, load_delegate
 from interp.interpreter.details import NodeResult
 from interp.interpreter.options import OpResolverType
 from interp.interpreter.signatures import SignatureRunner
-from interp.interpreter.state import State
+from interp.runtime.state import State
 
 __all__ = [
     "Delegate",

@@ -22,12 +22,6 @@ class NodeResult(NamedTuple):
     outputs: tuple[Array, ...]
 
 
-def read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 def tensor_details(tensor: Tensor, index: int, shape: Shape, compress: bool) -> Details:
     quantization = tensor.quantization
     simple = quantization is not None and quantization.per_tensor

@@ -13,8 +13,7 @@ from typing import Any
 from interp.arithmetic.profiles import Profile, Runtime
 from interp.errors import ArgumentTypeError, InputError, UnsupportedModelError
 from interp.formats.loading import Source
-from interp.limits import Limits
-from interp.runtime.entry import Backend
+from interp.runtime.session import Backend
 
 BACKENDS = ("auto", "numpy", "jit")
 _OLDEST_LLVMLITE = (0, 45)
@@ -30,24 +29,15 @@ class OpResolverType(Enum):
 
 
 @dataclass(frozen=True)
-class Options:
+class BackendChoice:
     backend: str
-    profile: Profile
-    limits: Limits
     threads: int
-    keep_all: bool
-    compress_zero_points: bool
-    stream: bool | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
             raise InputError(f"backend is {self.backend!r}, but must be one of {list(BACKENDS)}")
-        if self.stream not in (None, True, False):
-            raise InputError(f"stream is {self.stream!r}, but must be True, False or None")
-        if not isinstance(self.limits, Limits):
-            raise ArgumentTypeError(f"limits is {self.limits!r}, but must be an interp.Limits")
 
-    def make_backend(self) -> Backend | None:
+    def make(self) -> Backend | None:
         if self.backend == "numpy":
             return None
         if not _compiler_is_installed():

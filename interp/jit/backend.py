@@ -1,32 +1,39 @@
-"""Binds a plan to its ports as compiled code."""
+"""Runs a plan on a caller's bindings as compiled stages."""
+
+from __future__ import annotations
 
 import importlib
 import pkgutil
 from collections import Counter
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
+from itertools import count, takewhile
 from typing import Any
 
-import interp.jit
+import numpy as np
+
+import interp.jit.ops
 from interp.errors import UnsupportedModelError
 from interp.jit.emit import Target
 from interp.jit.emit.targets import chosen_target
-from interp.jit.flow.flatten import flatten
-from interp.jit.flow.variables import Residence
-from interp.jit.native.routine import Routine
-from interp.jit.native.threads import Pool
-from interp.jit.scope import Workshop
-from interp.jit.stages import StagedRun
-from interp.jit.whole import Whole
-from interp.runtime.entry import Ports
-from interp.runtime.executor import Executor, Values
-from interp.runtime.plan import Plan
+from interp.jit.native.routine import Machine, Routine
+from interp.jit.stages import Aliases, Stage
+from interp.kernels.control.control_flow import CallOnce
+from interp.kernels.stateful.variables import Variable
+from interp.plan.building import build_plan
+from interp.plan.nodes import Place
+from interp.plan.plan import Plan
+from interp.plan.specialising.evaluator import Holding
+from interp.runtime.bindings import Bindings, Values
+from interp.runtime.executor import Executor
 
 # Importing a module registers its lowerings.
-for _module in pkgutil.walk_packages(interp.jit.__path__, "interp.jit."):
+for _module in pkgutil.walk_packages(interp.jit.ops.__path__, "interp.jit.ops."):
     importlib.import_module(_module.name)
 
-_SHAPES_KEPT = 64
+_MOST_STAGES = 7  # Past so many, planning the rest again costs more than NumPy does.
+_TOO_MANY = "it follows too many nodes whose shapes depend on data"
 
 Execute = Callable[[Routine], None]
 
@@ -45,72 +52,114 @@ class CompiledBackend:
             raise UnsupportedModelError(
                 "this processor has no compiled target; use backend='numpy'"
             )
-        self.target = target
-        self._pool = Pool(threads, target)
-        self._packed: dict[Hashable, Any] = {}
-        self._uncompiled: dict[int, dict[tuple[int, int], str]] = {}
-        self._attached: dict[int, Whole] = {}
-        self._kept: dict[Hashable, Whole] = {}  # Most recently used last.
-        self._runs: dict[int, Callable[[Execute], None]] = {}
+        self._machine = Machine(target, threads)
+        self._uncompiled: dict[int, tuple[Stage, dict[Place, str]]] = {}
 
-    def bind(self, executor: Executor, plan: Plan, ports: Ports) -> Callable[[], None]:
-        subgraph = plan.program.index
-        self._runs.pop(subgraph, None)  # Frees the old arena before the new one is made.
-        if previous := self._attached.pop(subgraph, None):
-            previous.detach()
-        workshop = Workshop(executor, self.target, self._pool.workers + 1, self._packed)
-        key = (subgraph, *(plan.shapes[index] for index in plan.program.inputs))
-        whole = self._kept.pop(key, None)
-        flat = whole.flat if whole else flatten(executor, plan)
-        if flat.length < len(plan.nodes):
-            uncompiled = self._uncompiled[subgraph] = {}
-            staged = StagedRun(workshop, self._pool, plan, flat, uncompiled)
-            self._runs[subgraph] = partial(_run_in_python, executor, plan, ports, staged.run)
-            return partial(self._runs[subgraph], Routine.run)
-        whole = self._attached[subgraph] = whole or Whole(workshop, flat, ports)
-        self._uncompiled[subgraph] = whole.uncompiled
-        self._keep(key, whole)
-        routine = whole.attach(ports, self._pool)
-        self._runs[subgraph] = partial(_run_whole, executor, routine)
-        if routine.is_shared or executor.limits.seconds is not None:
-            run: Callable[[], None] = partial(self._runs[subgraph], Routine.run)
-        else:
-            run = _quickest(executor, routine)
-        if not (flat.initializers or flat.variables):
-            return run
-        guard = _Guard(
-            Residence(workshop, flat.initializers, flat.variables), executor, plan, ports
-        )
-        unguarded = self._runs[subgraph]
-        self._runs[subgraph] = lambda execute: guard(partial(unguarded, execute))
-        return partial(guard, run)
+    def uncompiled(self, subgraph: int) -> dict[Place, str]:
+        return self._uncompiled[subgraph][1]
 
-    def _keep(self, key: Hashable, whole: Whole) -> None:
-        """Sequences of varying length soon repeat one, and lowering takes longer than running."""
-        if whole.is_worth_keeping:
-            self._kept[key] = whole
-        if len(self._kept) > _SHAPES_KEPT:
-            del self._kept[next(iter(self._kept))]
+    def bind(
+        self, executor: Executor, bindings: Bindings, seconds: Counter[Any] | None = None
+    ) -> tuple[Callable[[], None], bool]:
+        assert bindings.plan is not None
+        aliases = tuple(bindings.aliases())
+        stage = self._first_stage(executor, bindings.plan, aliases)
+        if self._uncompiled.get(bindings.subgraph, [None])[0] is not stage:
+            self._uncompiled[bindings.subgraph] = stage, {}
+        self._note(stage)
+        execute = Routine.run if seconds is None else partial(Routine.profile, seconds=seconds)
+        if not (stage.is_last and stage.takes_aliases):
+            run = partial(self._run_stages, executor, bindings, stage, execute)
+            return run, seconds is None and not executor.keeps_state(bindings.subgraph)
+        outputs = {i: bindings.output(i, shape) for i, shape in stage.result_shapes().items()}
+        routine = stage.routine(self._machine, executor, dict(bindings.inputs), outputs)
+        is_plain = len(outputs) == len(stage.results) and not stage.binary.is_shared
+        if is_plain and seconds is None and executor.limits.seconds is None:
+            return _quickest(routine), True
+        return partial(_run_last, stage, routine, bindings, outputs, execute), seconds is None
 
-    def uncompiled(self, subgraph: int) -> dict[tuple[int, int], str]:
-        return dict(sorted(self._uncompiled.get(subgraph, {}).items()))
+    def _first_stage(self, executor: Executor, plan: Plan, aliases: Aliases) -> Stage:
+        """CALL_ONCE runs beforehand, so that the stage is made for the variables that it leaves."""
+        opening = takewhile(lambda n: isinstance(n.step, CallOnce) or not n.has_effects, plan.nodes)
+        once = [node for node in opening if node.has_effects]
+        with np.errstate(all="ignore"):
+            for node in once:
+                node.run(executor, [])
+        key = plan.subgraph, *map(plan.shape, plan.inputs), aliases
+        rest = partial(replace, plan, nodes=tuple(n for n in plan.nodes if n not in once))
+        return self._stage(executor, key, rest if once else lambda: plan, aliases)
 
-    def profile(self, subgraph: int) -> dict[tuple[int, int], float]:
-        """Invoke once, and give each node's seconds. Fused nodes are charged to their first."""
-        seconds: Counter[Any] = Counter()
-        self._runs[subgraph](lambda routine: seconds.update(routine.profile()))
-        return {node: spent for node, spent in seconds.items() if node is not None}
+    def _stage(
+        self, executor: Executor, key: Hashable, plan: Callable[[], Plan], aliases: Aliases = ()
+    ) -> Stage:
+        machine = self._machine
+        held = {
+            variable: Holding(value.shape, value.dtype)
+            for variable, value in executor.resources.items()
+            if isinstance(variable, Variable)
+        }
+        key = key, frozenset(held.items()), machine.target.name, machine.threads
+        stage: Stage | None = executor.program.recall(key)
+        if stage is None:
+            stage = Stage(executor, machine, plan(), held, aliases)
+            executor.program.keep(key, stage, stage.nbytes)
+        return stage
 
+    def _note(self, stage: Stage, more: range = range(0)) -> None:
+        reasons, nodes = self._uncompiled[stage.plan.subgraph][1], stage.plan.nodes
+        reasons |= stage.uncompiled | {nodes[position].setup.place: _TOO_MANY for position in more}
+        if not stage.is_last:
+            reasons[nodes[stage.length].setup.place] = stage.obstacle
 
-def _run_whole(executor: Executor, routine: Routine, execute: Execute) -> None:
-    executor.begin()
-    execute(routine)
-    if executor.limits.seconds is not None:
+    def _run_stages(
+        self, executor: Executor, bindings: Bindings, stage: Stage, execute: Execute
+    ) -> None:
+        executor.begin()
+        values = dict(bindings.inputs)
+        for number in count(1):
+            plan, results = stage.plan, stage.fresh_results()
+            routine = stage.routine(self._machine, executor, values, results)
+            executor.spend(stage.flat.work)
+            execute(routine)
+            values |= results | stage.object_results(routine)
+            end = len(plan.nodes)
+            deciding = range(
+                stage.length, min(stage.length + 1, end) if number < _MOST_STAGES else end
+            )
+            self._note(stage, deciding)
+            rest = plan.nodes[deciding.stop :]
+            wanted = [i for n in deciding for i in plan.nodes[n].inputs] + [*plan.outputs] * (
+                not rest
+            )
+            values |= {i: plan.fixed_value(i) for i in wanted if i is not None and plan.is_known(i)}
+            with np.errstate(all="ignore"):
+                executor.run_nodes(plan, deciding, values)
+            if not rest:
+                break
+            values = {index: values[index] for index in stage.needed if index in values}
+            stage = self._following(executor, stage, values)
+        bindings.store(values)
         executor.checkpoint()
 
+    def _following(self, executor: Executor, stage: Stage, values: Values) -> Stage:
+        plan, shapes = stage.plan, {index: value.shape for index, value in values.items()}
+        executor.hold(-executor.live_bytes)  # The next plan counts what is left.
+        rest = partial(build_plan, executor, plan, plan.nodes[stage.length + 1 :], shapes)
+        return self._stage(executor, (stage, *shapes.items()), rest)
 
-def _quickest(executor: Executor, routine: Routine) -> Callable[[], None]:
-    start = routine.start
+
+def _run_last(
+    stage: Stage, routine: Routine, bindings: Bindings, outputs: Values, execute: Execute
+) -> None:
+    routine.executor.begin()
+    execute(routine)
+    if len(outputs) < len(stage.results):
+        bindings.store(outputs | stage.object_results(routine))
+    routine.executor.checkpoint()
+
+
+def _quickest(routine: Routine) -> Callable[[], None]:
+    start, executor = routine.start, routine.executor
 
     def run() -> None:
         if row := start():
@@ -118,33 +167,3 @@ def _quickest(executor: Executor, routine: Routine) -> Callable[[], None]:
             routine.resume(row)
 
     return run
-
-
-def _run_in_python(
-    executor: Executor, plan: Plan, ports: Ports, evaluate: Callable[..., Values], *more: Any
-) -> None:
-    executor.begin()
-    for index, copy in ports.snapshot.items():
-        copy[...] = ports.buffers[index]
-    values = evaluate({index: ports.buffers[index] for index in plan.program.inputs}, *more)
-    for index in plan.program.outputs:
-        ports.store(index, values[index])
-
-
-class _Guard:
-    """Runs compiled code only if the resource variables are as it expects, and NumPy otherwise."""
-
-    def __init__(self, residence: Residence, executor: Executor, plan: Plan, ports: Ports) -> None:
-        self._residence, self._executor, self._ports = residence, executor, ports
-        self._outputs = {index: ports.buffers[index] for index in plan.program.outputs}
-        evaluate = partial(executor.evaluate, plan)
-        self._on_numpy = partial(_run_in_python, executor, plan, ports, evaluate)
-
-    def __call__(self, run: Callable[[], None]) -> None:
-        if not self._residence.is_unchanged():
-            self._executor.begin()
-            if not self._residence.settle():
-                self._on_numpy()
-                return
-            self._ports.buffers.update(self._outputs)  # NumPy may have given other shapes.
-        run()

@@ -1,131 +1,126 @@
-"""Runs a plan whose shapes depend on data: compiled stages, with the deciding nodes between."""
+"""A stage: as many of a plan's first nodes as have fixed shapes, compiled to one binary.
+
+Most plans are one stage. Where shapes depend on data, the node that decides them runs on NumPy
+after its stage, and the rest is planned again.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from interp.graph import Shape
-from interp.jit.flow.flatten import Flattened, flatten
-from interp.jit.flow.variables import Residence
-from interp.jit.native.routine import Routine
-from interp.jit.native.threads import Pool
-from interp.jit.scope import Scope, Uncompiled, Workshop
-from interp.runtime.executor import Values
-from interp.runtime.plan import Plan, PlannedNode, replan
+from interp.graph import Array, Shape
+from interp.graph.memory import allocate, with_slack
+from interp.jit.emit import Target
+from interp.jit.native.binary import Binary
+from interp.jit.native.buffers import Address, Buffer
+from interp.jit.native.routine import Machine, Routine
+from interp.jit.scope import Scope
+from interp.passes.order import run_passes
+from interp.plan.budget import Budget
+from interp.plan.nodes import PlanNode
+from interp.plan.plan import Plan
+from interp.plan.program import Planner
+from interp.plan.specialising.evaluator import Holdings
+from interp.plan.specialising.prefix import specialise
+from interp.plan.structures import ConditionalLoop, every_node
+from interp.runtime.bindings import Values
+from interp.runtime.executor import Executor
 
-_MOST_STAGES = 6  # Past so many, planning the rest again costs more than NumPy does.
-_STAGES_KEPT = 12
-_TOO_MANY = "it follows too many nodes whose shapes depend on data"
-
-
-def root_scope(workshop: Workshop, flat: Flattened, uncompiled: Uncompiled) -> Scope:
-    scope = Scope(workshop, flat.plan, flat.results.values(), uncompiled)
-    scope.variables = flat.variables
-    if flat.counts_work:
-        scope.start_counting_work()
-    return scope
+Aliases = Sequence[tuple[int, int]]  # Each output that is also an input's buffer, with that input.
 
 
 class Stage:
-    """The longest run of nodes at the start of a plan that can have fixed shapes, compiled."""
+    """Immutable. Operands, results, state and resource variables are all ports of its binary."""
 
     def __init__(
-        self,
-        workshop: Workshop,
-        pool: Pool,
-        plan: Plan,
-        flat: Flattened,
-        given: Collection[int],
-        uncompiled: Uncompiled,
+        self, planner: Planner, machine: Machine, plan: Plan, held: Holdings, aliases: Aliases
     ) -> None:
-        self.plan, self.flat, self._executor = plan, flat, workshop.executor
-        self.rest = plan.nodes[flat.length :]
-        used = {index for step in plan.nodes[: flat.length] for index in step.node.inputs}
-        self._operands = [index for index in given if index in used]
-        self._scope = scope = root_scope(workshop, flat, uncompiled)
-        filled = {i: scope.write(i) for i in self._operands if not scope.is_object(i)}
-        scope.lower_all()
-        read = {i: scope.read(i) for i in flat.results.values() if not scope.is_object(i)}
-        self.routine = Routine(
-            scope.schedule,
-            workshop.target,
-            pool,
-            self._executor,
-            [*filled.values()],
-            [*read.values()],
-        )
-        self._residence = Residence(workshop, flat.initializers, flat.variables)
-        self._views = {
-            index: address.view(scope.shape(index), scope.dtype(index).numpy)
-            for index, address in (filled | read).items()
+        special = specialise(planner, plan, held)
+        self.plan, self.length, self.obstacle = plan, special.length, special.obstacle
+        self.is_last = special.length == len(plan.nodes)
+        later = (index for node in plan.nodes[self.length + 1 :] for index in node.inputs)
+        # What lives on after the node that follows it.
+        self.needed = [
+            index
+            for index in dict.fromkeys((*plan.outputs, *plan.state, *later))
+            if index is not None and not plan.is_known(index)
+        ]
+        ask = partial(can_lower, machine.target, planner)
+        self.flat = flat = run_passes(special.plan, planner, ask)
+        self.results = special.results
+        scope = Scope(flat, machine.target, machine.threads, planner, special.variables)
+        used = {*flat.outputs, *(index for node in flat.nodes for index in node.inputs)}
+        given = [i for i in dict.fromkeys((*flat.inputs, *flat.state)) if i in used]
+        self.objects = [index for index in given if flat.is_object(index)]
+        self._operands = {i: scope.port(i) for i in given if not flat.is_object(i)}
+        homes = self._homes(scope, aliases) if self.is_last else {}
+        self.takes_aliases = len(homes) == len(aliases)
+        if any(isinstance(node.step, ConditionalLoop) for node in every_node(flat.nodes)):
+            scope.count_work()
+        scope.lower_plan()
+        self._results: dict[int, Address] = {}
+        for index, result in self.results.items():
+            if not flat.is_object(result):
+                self._results[index] = homes.get(index) or Address.port(flat.nbytes(result))
+                scope.store(result, self._results[index])
+        self._variables, self.uncompiled = scope.variables, scope.uncompiled
+        self.binary = Binary(scope.schedule, machine.target, machine.threads)
+        tables = sum(table.nbytes for table in scope.tables)
+        self.nbytes = tables + flat.folded_bytes + 2048 * len(scope.schedule.calls)
+
+    def _homes(self, scope: Scope, aliases: Aliases) -> dict[int, Address]:
+        """The inputs' ports that outputs go to, if each has one of the right size to itself."""
+        outputs, inputs = ({pair[side] for pair in aliases} for side in (0, 1))
+        if not len(outputs) == len(inputs) == len(aliases) or any(
+            scope.is_object(input) or scope.nbytes(input) != scope.nbytes(self.results[output])
+            for output, input in aliases
+        ):
+            return {}
+        for input in inputs:
+            if input not in self._operands:
+                self._operands[input] = scope.port(input)
+            scope.give_up(self._operands[input])
+        return {output: self._operands[input] for output, input in aliases}
+
+    def result_shapes(self) -> dict[int, Shape]:
+        """Of those that compiled code writes."""
+        return {index: self.flat.shape(self.results[index]) for index in self._results}
+
+    def fresh_results(self) -> Values:
+        shapes = self.result_shapes().items()
+        return {i: allocate(shape, self.flat.dtype(self.results[i]).numpy) for i, shape in shapes}
+
+    def routine(
+        self, machine: Machine, executor: Executor, values: Values, results: Values
+    ) -> Routine:
+        """`values` has the operands. Any that compiled code cannot read is replaced by a copy."""
+        values |= executor.variables_of(self.flat)
+        ports: dict[Buffer, Array] = {}
+        for index, address in self._operands.items():
+            ports[address.buffer] = values[index] = with_slack(values[index])
+        for variable, address in self._variables.items():
+            held = executor.resources[variable] = with_slack(executor.resources[variable])
+            ports[address.buffer] = held
+        ports |= {address.buffer: results[index] for index, address in self._results.items()}
+        objects = {index: values[index] for index in self.objects}
+        return Routine(self.binary, machine, executor, ports, objects)
+
+    def object_results(self, routine: Routine) -> Values:
+        return {
+            index: routine.objects[i] if i in routine.objects else self.flat.fixed_value(i)
+            for index, i in self.results.items()
+            if index not in self._results
         }
 
-    def run(self, values: Values, execute: Callable[[Routine], None]) -> None:
-        if not (self._residence.is_unchanged() or self._residence.settle()):
-            for planned in self.plan.nodes[: self.flat.length]:
-                self._executor.run_node(planned, values)
-            return
-        objects, known = self._scope.objects, self.flat.plan.known
-        for index in self._operands:
-            if index in self._views:
-                self._views[index][...] = values[index]
-            else:
-                objects[index] = values[index]
-        self._executor.spend(self.flat.plan.work)
-        execute(self.routine)
-        for index, result in self.flat.results.items():
-            if result in self._views:
-                values[index] = self._views[result].copy()
-            else:
-                values[index] = known[result] if result in known else objects[result]
 
-
-class StagedRun:
-    def __init__(
-        self, workshop: Workshop, pool: Pool, plan: Plan, flat: Flattened, uncompiled: Uncompiled
-    ) -> None:
-        self._workshop, self._pool, self._uncompiled = workshop, pool, uncompiled
-        self._first = Stage(workshop, pool, plan, flat, plan.program.inputs, uncompiled)
-        self._later: dict[Hashable, Stage] = {}
-        self._leave_to_numpy(self._first.rest[0], flat.obstacle)
-
-    def _leave_to_numpy(self, planned: PlannedNode, reason: str) -> None:
-        self._uncompiled[planned.node.subgraph, planned.node.position] = reason
-
-    def run(self, inputs: Values, execute: Callable[[Routine], None] = Routine.run) -> Values:
-        with np.errstate(all="ignore"):
-            return self._run(dict(inputs), execute)
-
-    def _run(self, values: Values, execute: Callable[[Routine], None]) -> Values:
-        executor, stage = self._workshop.executor, self._first
-        program, history = stage.plan.program, list[tuple[tuple[int, Shape], ...]]()
-        while True:
-            values |= {**stage.plan.known, **executor.state_for(stage.plan)}
-            stage.run(values, execute)
-            deciding = stage.rest if len(history) >= _MOST_STAGES else stage.rest[:1]
-            for position, planned in enumerate(deciding):
-                self._leave_to_numpy(planned, _TOO_MANY if position else stage.flat.obstacle)
-                executor.run_node(planned, values)
-                executor.release(stage.plan, planned, values)
-            if len(deciding) == len(stage.rest):
-                return values
-            needed = {*program.outputs, *(i for step in stage.rest[1:] for i in step.node.inputs)}
-            values = {index: value for index, value in values.items() if index in needed}
-            executor.live_bytes = 0  # The next plan counts what is left.
-            fixed = {*stage.plan.known, *program.state}
-            history.append(tuple((i, value.shape) for i, value in values.items() if i not in fixed))
-            stage = self._following(stage, tuple(history))
-
-    def _following(self, stage: Stage, history: tuple[tuple[tuple[int, Shape], ...], ...]) -> Stage:
-        following = self._later.pop(history, None)
-        if following is None:
-            executor, shapes = self._workshop.executor, dict(history[-1])
-            plan = replan(stage.plan, stage.flat.length + 1, shapes, executor, executor.limits)
-            flat = flatten(executor, plan)
-            following = Stage(self._workshop, self._pool, plan, flat, shapes, self._uncompiled)
-            if len(self._later) >= _STAGES_KEPT:
-                del self._later[next(iter(self._later))]
-        self._later[history] = following  # Most recently used last.
-        return following
+def can_lower(target: Target, budget: Budget, plan: Plan, node: PlanNode) -> bool:
+    """Try it, on its own."""
+    scope = Scope(plan.with_only(node), target, 1, budget, {})
+    for index in node.inputs:
+        if index is not None and not plan.is_known(index):
+            scope.port(index)
+    with np.errstate(all="ignore"):
+        return scope.refusal(node) is None

@@ -14,8 +14,9 @@ Results: TypeAlias = Array | list[Array]
 class Context(Protocol):
     """The running interpreter, as an `EffectStep` sees it."""
 
-    resources: dict[Hashable, Any]
-    """State other than variable tensors. Values are copied and pickled with the interpreter."""
+    @property
+    def resources(self) -> dict[Hashable, Any]:
+        """State other than variable tensors. Values are copied and pickled with the interpreter."""
 
     record: Callable[[str, Array], None] | None
     """While tracing, takes a named value from inside the running node, such as an LSTM gate."""
@@ -47,7 +48,10 @@ class Step(ABC):
     """Whether it reads no more than it gives, and needs no temporaries. Limits count it lightly."""
 
     packs_weights: ClassVar[bool] = False
-    """Whether each node keeps its own copy of its constant operands."""
+    """Whether it keeps its constant operands in a layout of its own."""
+
+    decodes: ClassVar[bool] = False
+    """Whether it only converts its one operand and cannot fail, so that weights can wait."""
 
     @abstractmethod
     def shape(self, *operands: Any, **_: Any) -> Shapes:

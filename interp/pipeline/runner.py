@@ -38,11 +38,11 @@ def run_files(
     `stream`, by default the interpreter's, carries all state through all files, or none.
     What would spoil every file is raised, not yielded.
     """
-    session = interpreter._session
+    session = interpreter.session
     stream = interpreter.stream if stream is None else stream
     if feed and stream is False:
         raise InputError("--feed carries state from sample to sample, which --no-stream forbids")
-    limits = session.options.limits
+    limits = session.limits
     seeking_events = threshold is not None and not feed
     feeder = Feeder(
         session.model,
@@ -67,10 +67,10 @@ class _Run:
         feedback: Feedback,
         stream: bool | None,
     ) -> None:
-        self.session, self.interface = interpreter._session, feeder.interface
+        self.session, self.interface = interpreter.session, feeder.interface
         self.feeder, self.reader, self.feedback, self.stream = feeder, reader, feedback, stream
-        self.entry = self.session.entries[self.interface.subgraph]
-        self.session.executor.program(self.interface.subgraph)
+        self.bindings = self.session.bindings[self.interface.subgraph]
+        self.session.executor.prepared(self.interface.subgraph)
         self.afresh = False  # Whether no sample of the present file has run yet.
 
     def result(self, sample: Sample | Failure) -> Prediction | Failure:
@@ -109,7 +109,7 @@ class _Run:
             self.feedback.forget()
         inputs = {self.interface.inputs[n]: v for n, v in self.feedback.filled(values).items()}
         stream = False if self.afresh else self.stream
-        stored = self.session.run(self.entry, inputs, self.interface.outputs, stream)
+        stored = self.session.run(self.bindings, inputs, self.interface.outputs, stream)
         self.afresh = False
         self.feedback.remember(stored)
         return stored

@@ -9,10 +9,10 @@ import numpy as np
 
 from interp.errors import InputError
 from interp.graph import Array, DType, Tensor
-from interp.interpreter.arguments import checked_value
 from interp.pipeline.pixels import PixelScale, pixel_scale, real_range
 from interp.pipeline.plausibility import check_clipping, require_numbers
 from interp.pipeline.slots import Kind, Samples, Slot
+from interp.runtime.arguments import checked_value
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""Prepares, plans and runs subgraphs. Nothing here knows an operator by name."""
+"""Runs plans: the session, its bindings and state, and the loop over nodes."""

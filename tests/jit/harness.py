@@ -4,24 +4,21 @@ from unittest import mock
 
 import numpy as np
 
-from interp.graph.memory import allocate
-from interp.jit import backend
+from interp.graph import Model
+from interp.graph.memory import address_of, allocate
 from interp.jit.native import buffers
-from interp.jit.native.routine import Routine
+from interp.jit.native.binary import Binary
+from interp.jit.native.routine import Machine, Routine
 from interp.jit.native.schedule import Schedule
-from interp.jit.native.threads import Pool
+from interp.plan.preparing import Settings
+from interp.plan.program import Program
+from interp.runtime.executor import Executor
+from interp.runtime.session import Session
+from interp.runtime.state import State
 from tests.support.cases import assert_steps_match
 
 GUARD_BYTES = 512
 GUARD = 0xFF  # A NaN as a float, so that a stray read which matters shows in the results.
-
-
-class Unlimited:
-    def checkpoint(self):
-        pass
-
-    def check_memory(self, size, what):
-        pass
 
 
 def run_kernel(kernel, target, items=1, threads=1, **arguments):
@@ -32,38 +29,59 @@ def run_kernel(kernel, target, items=1, threads=1, **arguments):
         for name, value in arguments.items()
     }
     schedule.call(kernel, items=items, work=10**6, **given)
-    Routine(schedule, target, Pool(threads, target), Unlimited()).run()
+    machine, executor = Machine(target, threads), Executor(Program(Model(()), Settings()), State())
+    Routine(Binary(schedule, target, machine.threads), machine, executor, {}, {}).run()
 
 
 def check_compiled(case, profile="reference", *, whole=True, **options):
     """The compiled results match NumPy's, no guard byte changes, and `whole` nothing is left."""
-    blocks, backends = [], []
-    bind = backend.CompiledBackend.bind
-
-    def place_apart(offsets, size):
-        for buffer in offsets:
-            block = allocate((buffer.size + 2 * GUARD_BYTES,), np.uint8)
-            block[...] = GUARD
-            buffer.array = block[GUARD_BYTES:-GUARD_BYTES]
-            blocks.append(block)
+    sessions, routines = [], []
+    start_session, start_routine = Session.__init__, Routine.__init__
 
     def remember(self, *arguments):
-        backends.append(self)
-        return bind(self, *arguments)
+        sessions.append(self)
+        start_session(self, *arguments)
+
+    def lay_apart(spans):
+        sizes = [-(-buffer.size // 64) * 64 + GUARD_BYTES for buffer in spans]
+        *starts, end = np.cumsum([GUARD_BYTES, *sizes]).tolist()
+        return dict(zip(spans, starts, strict=True)), end
+
+    def guarded_arena(self, size, executor):
+        arena = allocate((size,), np.uint8)
+        arena[...] = GUARD
+        return arena, address_of(arena)
+
+    def remember_routine(self, *arguments):
+        routines.append(self)
+        start_routine(self, *arguments)
 
     expected = case.run(backend="numpy", arithmetic=profile)
-    with mock.patch.object(backend.CompiledBackend, "bind", remember):
+    with mock.patch.object(Session, "__init__", remember):
         assert_steps_match(
             case.run(backend="jit", arithmetic=profile, **options), expected, case.tolerance
         )
     if whole:
-        assert backends[0].uncompiled(0) == {}
+        assert sessions[0].uncompiled(sessions[0].bindings[0]) == {}
+    assert_weights_can_be_read(sessions[0].model, case.model)
     with (
-        mock.patch.object(buffers, "place", place_apart),
+        mock.patch.object(buffers, "lay_out", lay_apart),
+        mock.patch.object(Machine, "arena", guarded_arena),
+        mock.patch.object(Routine, "__init__", remember_routine),
         mock.patch.object(buffers.Address, "move_to", return_value=False),
     ):
         assert_steps_match(
             case.run(backend="jit", arithmetic=profile, **options), expected, case.tolerance
         )
-    for block in blocks:
-        assert (block[:GUARD_BYTES] == GUARD).all() and (block[-GUARD_BYTES:] == GUARD).all()
+    for routine in routines:
+        for buffer, start in routine._binary.offsets.items():
+            before, after = routine._arena[:start], routine._arena[start + buffer.size :]
+            assert (before[-GUARD_BYTES:] == GUARD).all() and (after[:GUARD_BYTES] == GUARD).all()
+
+
+def assert_weights_can_be_read(compiled, original):
+    """Those that were dropped once they were packed come back as they were."""
+    for ours, theirs in zip(compiled.subgraphs, original.subgraphs, strict=True):
+        for tensor, given in zip(ours.tensors, theirs.tensors, strict=False):
+            if tensor.data:
+                assert tensor.data.read().tobytes() == given.data.read().tobytes()

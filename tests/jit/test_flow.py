@@ -9,9 +9,12 @@ import pytest
 from interp import InputError, Interpreter, LimitError, Limits
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Model, Signature
-from interp.jit.flow.flatten import flatten
-from interp.jit.flow.steps import CountedLoop
 from interp.kernels.products.dense import FullyConnected
+from interp.passes.hoisting import hoist
+from interp.plan.preparing import Settings
+from interp.plan.program import Planner, Program
+from interp.plan.specialising.prefix import specialise
+from interp.plan.structures import CountedLoop
 from tests.jit.harness import check_compiled
 from tests.kernels.cases.control_flow import recurrence
 from tests.support.cases import Case, cases_of, random_values
@@ -55,11 +58,12 @@ def test_converted_models_are_one_native_call(path):
 
 
 def test_the_input_product_leaves_the_loop():
-    session = opened(recurrence(np.random.default_rng(0), masked=True).model)._session
-    flat = flatten(session.executor, session.entries[0].allocate())
-    nodes = [planned.node for planned in flat.plan.nodes]
+    planner = Planner(Program(recurrence(np.random.default_rng(0), masked=True).model, Settings()))
+    graph = planner.model.subgraphs[0]
+    plan = planner.plan(0, [graph.tensors[index].shape for index in graph.inputs])
+    nodes = hoist(specialise(planner, plan).plan, planner).nodes
     (loop,) = (node.step for node in nodes if isinstance(node.step, CountedLoop))
-    for block in (nodes, [planned.node for planned in loop.body.nodes]):
+    for block in (nodes, loop.body.nodes):
         assert sum(isinstance(node.step, FullyConnected) for node in block) == 1
 
 
@@ -208,7 +212,7 @@ def test_input_shapes_that_come_back_are_not_lowered_again():
     (y,) = g.repeat(2, lambda g, i, x: [g.op("ADD", x, x)], x)
     on_numpy = g.op("MATRIX_DIAG", g.op("GATHER", y, rows))
     interpreter = opened(g.finish(g.op("NEG", on_numpy), y))
-    with mock.patch("interp.jit.backend.flatten", wraps=flatten) as spy:
+    with mock.patch("interp.jit.stages.specialise", wraps=specialise) as spy:
         for number, length in enumerate((1, 3, 1, 2, 3, 1)):
             values = np.full((length, 2), number, np.float32)
             diagonal, doubled = interpreter.run(values, ints([length - 1])).values()

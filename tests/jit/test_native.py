@@ -140,10 +140,10 @@ class TestObjectCache:
         assert {
             path: (path.read_bytes(), path.stat().st_ino) for path in cache.iterdir()
         } == written
-        truncated, flipped, swapped, other = list(written)[:4]
+        truncated, flipped, swapped = list(written)[:3]
         truncated.write_bytes(written[truncated][0][:100])
         flipped.write_bytes(written[flipped][0][:-200] + bytes(range(200)))
-        swapped.write_bytes(written[other][0])
+        swapped.write_bytes(written[flipped][0])
         run(cache)
         assert all(path.read_bytes() == content for path, (content, _) in written.items())
 

@@ -6,7 +6,7 @@ from interp import InputError, Interpreter
 from interp.formats.tflite.writer import write_tflite
 from interp.jit import backend
 from interp.jit.emit.targets import TARGETS
-from interp.jit.native import compiler, routine
+from interp.jit.native import binary, compiler, routine
 from tests.support.cases import all_cases
 
 # Every so many cases, which reaches all kinds of kernel in a few seconds.
@@ -22,7 +22,7 @@ def test_kernels_compile_for_other_processors(name, monkeypatch):
         return 1
 
     monkeypatch.setattr(backend, "chosen_target", lambda: TARGETS[name])
-    monkeypatch.setattr(routine, "function_address", collect)
+    monkeypatch.setattr(binary, "function_address", collect)
     monkeypatch.setattr(routine, "callable_function", lambda *call: collect(*call) and print)
     for case in all_cases()[::_STRIDE]:
         Interpreter(model_content=write_tflite(case.model), backend="jit").allocate_tensors()

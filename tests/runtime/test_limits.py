@@ -14,7 +14,7 @@ from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.kernels.images import pooling
 from interp.kernels.products import matmul
-from interp.runtime import budget
+from interp.plan import budget
 from tests.support.cases import cases_of, check_case
 from tests.support.graphs import BOOL, F32, I32, VARIANT, Graph, ints
 
@@ -65,14 +65,31 @@ def a_doubling_loop(graph, x):
     return forever(graph, lambda g, y: [g.op("CONCATENATION", y, y)], start)
 
 
-def weights_packed_by_every_node(graph, x):
-    weights, x = (
-        graph.constant(np.ones((512, 512), "f")),
-        graph.op("FILL", ints([512]), x, dtype=F32),
-    )
+def one_buffer_in_many_shapes(graph, x):
+    weights = graph.tensors[graph.constant(np.ones((512, 512), "f"))]
+    return [
+        graph.op(
+            "FULLY_CONNECTED",
+            graph.op("FILL", ints([depth]), x, dtype=F32),
+            graph.add(replace(weights, shape=(512, depth))),
+        )
+        for depth in range(112, 512)
+    ]
+
+
+def test_weights_that_many_nodes_share_are_kept_once(backend):
+    graph = Graph()
+    weights = graph.constant(np.eye(512, dtype="f"))
+    x = graph.op("FILL", ints([512]), graph.input(), dtype=F32)
     for _ in range(400):
         x = graph.op("FULLY_CONNECTED", x, weights)
-    return [x]
+    interpreter = opened(graph, x, backend=backend, memory=40 * MEGABYTE)
+    tracemalloc.start()
+    try:
+        (result,) = interpreter.run(ONE).values()
+        assert tracemalloc.get_traced_memory()[1] < 40 * MEGABYTE and (result == 1).all()
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(
@@ -84,7 +101,7 @@ def weights_packed_by_every_node(graph, x):
         live_tensors_of_late_shape,
         live_tensors_of_callers,
         a_doubling_loop,
-        weights_packed_by_every_node,
+        one_buffer_in_many_shapes,
     ],
 )
 def test_memory_is_refused_before_it_is_taken(build, backend):

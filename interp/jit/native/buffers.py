@@ -8,22 +8,27 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from interp.graph import Array, Shape
-from interp.graph.memory import ALIGNMENT, address_of, allocate
+from interp.graph import Array
+from interp.graph.memory import ALIGNMENT
 
 
 @dataclass(eq=False)
 class Buffer:
     """`size` bytes: in `array` if it has one, inside another buffer if it has a `home`.
 
-    Any other gets arena space, which is its own only from its first mention to its last.
+    A port is given by whoever runs the calls. Any other buffer gets arena space, which is its own
+    only from its first mention to its last.
     """
 
     size: int
     array: Array | None = None
     home: Address | None = None
+    is_port: bool = False
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.array is None and not self.is_port
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ class Address:
         return cls(Buffer(size))
 
     @classmethod
+    def port(cls, size: int) -> Address:
+        return cls(Buffer(size, is_port=True))
+
+    @classmethod
     def of(cls, array: Array) -> Address:
         """An array from `graph.memory`, used in place."""
         assert array.flags.c_contiguous
@@ -46,6 +55,8 @@ class Address:
         return Address(self.buffer, self.offset + int(size))
 
     def resolved(self) -> Address:
+        if self.buffer.home is None:
+            return self
         chain = [self]
         while (home := chain[-1].buffer.home) is not None:
             chain.append(home)
@@ -58,24 +69,10 @@ class Address:
     def move_to(self, home: Address, size: int) -> bool:
         """Have earlier calls write these `size` bytes at `home` instead, if they are free to."""
         buffer = self.resolved().buffer
-        movable = buffer.array is None and buffer.size == size and not self.resolved().offset
+        movable = buffer.is_temporary and buffer.size == size and not self.resolved().offset
         if movable := movable and buffer is not home.resolved().buffer:
             buffer.home = home
         return movable
-
-    @property
-    def number(self) -> int:
-        """Once the arena is laid out."""
-        place = self.resolved()
-        assert place.buffer.array is not None
-        return address_of(place.buffer.array) + place.offset
-
-    def view(self, shape: Shape, dtype: DTypeLike) -> Array:
-        """Once the arena is laid out."""
-        place = self.resolved()
-        assert place.buffer.array is not None
-        stored = place.buffer.array.reshape(-1).view(np.uint8)[place.offset :]
-        return np.ndarray(shape, dtype, stored.data)
 
 
 def lifetimes(
@@ -84,7 +81,7 @@ def lifetimes(
     """The first and last call at which each arena buffer matters. Mentions come in order."""
     spans: dict[Buffer, tuple[int, int]] = {}
     for time, address in mentions:
-        if (buffer := address.resolved().buffer).array is None:
+        if (buffer := address.resolved().buffer).is_temporary:
             spans[buffer] = (spans.get(buffer, (time,))[0], time)
     # What crosses a loop's boundary is needed on every turn. Inner loops come first.
     times = np.array(list(spans.values()), np.int64).reshape(-1, 2)
@@ -126,9 +123,3 @@ def _release(gaps: list[tuple[int, int]], start: int, stop: int) -> None:
         gaps.remove(gap)
         start, stop = min(start, gap[0]), max(stop, gap[1])
     insort(gaps, (start, stop))
-
-
-def place(offsets: dict[Buffer, int], size: int) -> None:
-    arena = allocate((size,), np.uint8)
-    for buffer, offset in offsets.items():
-        buffer.array = arena[offset : offset + buffer.size]

@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -19,12 +18,6 @@ from interp.jit.native import cache as object_cache
 _SIGNATURE = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 
 _lock = RLock()
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM in the middle of another thread's compilation.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
-
 _addresses: dict[tuple[Kernel, tuple[str, ...], str], int] = {}
 
 
@@ -80,7 +73,7 @@ def _emitter_version() -> str:
     """Changes with any source file that can shape the code, so a stale object is never found."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()}".encode())
     package = Path(__file__).parents[2]
-    for layer in ("arithmetic", "kernels", "jit"):
+    for layer in ("arithmetic", "kernels", "passes", "jit"):
         for path in sorted((package / layer).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()

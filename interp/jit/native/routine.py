@@ -1,166 +1,115 @@
-"""A schedule with its memory laid out and its kernels loaded, ready to run in one native call."""
+"""A binary with one caller's memory, ready to run in one native call."""
 
 from __future__ import annotations
 
 import ctypes
-import struct
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from itertools import chain, pairwise
 from time import perf_counter
-from typing import Protocol
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from interp.graph import Array, Shape
 from interp.graph.memory import ALIGNMENT, SLACK, address_of, allocate
 from interp.jit.emit import Target
-from interp.jit.native import buffers
-from interp.jit.native.buffers import Address
-from interp.jit.native.compiler import callable_function, function_address
+from interp.jit.native.binary import FINISHED, SLICE, Binary
+from interp.jit.native.buffers import Address, Buffer
+from interp.jit.native.compiler import callable_function
 from interp.jit.native.driver import DRIVER_ARGUMENTS, Driver, Row
-from interp.jit.native.schedule import Argument, Call, Handler, Jump, Label, Schedule
 from interp.jit.native.threads import Pool
+from interp.runtime.executor import Executor
 
-FINISHED = 0  # Row 0 is where every run ends; the calls start at row 1.
-_SLICE = 2**30  # Work between returns to Python, where signals and the time limit are noticed.
-_CALL_WORK = 256  # What even an empty call costs.
-_SHARE_WORK = 30_000  # Less is not worth handing to another thread.
-_CHUNK_WORK, _MOST_CHUNKS = 200_000, 16  # A share is taken in chunks, so that others can help.
+_FIRST_ROW = tuple(map(ctypes.c_int64, (1, 0, 0)))
 
 
-class Supervisor(Protocol):
-    def checkpoint(self) -> None: ...
+class Machine:
+    """One caller's threads and arena. Its routines share them, since no value outlives a run."""
 
-    def check_memory(self, size: int, what: str) -> None: ...
+    def __init__(self, target: Target, threads: int) -> None:
+        self.target, self.pool = target, Pool(threads, target)
+        self.threads = self.pool.workers + 1
+        self.driver = callable_function(Driver(), DRIVER_ARGUMENTS, target)
+        self.slots = address_of(self.pool.slots)
+        self._arena = allocate((0,), np.uint8), 0
+
+    def arena(self, size: int, executor: Executor) -> tuple[Array, int]:
+        """At least so many bytes, and their address."""
+        if size > len(self._arena[0]):
+            executor.check_memory(size, "the compiled arena")
+            self._arena = allocate((0,), np.uint8), 0  # The old one goes first.
+            arena = allocate((size,), np.uint8)
+            self._arena = arena, address_of(arena)
+        return self._arena
 
 
 class Routine:
+    """`ports` has an array for each port. `objects` has the tensors that only Python can hold."""
+
     def __init__(
         self,
-        schedule: Schedule,
-        target: Target,
-        pool: Pool,
-        supervisor: Supervisor,
-        filled_before: Sequence[Address] = (),
-        read_after: Sequence[Address] = (),
+        binary: Binary,
+        machine: Machine,
+        executor: Executor,
+        ports: Mapping[Buffer, Array],
+        objects: dict[int, Array],
     ) -> None:
-        """The last two list the memory that Python uses before and after a run."""
-        self._calls, self._pool, self._supervisor = schedule.calls, pool, supervisor
-        mentions = chain(
-            ((-1, address) for address in filled_before),
-            schedule.mentions(),
-            ((len(self._calls), address) for address in read_after),
-        )
-        offsets, size = buffers.lay_out(buffers.lifetimes(mentions, schedule.loops()))
-        needed = max((call.scratch for call in self._calls), default=0) + SLACK
-        scratch_shape = (pool.workers + 1, -(-needed // ALIGNMENT) * ALIGNMENT)
-        supervisor.check_memory(size + scratch_shape[0] * scratch_shape[1], "the compiled arena")
-        buffers.place(offsets, size)
-        self._scratch = allocate(scratch_shape, np.uint8)
-        self._handlers: dict[int, tuple[Callable[[], None], int]] = {}  # With the row to resume at.
-        self._owners: list[Hashable] = [None]
-        self._link(target)
-        self.is_shared = bool((self._table[:, Row.SHARES] > 1).any())
-        self._control = np.array(
-            [
-                address_of(self._table),
-                _SLICE,
-                address_of(pool.slots),
-                pool.workers if self.is_shared else 0,
-                address_of(self._scratch),
-                scratch_shape[1],
-            ],
-            np.int64,
-        )
-        driver = callable_function(Driver(), DRIVER_ARGUMENTS, target)
+        self.executor, self.objects, self.memo = executor, objects, dict[Hashable, Any]()
+        self._binary, self._pool, self._ports = binary, machine.pool, ports
+        scratch = binary.arena_bytes + -(-SLACK // ALIGNMENT) * ALIGNMENT
+        size = scratch + machine.threads * binary.scratch_bytes
+        self._arena, arena = machine.arena(size, executor)
+        bases = np.array([0, arena, *(address_of(ports[port]) for port in binary.ports)], np.int64)
+        # One block: the driver's own arguments, the table, and the calls' arguments.
+        rows, words = len(DRIVER_ARGUMENTS), len(DRIVER_ARGUMENTS) + binary.table.size
+        self._block = block = np.empty(words + len(binary.words), np.int64)
+        start, workers = address_of(block), machine.threads - 1 if binary.is_shared else 0
+        control = start + 8 * rows, SLICE, machine.slots, workers
+        block[:rows] = *control, arena + scratch, binary.scratch_bytes
+        block[rows:words] = binary.table.reshape(-1)
+        block[rows + Row.ARGUMENTS : words : len(Row)] += start + 8 * words
+        np.add(binary.words, bases[binary.bases], out=block[words:])
         # Converted once, since small models notice every fraction of a microsecond.
-        self._drive = partial(driver, ctypes.c_int64(address_of(self._control)))
-        self.start: Callable[[], int] = partial(self._drive, *map(ctypes.c_int64, (1, 0, 0)))
+        self._drive = partial(machine.driver, ctypes.c_int64(start))
+        self.start: Callable[[], int] = partial(self._drive, *_FIRST_ROW)
 
-    def _link(self, target: Target) -> None:
-        calls = self._calls
-        words = [_word(argument) for call in calls for argument in call.arguments.values()]
-        self._arguments = np.array(words, np.int64)
-        ranges = [_ranges(call) for call in calls]
-        starts = np.cumsum([1, *map(len, ranges)]).tolist()
-        rows = [[0] * len(Row)]
-        exits = starts[-1] + 1  # The handlers' rows follow the one that ends the run.
-        arguments = address_of(self._arguments)
-        for position, call in enumerate(calls):
-            function = on_signal = 0
-            if call.kernel is not None:
-                function = function_address(call.kernel, tuple(call.arguments), target)
-            if isinstance(call.on_signal, Label):
-                on_signal = starts[call.on_signal.position]
-            elif isinstance(call.on_signal, Handler):
-                on_signal = exits if function else starts[position]
-                self._handlers[on_signal] = (call.on_signal.run, starts[position + 1])
-                exits += bool(function)
-            for begin, end in ranges[position]:
-                work = call.work * (end - begin) // call.items
-                shares = min(self._pool.workers + 1, end - begin, work // _SHARE_WORK)
-                shares = max(shares, 1) if call.parallel else 1
-                chunk = -((begin - end) // (shares * min(work // _CHUNK_WORK + 1, _MOST_CHUNKS)))
-                work += _CALL_WORK
-                rows.append([function, arguments, begin, end, work, on_signal, shares, chunk])
-                self._owners.append(call.owner)
-            arguments += 8 * len(call.arguments)
-        rows.append([function_address(Jump(), (), target), 0, 0, 1, 0, FINISHED, 1, 1])
-        self._table = np.array(rows + [rows[0]] * (exits - len(rows)), np.int64)
+    def view(self, address: Address, shape: Shape, dtype: DTypeLike) -> Array:
+        place = address.resolved()
+        buffer = place.buffer
+        array = self._ports[buffer] if buffer.is_port else buffer.array
+        if array is None:
+            return np.ndarray(
+                shape, dtype, self._arena, self._binary.offsets[buffer] + place.offset
+            )
+        return np.ndarray(shape, dtype, array.reshape(-1).view(np.uint8), place.offset)
 
     def run(self) -> None:
-        if self.is_shared:
+        if self._binary.is_shared:
             self._pool.wake()
         self.resume(self.start())
 
     def resume(self, row: int) -> None:
         """Go on from the row at which `start` returned."""
         while row != FINISHED:
-            self._supervisor.checkpoint()
+            self.executor.checkpoint()
             row = self._step(row)
 
     def _step(self, row: int) -> int:
-        if row in self._handlers:
-            handle, row = self._handlers[row]
+        if row in self._binary.handlers:
+            handler, row = self._binary.handlers[row]
             with np.errstate(all="ignore"):
-                handle()
-            if row in self._handlers:
-                return row
-        if self.is_shared:
+                handler.run(self)
+            return row
+        if self._binary.is_shared:
             self._pool.wake()
         return self._drive(row, 0, 0)
 
-    def profile(self) -> dict[Hashable, float]:
-        """Run once, a call at a time, and give the seconds that each owner's calls took."""
-        seconds: dict[Hashable, float] = defaultdict(float)
-        budget = DRIVER_ARGUMENTS.index("budget")
-        self._control[budget], row = 0, 1
-        try:
-            while row != FINISHED:
-                owner = self._owners[row] if row < len(self._owners) else None
-                if self.is_shared:
-                    self._pool.wake()
-                started = perf_counter()
-                if row in self._handlers:
-                    handle, row = self._handlers[row]
-                    handle()
-                else:
-                    row = self._drive(row, 0, 0)
-                seconds[owner] += perf_counter() - started
-        finally:
-            self._control[budget] = _SLICE
-        return seconds
-
-
-def _ranges(call: Call) -> list[tuple[int, int]]:
-    pieces = min(call.items, call.work // _SLICE + 1)
-    return list(pairwise(call.items * piece // pieces for piece in range(pieces + 1)))
-
-
-def _word(argument: Argument) -> int:
-    if isinstance(argument, Address):
-        return argument.number
-    if isinstance(argument, float | np.floating):
-        return int(struct.unpack("q", struct.pack("d", argument))[0])
-    return int(argument)
+    def profile(self, seconds: Counter[Any]) -> None:
+        """Run once, a call at a time, and add up the time that each owner's calls take."""
+        self._block[DRIVER_ARGUMENTS.index("budget")], row, owners = 0, 1, self._binary.owners
+        while row != FINISHED:
+            owner, started = owners[row] if row < len(owners) else None, perf_counter()
+            row = self._step(row)
+            seconds[owner] += perf_counter() - started  # type: ignore[assignment]

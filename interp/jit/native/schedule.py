@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
+from numpy.typing import DTypeLike
+
+from interp.graph import Array, Shape
 from interp.jit.emit import U8, Code, Kernel
-from interp.jit.native.buffers import Address
+from interp.jit.native.buffers import Address, Buffer
+from interp.runtime.executor import Executor
 
 Argument: TypeAlias = Address | int | float
 
@@ -17,11 +21,21 @@ class Label:
     position: int = -1
 
 
+class Running(Protocol):
+    """A run, as Python code in the middle of it sees it."""
+
+    executor: Executor
+    objects: dict[int, Array]  # The tensors that only Python can hold.
+    memo: dict[Hashable, Any]  # For handlers to keep what lasts as long as the memory does.
+
+    def view(self, address: Address, shape: Shape, dtype: DTypeLike) -> Array: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Handler:
     """Python code in the middle of a schedule, with the memory that it reads or writes."""
 
-    run: Callable[[], None]
+    run: Callable[[Running], None]
     touches: Sequence[Address] = ()
 
 
@@ -35,6 +49,10 @@ class Call:
     scratch: int = 0
     on_signal: Label | Handler | None = None
     owner: Hashable = None
+
+    def addresses(self) -> list[Address]:
+        touched = self.on_signal.touches if isinstance(self.on_signal, Handler) else ()
+        return [value for value in (*self.arguments.values(), *touched) if type(value) is Address]
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,26 @@ class Schedule:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.owner: Hashable = None  # Whom the profile charges for the calls now being added.
+        self._spans: dict[Buffer, tuple[int, int]] = {}  # The first and last call to mention each.
+
+    def charge(self, owner: Hashable) -> None:
+        self.owner = owner
+
+    def _append(self, call: Call) -> None:
+        now = len(self.calls)
+        self.calls.append(call)
+        for address in call.addresses():
+            if (buffer := address.resolved().buffer).array is None:
+                self._spans[buffer] = self._spans.get(buffer, (now,))[0], now
+
+    def merge_mentions(self, moved: Buffer, home: Buffer) -> None:
+        times = (*self._spans.get(moved, ()), *self._spans.get(home, ()))
+        if times:
+            self._spans[home] = min(times), max(times)
+
+    def is_done_before(self, earlier: Buffer, later: Buffer) -> bool:
+        """Whether every call so far that mentions the one comes before all that do the other."""
+        return self._spans.get(earlier, (-1, -1))[1] < self._spans.get(later, (0, 0))[0]
 
     def call(
         self,
@@ -79,25 +117,15 @@ class Schedule:
         """
         arguments |= further or {}
         if items > 0:
-            self.calls.append(
-                Call(
-                    kernel,
-                    arguments,
-                    int(items),
-                    int(work),
-                    parallel,
-                    scratch,
-                    on_signal,
-                    self.owner,
-                )
-            )
+            details = int(items), int(work), parallel, scratch, on_signal, self.owner
+            self._append(Call(kernel, arguments, *details))
 
     def copy(self, target: Address, source: Address, size: int) -> None:
         if target.resolved() != source.resolved():
             self.call(Copy(), items=size, work=size, target=target, source=source)
 
     def python(self, handler: Handler) -> None:
-        self.calls.append(Call(None, on_signal=handler, owner=self.owner))
+        self._append(Call(None, on_signal=handler, owner=self.owner))
 
     def place(self, label: Label) -> None:
         label.position = len(self.calls)
@@ -106,11 +134,7 @@ class Schedule:
         self.call(Jump(), work=0, on_signal=label)
 
     def mentions(self) -> Iterator[tuple[int, Address]]:
-        for time, call in enumerate(self.calls):
-            touched = call.on_signal.touches if isinstance(call.on_signal, Handler) else ()
-            for argument in (*call.arguments.values(), *touched):
-                if isinstance(argument, Address):
-                    yield time, argument
+        return ((time, at) for time, call in enumerate(self.calls) for at in call.addresses())
 
     def loops(self) -> list[tuple[int, int]]:
         return [

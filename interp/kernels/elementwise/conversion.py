@@ -24,6 +24,8 @@ _STORED = QUANTIZED | _PACKED | {DType.INT32}
 class Cast(Elementwise):
     """Floats are truncated and saturate, with NaN as the greatest. Integers wrap around."""
 
+    decodes = True
+
     target: DType
 
     def run(self, input: Array) -> Array:
@@ -114,6 +116,8 @@ def _quantization(tensor: Tensor) -> Quantization:
 
 
 class Dequantize(Conversion):
+    decodes = True
+
     def run(self, input: Array) -> Array:
         scales, zero_points = self.quantization.spread(input.shape)
         return np.asarray((input.astype(np.float32) - zero_points.astype(np.float32)) * scales)

@@ -115,6 +115,8 @@ def broadcast_args(setup: Setup, first: Tensor, second: Tensor) -> Step:
 
 @dataclass(frozen=True)
 class Identity(Reshaping):
+    decodes = True
+
     def shape(self, input: Array) -> Shape:
         return input.shape
 

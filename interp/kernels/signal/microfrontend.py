@@ -25,7 +25,7 @@ def _mel(hertz: Array) -> Array:
 
 
 def _in_weight_units(values: Array) -> Array:
-    return np.floor(values * _F32(2**_WEIGHT_BITS) + _F32(0.5)).astype(np.int64)
+    return np.asarray(np.floor(values * _F32(2**_WEIGHT_BITS) + _F32(0.5)), np.int64)
 
 
 @lru_cache(maxsize=8)

@@ -7,6 +7,7 @@ import numpy as np
 
 from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, DType, Shape, Tensor
+from interp.graph.memory import aligned_copy
 from interp.kernels.checks import DATA, require_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Context, EffectStep, Step
@@ -92,13 +93,13 @@ class AssignVariable(EffectStep):
         variable = variable_of(resource)
         held = context.resources.get(variable)
         if held is not None and (held.shape, held.dtype) == (value.shape, value.dtype):
-            held[...] = value  # In place, since compiled code may hold its address.
+            held[...] = value
         else:
             others = (v for key, v in context.resources.items() if isinstance(key, Variable))
             context.check_memory(
                 value.nbytes + sum(v.nbytes for v in others), "the variables' size"
             )
-            context.resources[variable] = value.copy()
+            context.resources[variable] = aligned_copy(value)
         return []
 
 

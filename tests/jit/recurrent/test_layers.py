@@ -7,7 +7,7 @@ import pytest
 
 from interp import Interpreter
 from interp.formats.tflite.writer import write_tflite
-from interp.jit.native import routine
+from interp.jit.native import binary
 from interp.jit.ops.recurrent import layer
 from tests.jit.harness import check_compiled
 from tests.support.cases import assert_steps_match
@@ -115,8 +115,8 @@ def test_results_do_not_depend_on_threads_or_on_cuts_in_time(monkeypatch, batch,
 
 
 def test_a_new_length_or_batch_needs_no_new_kernel(monkeypatch):
-    requested, find = set(), routine.function_address
-    monkeypatch.setattr(routine, "function_address", lambda *key: requested.add(key) or find(*key))
+    requested, find = set(), binary.function_address
+    monkeypatch.setattr(binary, "function_address", lambda *key: requested.add(key) or find(*key))
     model = Net(TWO_WAY_LSTM).case().model
     interpreter = Interpreter(model_content=write_tflite(model), backend="jit")
     interpreter.run(np.ones((4, 2, 5), np.float32))

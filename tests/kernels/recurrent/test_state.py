@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from interp import Interpreter, Limits
-from interp.arithmetic.profiles import Profile
 from interp.errors import LimitError
 from interp.formats.tflite.writer import write_tflite
+from interp.plan.preparing import Settings
+from interp.plan.program import Program
 from interp.runtime.executor import Executor
-from interp.runtime.program import Settings
+from interp.runtime.state import State
 from tests.support.recurrent import LSTMS, ONE_WAY_LSTM, RNNS, TWO_WAY_LSTM, TWO_WAY_RNN, Net
 from tests.support.textbook import signals
 
@@ -93,7 +94,7 @@ def test_records_each_signal_in_the_order_of_the_input(op):
 
 def trace_of(net):
     recorded = {}
-    executor = Executor(net.case().model, Settings(Profile(), Limits(), {}))
+    executor = Executor(Program(net.case().model, Settings()), State())
     executor.record = recorded.__setitem__
     executor.call_subgraph(0, [net.feeds[0]["input"]])
     return recorded

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from interp.jit.emit import Code, Kernel, Type
 from interp.jit.scope import Scope
-from interp.kernels.elementwise.functions import DIVISIONS
-from interp.kernels.elementwise.steps import Function, Lookup
-from interp.runtime.prepared import PreparedNode
+from interp.passes.byte_tables import forbidden
+from interp.plan.nodes import PlanNode
 
 
 @dataclass(frozen=True)
@@ -25,18 +24,7 @@ class SignalIfWithin(Kernel):
             )
 
 
-def forbidden(scope: Scope, node: PreparedNode) -> tuple[int, int] | None:
-    """The range that the node's last operand must avoid, unless it is sure to."""
-    step, dtype = node.step, scope.dtype(node.inputs[-1])
-    if isinstance(step, Lookup) and step.least not in (None, dtype.range[0]):
-        return dtype.range[0], (step.least or 0) - 1
-    if isinstance(step, Function) and step.name in DIVISIONS and dtype.numpy.kind != "f":
-        divisor = scope.known(node.inputs[-1])
-        return (0, 0) if divisor is None or not divisor.all() else None
-    return None
-
-
-def check_domain(scope: Scope, node: PreparedNode) -> None:
+def check_domain(scope: Scope, node: PlanNode) -> None:
     """If the check fails, the NumPy kernel runs and says why."""
     if (bounds := forbidden(scope, node)) is None:
         return

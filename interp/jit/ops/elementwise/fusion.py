@@ -1,76 +1,26 @@
-"""Gathers neighbouring elementwise nodes of one size into a single pass."""
+"""One elementwise node, or a chain of them, as a single sweep."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from interp.graph import Shape
-from interp.jit.lowering import NotCompiled, lowering
-from interp.jit.ops.elementwise.domains import check_domain, forbidden
-from interp.jit.ops.elementwise.lookup import byte_table, needed_outside
-from interp.jit.ops.elementwise.passes import Instruction, Sink, Source, run_pass
-from interp.jit.ops.elementwise.translation import (
-    MOST_OPERANDS,
-    TYPES,
-    Translation,
-    element_type,
-    translate,
-)
-from interp.jit.scope import Scope
+from interp.jit.ops.elementwise.domains import check_domain
+from interp.jit.ops.elementwise.sweeps import Instruction, Sink, Stream, sweep
+from interp.jit.ops.elementwise.translation import TYPES, element_type, translate
+from interp.jit.scope import Scope, lowering
 from interp.kernels.elementwise.conversion import Cast
 from interp.kernels.elementwise.steps import Elementwise
-from interp.runtime.prepared import PreparedNode
-
-_MOST_NODES = 12  # Beyond this their numbers no longer fit in registers.
-
-Group = dict[PreparedNode, Translation]
+from interp.passes.chains import Chain
+from interp.plan.nodes import PlanNode
 
 
-@lowering(Elementwise, types=TYPES)
-def lower_elementwise(scope: Scope, node: PreparedNode, step: Elementwise) -> None:
+@lowering(Elementwise, Chain, types=TYPES)
+def lower_elementwise(scope: Scope, node: PlanNode, step: Elementwise | Chain) -> None:
     if isinstance(step, Cast) and step.target is scope.dtype(node.inputs[0]):
-        return scope.alias(node.outputs[0], scope.read(node.inputs[0]))
-    group = {node: translate(scope, node)}
-    members = [node]
-    for member in members:
-        for user in scope.consumers(member.outputs[0]):
-            if user not in group and (grown := _joined(scope, group, user, depth=0)):
-                members += [new for new in grown if new not in group]
-                group = grown
-    check_domain(scope, node)
-    for member in members[1:]:
-        scope.absorb(member)
-    return _emit(scope, group)
-
-
-def _joined(scope: Scope, group: Group, node: PreparedNode, depth: int) -> Group | None:
-    """The group with `node` and whatever it waits for, if all of those can join."""
-    if (
-        len(group) + depth >= _MOST_NODES
-        or not isinstance(node.step, Elementwise)
-        or len(node.inputs) > MOST_OPERANDS
-        or not scope.is_pending(node)
-        or scope.size(node.outputs[0]) != scope.size(next(iter(group)).outputs[0])
-        or any(tensor and tensor.is_variable for tensor in node.setup.inputs.values())
-        or forbidden(scope, node)
-        or byte_table(scope, node)
-    ):
-        return None
-    for index in node.inputs:
-        if not scope.is_ready(index) and index not in _outputs(group):
-            producer = scope.producer(index)
-            grown = producer and _joined(scope, group, producer, depth + 1)
-            if not grown:
-                return None
-            group = grown
-    try:
-        return group | {node: translate(scope, node)}
-    except NotCompiled:
-        return None
-
-
-def _outputs(nodes: Collection[PreparedNode]) -> list[int]:
-    return [node.outputs[0] for node in nodes]
+        scope.alias(node.outputs[0], scope.read(node.inputs[0]))
+    else:
+        _emit(scope, node.parts if isinstance(step, Chain) else [node], node.outputs)
 
 
 def _spans(operand: Shape, output: Shape) -> tuple[bool, ...]:
@@ -79,29 +29,37 @@ def _spans(operand: Shape, output: Shape) -> tuple[bool, ...]:
     return tuple(own != 1 for own, size in zip(padded, output, strict=True) if size != 1)
 
 
-def _emit(scope: Scope, group: Group) -> None:
-    outputs = _outputs(group)
+def _emit(scope: Scope, nodes: Sequence[PlanNode], needed: Sequence[int]) -> None:
+    translations = [translate(scope, node) for node in nodes]
+    check_domain(scope, nodes[0])
+    outputs = [node.outputs[0] for node in nodes]
     uses: list[list[tuple[int | None, tuple[bool, ...]]]] = []
-    for node in group:
+    for node in nodes:
         assert isinstance(node.step, Elementwise)
-        shapes, output = (
-            node.step.aligned(*map(scope.shape, node.inputs)),
-            scope.shape(node.outputs[0]),
-        )
-        uses.append([(i, _spans(own, output)) for i, own in zip(node.inputs, shapes, strict=True)])
+        shapes = node.step.aligned(*map(scope.shape, node.inputs))
+        spans = (_spans(own, scope.shape(node.outputs[0])) for own in shapes)
+        uses.append(list(zip(node.inputs, spans, strict=True)))
     read = list(dict.fromkeys(use for listed in uses for use in listed if use[0] not in outputs))
     sources = [
-        Source(element_type(scope.dtype(index)), scope.read(index), spans, scope.known(index))
-        for index, spans in read
+        Stream(
+            element_type(scope.dtype(i)),
+            scope.read(i),
+            spans,
+            None if all(spans) else scope.value(i),
+        )
+        for i, spans in read
     ]
     results: dict[int | None, int] = {index: n for n, index in enumerate(outputs, len(read))}
     instructions = [
         Instruction(translation, tuple(results.get(use[0]) or read.index(use) for use in listed))
-        for translation, listed in zip(group.values(), uses, strict=True)
+        for translation, listed in zip(translations, uses, strict=True)
     ]
+    # A sweep by rows stores past the end of each, so only a flat one can work in place.
+    is_flat = len(needed) == 1 and all(all(spans) or not any(spans) for _, spans in read)
+    operands = [index for index, _ in read] if is_flat else []
     sinks = [
-        Sink(element_type(scope.dtype(index)), scope.write(index), results[index])
-        for index in needed_outside(scope, group)
+        Sink(element_type(scope.dtype(i)), scope.write_over(operands, i), results[i])
+        for i in needed
     ]
     shape = tuple(size for size in scope.shape(outputs[0]) if size != 1)
-    run_pass(scope, shape, sources, instructions, sinks)
+    sweep(scope, shape, sources, instructions, sinks)

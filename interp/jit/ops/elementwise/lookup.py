@@ -1,26 +1,20 @@
-"""Whatever makes bytes from one tensor of bytes is a table of 256, however many nodes it takes."""
+"""Looks bytes up in a table of 256."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from interp.graph import Array, DType
 from interp.jit.emit import I8, U8, Code, Kernel, Pointer, Value
 from interp.jit.emit.rows import store_ahead
-from interp.jit.lowering import NotCompiled, lowering
-from interp.jit.ops.elementwise.domains import check_domain, forbidden
-from interp.jit.scope import Scope
-from interp.kernels.elementwise.conversion import Cast, Conversion
-from interp.kernels.elementwise.steps import Elementwise, Function, Lookup, Rescaled, unsigned
-from interp.runtime.prepared import PreparedNode
+from interp.jit.ops.elementwise.domains import check_domain
+from interp.jit.scope import Scope, lowering
+from interp.passes.byte_tables import EVERY_BYTE, ByteTables
+from interp.plan.nodes import PlanNode
 
-_BYTES = (DType.INT8, DType.UINT8, DType.BOOL)
 _BLOCK = 64
-_MOST_NODES = 16
-_EVERY_BYTE = np.arange(256, dtype=np.uint8)
 
 _Map = Callable[[Value], Value]
 
@@ -95,80 +89,12 @@ def _by_neon_tables(table: Pointer) -> _Map:
     return apply
 
 
-def needed_outside(scope: Scope, nodes: Collection[PreparedNode]) -> list[int]:
-    """The outputs that must reach memory when `nodes` are done together."""
-    return [
-        index
-        for node in nodes
-        for index in node.outputs
-        if index in scope.results or any(user not in nodes for user in scope.consumers(index))
-    ]
-
-
-def _varying(scope: Scope, node: PreparedNode) -> set[int | None]:
-    return {i for i in node.inputs if scope.known(i) is None or scope.size(i) != 1}
-
-
-def byte_table(scope: Scope, node: PreparedNode) -> bool:
-    """Whether the node alone is quicker as a table than as arithmetic."""
-    varying = _varying(scope, node)
-    on_bytes = all(scope.dtype(index) in _BYTES for index in (*varying, *node.outputs))
-    return isinstance(node.step, Lookup | Rescaled) and len(varying) == 1 and on_bytes
-
-
-def _tabulate(scope: Scope, node: PreparedNode, tables: Mapping[int | None, Array]) -> Array:
-    operands = [tables.get(i, scope.known(i)) for i in node.inputs]
-    flat = [operand.ravel() for operand in operands if operand is not None]
-    if isinstance(node.step, Lookup):
-        return np.asarray(node.step.table.take(unsigned(flat[0])))
-    with np.errstate(all="ignore"):
-        return node.run(None, flat)[0]
-
-
-def _functions_of(scope: Scope, first: PreparedNode, source: int | None) -> list[PreparedNode]:
-    """`first`, and later nodes that depend only on `source`, such that all they leave is bytes."""
-    group, derived = [first], {source, first.outputs[0]}
-    for member in group:
-        for user in scope.consumers(member.outputs[0]):
-            fits = scope.is_pending(user) and user not in group and _never_refuses(scope, user)
-            if fits and _varying(scope, user) <= derived and len(group) < _MOST_NODES:
-                group.append(user)
-                derived.add(user.outputs[0])
-    while any(scope.dtype(index) not in _BYTES for index in needed_outside(scope, group)):
-        group.pop()
-    return group
-
-
-def _never_refuses(scope: Scope, node: PreparedNode) -> bool:
-    step = node.step
-    if isinstance(step, Conversion):
-        return step.quantization.per_tensor
-    if isinstance(step, Function):
-        return type(step) is Function and scope.dtype(node.inputs[-1]) is DType.FLOAT32
-    return isinstance(step, Lookup | Rescaled | Cast) and not forbidden(scope, node)
-
-
-@lowering(Elementwise, fuses=True)
-def lower_byte_functions(scope: Scope, node: PreparedNode, step: Elementwise) -> None:
-    source, *others = _varying(scope, node) or [None]
-    is_alone = byte_table(scope, node)
-    starts = source is not None and not others and scope.dtype(source) in _BYTES
-    group = (
-        _functions_of(scope, node, source)
-        if starts and (is_alone or _never_refuses(scope, node))
-        else []
-    )
-    if len(group) < 2 - is_alone:
-        raise NotCompiled("it is not a function of one byte")
-    tables = {source: _EVERY_BYTE.view(scope.dtype(source).numpy)}
-    for member in group:
-        tables[member.outputs[0]] = _tabulate(scope, member, tables)
-    for member in group[1:]:
-        scope.absorb(member)
-    check_domain(scope, node)
-    for index in needed_outside(scope, group):
-        table, total = unsigned(tables[index]), scope.size(index)
-        adds = np.array_equal(table, _EVERY_BYTE + table[0])
+@lowering(ByteTables)
+def lower_byte_tables(scope: Scope, node: PlanNode, step: ByteTables) -> None:
+    (source,), total = node.inputs, scope.size(node.inputs[0])
+    check_domain(scope, node.parts[0])
+    for index, table in zip(node.outputs, step.tables, strict=True):
+        adds = np.array_equal(table, EVERY_BYTE + table[0])
         if adds and not table[0]:
             scope.alias(index, scope.read(source))
             continue

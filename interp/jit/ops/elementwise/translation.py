@@ -13,7 +13,6 @@ from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.graph import DType
 from interp.jit.emit import U64, Type
 from interp.jit.emit.requantize import Rescaler
-from interp.jit.lowering import PLAIN_TYPES, NotCompiled
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.elementwise.functions import VECTOR_FUNCTIONS
 from interp.jit.ops.elementwise.operations import (
@@ -29,13 +28,13 @@ from interp.jit.ops.elementwise.operations import (
     ToStored,
     TwoSlopes,
 )
-from interp.jit.scope import Scope
+from interp.jit.scope import PLAIN_TYPES, NotCompiled, Scope
 from interp.kernels.elementwise.binary import QuantizedPrelu
 from interp.kernels.elementwise.conversion import Cast, Dequantize, Quantize
 from interp.kernels.elementwise.functions import DIVISIONS
 from interp.kernels.elementwise.steps import Function, Lookup, Rescaled
 from interp.kernels.fused_activation import UNBOUNDED
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 TYPES = PLAIN_TYPES | {DType.COMPLEX64, DType.FLOAT16}
 MOST_OPERANDS = 64  # The time to compile grows faster than their number.
@@ -56,7 +55,7 @@ def prefixed(part: object, arguments: Mapping[str, Argument]) -> Arguments:
     return {f"{part}_{name}": value for name, value in arguments.items()}
 
 
-def translate(scope: Scope, node: PreparedNode) -> Translation:
+def translate(scope: Scope, node: PlanNode) -> Translation:
     step, output = node.step, node.setup.output.dtype
     if len(node.inputs) > MOST_OPERANDS:
         raise NotCompiled(f"it has more than {MOST_OPERANDS} operands")

@@ -6,11 +6,10 @@ from math import inf, prod
 
 from interp.jit.emit import F32, Code, Kernel
 from interp.jit.emit.rows import lanes_for, store_ahead
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.ops.image.pooling import UNROLLED_TAPS
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.images.argmax_pooling import ArgmaxPool, MaxUnpool
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class TiledPooling(Kernel):
 
 
 @lowering(ArgmaxPool, MaxUnpool)
-def lower_tiled_pooling(scope: Scope, node: PreparedNode, step: ArgmaxPool | MaxUnpool) -> None:
+def lower_tiled_pooling(scope: Scope, node: PlanNode, step: ArgmaxPool | MaxUnpool) -> None:
     inverse, window = isinstance(step, MaxUnpool), step.window
     (image,), pooled = (node.outputs, node.inputs) if inverse else (node.inputs, node.outputs)
     batch, rows, columns, channels = scope.shape(pooled[0])

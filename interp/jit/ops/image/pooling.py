@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 from interp.jit.emit import F32, F64, I32, Code, Kernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import lanes_for, store_ahead
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.elementwise.translation import clamp_arguments
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.images.pooling import AveragePool, L2Pool, MaxPool, Pool
 from interp.kernels.windows import Geometry
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 UNROLLED_TAPS = 9
 
@@ -123,7 +122,7 @@ def window_arguments(geometry: Geometry) -> dict[str, Argument]:
 
 
 @lowering(MaxPool, AveragePool, L2Pool)
-def lower_pool(scope: Scope, node: PreparedNode, step: Pool) -> None:
+def lower_pool(scope: Scope, node: PlanNode, step: Pool) -> None:
     (input,), (output,) = node.inputs, node.outputs
     (batch, *space, channels), dtype = scope.shape(input), scope.dtype(input)
     geometry, window, element = step.window.over(tuple(space)), step.window, Type.of(dtype)

@@ -8,10 +8,9 @@ import numpy as np
 
 from interp.jit.emit import F32, I32, I64, U8, Code, Kernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import lanes_for, store_ahead
-from interp.jit.lowering import lowering
-from interp.jit.scope import Scope
+from interp.jit.scope import Scope, lowering
 from interp.kernels.images.resize import WEIGHT_BITS, Blend, ResizeBilinear, ResizeNearest
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 _MARGIN = 64  # Elements after a line in scratch memory, for whole vectors to spill into.
 
@@ -44,7 +43,7 @@ class Nearest(Kernel):
 
 
 @lowering(ResizeNearest)
-def lower_nearest(scope: Scope, node: PreparedNode, step: ResizeNearest) -> None:
+def lower_nearest(scope: Scope, node: PlanNode, step: ResizeNearest) -> None:
     input, output = node.inputs[0], node.outputs[0]
     (batch, height, width, channels), (_, new_height, new_width, _) = map(
         scope.shape, (input, output)
@@ -162,7 +161,7 @@ def _four_products(
 
 
 @lowering(ResizeBilinear)
-def lower_bilinear(scope: Scope, node: PreparedNode, step: ResizeBilinear) -> None:
+def lower_bilinear(scope: Scope, node: PlanNode, step: ResizeBilinear) -> None:
     input, output = node.inputs[0], node.outputs[0]
     (batch, height, width, channels), (_, new_height, new_width, _) = map(
         scope.shape, (input, output)

@@ -11,11 +11,10 @@ from operator import or_
 from interp.jit.emit import BOOL, F32, F64, I32, I64, Code, Kernel, Pointer, Type, Value, Variable
 from interp.jit.emit.heap import Heap, order_keys
 from interp.jit.emit.rows import fold, lanes_for
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.schedule import Argument
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.images.detection import DetectionPostProcess, NonMaxSuppression
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 _MOST_PAIRS = 2**33  # Some seconds. One call cannot be interrupted, and NumPy can.
 _FIELDS = 5  # Of a kept box: top, left, bottom, right and class.
@@ -120,7 +119,7 @@ class Suppress(Kernel):
 
 
 @lowering(NonMaxSuppression)
-def lower_suppression(scope: Scope, node: PreparedNode, step: NonMaxSuppression) -> None:
+def lower_suppression(scope: Scope, node: PlanNode, step: NonMaxSuppression) -> None:
     boxes, scores, _, most_overlap, least, *sigma = node.inputs
     chosen, *kept_scores, found = node.outputs
     count, limit = scope.size(scores), scope.size(chosen)
@@ -243,7 +242,7 @@ def _real(name: str, stored: Value) -> Value:
 
 
 @lowering(DetectionPostProcess)
-def lower_post_process(scope: Scope, node: PreparedNode, step: DetectionPostProcess) -> None:
+def lower_post_process(scope: Scope, node: PlanNode, step: DetectionPostProcess) -> None:
     encodings, scores, anchors = (Type.of(scope.dtype(index)) for index in node.inputs)
     (_, count, encodings_pitch), (*_, scores_pitch) = map(scope.shape, node.inputs[:2])
     candidates = count * (step.classes if step.per_class else 1)

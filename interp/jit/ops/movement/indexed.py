@@ -12,15 +12,14 @@ from interp.graph import DType, Shape
 from interp.graph.memory import with_slack
 from interp.jit.emit import F32, I8, U8, U64, Code, Kernel, Pointer, Type, Value
 from interp.jit.emit.rows import load_narrow
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.pieces import Run
 from interp.jit.ops.movement.strided import Axis, copy_strided, dense_strides
 from interp.jit.ops.movement.views import MOVABLE
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.movement.gathering import EmbeddingLookup, Gather, GatherNd, ReverseSequence
 from interp.kernels.movement.scattering import DynamicUpdateSlice, OneHot, ScatterNd
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 
 def checked(index: Value, limit: Value) -> Value:
@@ -85,7 +84,7 @@ class MoveRows(Kernel):
 
 def move_rows(
     scope: Scope,
-    node: PreparedNode,
+    node: PlanNode,
     table: Address,
     rows: Address,
     indices: int | None,
@@ -116,7 +115,7 @@ def move_rows(
     )
 
 
-def require_elements(scope: Scope, node: PreparedNode) -> None:
+def require_elements(scope: Scope, node: PlanNode) -> None:
     if not all(map(scope.size, (*node.inputs, *node.outputs))):
         raise NotCompiled("one of its tensors is empty")
 
@@ -125,10 +124,10 @@ def _bytes(scope: Scope, index: int | None, shape: Shape) -> int:
     return prod(shape) * scope.dtype(index).numpy.itemsize
 
 
-def _gather(scope: Scope, node: PreparedNode, axis: int, batch_dims: int, *operands: int) -> None:
+def _gather(scope: Scope, node: PlanNode, axis: int, batch_dims: int, *operands: int) -> None:
     require_elements(scope, node)
     params, indices = operands
-    shape, known = scope.shape(params), scope.known(indices)
+    shape, known = scope.shape(params), scope.value(indices)
     groups, row_bytes = prod(shape[:axis]), _bytes(scope, params, shape[axis + 1 :])
     if known is not None and groups == 1 and 0 <= (first := int(known.flat[0])) < shape[axis]:
         adjacent = np.arange(first, min(first + known.size, shape[axis]))
@@ -141,7 +140,7 @@ def _gather(scope: Scope, node: PreparedNode, axis: int, batch_dims: int, *opera
 
 
 @lowering(Gather, types=MOVABLE)
-def gather(scope: Scope, node: PreparedNode, step: Gather) -> None:
+def gather(scope: Scope, node: PlanNode, step: Gather) -> None:
     params, indices = node.inputs
     assert params is not None and indices is not None
     axes = step.axes(len(scope.shape(params)), len(scope.shape(indices)))
@@ -149,7 +148,7 @@ def gather(scope: Scope, node: PreparedNode, step: Gather) -> None:
 
 
 @lowering(GatherNd, types=MOVABLE)
-def gather_nd(scope: Scope, node: PreparedNode, step: GatherNd) -> None:
+def gather_nd(scope: Scope, node: PlanNode, step: GatherNd) -> None:
     require_elements(scope, node)
     params, indices = node.inputs
     shape, depth = scope.shape(params), scope.shape(indices)[-1]
@@ -166,7 +165,7 @@ def _fill(scope: Scope, output: int, value: Address) -> Address:
 
 
 @lowering(ScatterNd)
-def scatter_nd(scope: Scope, node: PreparedNode, step: ScatterNd) -> None:
+def scatter_nd(scope: Scope, node: PlanNode, step: ScatterNd) -> None:
     require_elements(scope, node)
     (indices, updates, _), (output,) = node.inputs, node.outputs
     shape, depth, dtype = scope.shape(output), scope.shape(indices)[-1], scope.dtype(output)
@@ -181,7 +180,7 @@ def scatter_nd(scope: Scope, node: PreparedNode, step: ScatterNd) -> None:
 
 
 @lowering(DynamicUpdateSlice, types=MOVABLE)
-def dynamic_update_slice(scope: Scope, node: PreparedNode, step: DynamicUpdateSlice) -> None:
+def dynamic_update_slice(scope: Scope, node: PlanNode, step: DynamicUpdateSlice) -> None:
     operand, update, starts = node.inputs
     shape, window = scope.shape(operand), scope.shape(update)
     itemsize = scope.dtype(operand).numpy.itemsize
@@ -217,7 +216,7 @@ class MarkHot(Kernel):
 
 
 @lowering(OneHot)
-def one_hot(scope: Scope, node: PreparedNode, step: OneHot) -> None:
+def one_hot(scope: Scope, node: PlanNode, step: OneHot) -> None:
     (indices, _, on, off), (output,) = node.inputs, node.outputs
     shape = scope.shape(output)
     axis = step.axis % len(shape)
@@ -252,7 +251,7 @@ class ReverseRows(Kernel):
 
 
 @lowering(ReverseSequence, types=MOVABLE)
-def reverse_sequence(scope: Scope, node: PreparedNode, step: ReverseSequence) -> None:
+def reverse_sequence(scope: Scope, node: PlanNode, step: ReverseSequence) -> None:
     require_elements(scope, node)
     input, lengths = node.inputs
     shape = scope.shape(input)
@@ -296,7 +295,7 @@ class DequantizeRows(Kernel):
 
 
 @lowering(EmbeddingLookup, types=MOVABLE)
-def embedding_lookup(scope: Scope, node: PreparedNode, step: EmbeddingLookup) -> None:
+def embedding_lookup(scope: Scope, node: PlanNode, step: EmbeddingLookup) -> None:
     (lookup, value), (output,) = node.inputs, node.outputs
     assert lookup is not None and value is not None
     if step.scales is None:

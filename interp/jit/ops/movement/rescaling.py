@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from interp.jit.emit import U8, Code, Kernel
-from interp.jit.lowering import lowering
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.views import StandIns, copy_view
-from interp.jit.scope import Scope
+from interp.jit.scope import Scope, lowering
 from interp.kernels.movement.joining import RescalingConcatenation
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Translate(Kernel):
 
 
 @lowering(RescalingConcatenation)
-def concatenate(scope: Scope, node: PreparedNode, step: RescalingConcatenation) -> None:
+def concatenate(scope: Scope, node: PlanNode, step: RescalingConcatenation) -> None:
     stand_ins = StandIns(scope, node)
     scope.write(node.outputs[0])
     copies = step.join.copies(stand_ins.add(node.outputs[0]), *stand_ins.operands)

@@ -8,14 +8,13 @@ import numpy as np
 
 from interp.graph import Array, DType
 from interp.graph.memory import address_of
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.strided import Axis, copy_strided
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.movement.base import Placing, Viewing
 from interp.kernels.movement.reshaping import Reshaping
 from interp.kernels.movement.shapes import Bitcast
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 MOVABLE = frozenset(dtype for dtype in DType if dtype.bits)
 
@@ -23,11 +22,11 @@ MOVABLE = frozenset(dtype for dtype in DType if dtype.bits)
 class StandIns:
     """An array for each of a node's tensors. Nothing touches them, so they get no real memory."""
 
-    def __init__(self, scope: Scope, node: PreparedNode) -> None:
+    def __init__(self, scope: Scope, node: PlanNode) -> None:
         self._scope = scope
         self._arrays: list[tuple[int, Array]] = []
         self.operands: list[Any] = [
-            scope.known(index) if index is None or declared.decides_shape else self.add(index)
+            scope.value(index) if index is None or declared.decides_shape else self.add(index)
             for index, declared in zip(node.inputs, node.declarations, strict=True)
         ]
 
@@ -57,19 +56,19 @@ def copy_view(scope: Scope, part: Array, target: Address, seen: Array, source: A
 
 
 @lowering(Reshaping, types=MOVABLE)
-def reshape(scope: Scope, node: PreparedNode, step: Reshaping | Bitcast) -> None:
+def reshape(scope: Scope, node: PlanNode, step: Reshaping | Bitcast) -> None:
     scope.alias(node.outputs[0], scope.read(node.inputs[0]))
 
 
 @lowering(Bitcast, types=MOVABLE)
-def bitcast(scope: Scope, node: PreparedNode, step: Bitcast) -> None:
+def bitcast(scope: Scope, node: PlanNode, step: Bitcast) -> None:
     if {step.source, step.target} & {DType.BFLOAT16, DType.BOOL}:
         raise NotCompiled("bfloat16 and bool are not held as they are stored")
     reshape(scope, node, step)
 
 
 @lowering(Viewing, types=MOVABLE)
-def view(scope: Scope, node: PreparedNode, step: Viewing) -> None:
+def view(scope: Scope, node: PlanNode, step: Viewing) -> None:
     stand_ins = StandIns(scope, node)
     views = step.views(*stand_ins.operands) if any(map(scope.size, node.outputs)) else []
     for output in node.outputs[len(views) :]:
@@ -83,7 +82,7 @@ def view(scope: Scope, node: PreparedNode, step: Viewing) -> None:
 
 
 @lowering(Placing, types=MOVABLE)
-def place(scope: Scope, node: PreparedNode, step: Placing) -> None:
+def place(scope: Scope, node: PlanNode, step: Placing) -> None:
     stand_ins = StandIns(scope, node)
     whole = stand_ins.add(node.outputs[0])
     scope.write(node.outputs[0])

@@ -81,8 +81,8 @@ def multiply(
     groups = -(-panels // group)
     most = min(_BLOCK_BYTES // (4 * depth), _BLOCK_WORK // (depth * group * tile.width))
     blocks = -(-rows // max(most, 8 * tile.rows))
-    if blocks * groups * matrices % scope.workshop.threads:
-        blocks += -blocks % scope.workshop.threads
+    if blocks * groups * matrices % scope.threads:
+        blocks += -blocks % scope.threads
     block_rows = -(-rows // (blocks * tile.rows)) * tile.rows
     blocks = -(-rows // block_rows)
     # The next group's weights are fetched at the pace that has them all there when it starts.

@@ -15,9 +15,9 @@ from interp.jit.native.buffers import Address
 from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.depthwise import Depthwise
 from interp.jit.ops.product.factors import constant_value
+from interp.jit.ops.product.finishing import tail_arguments, tail_epilogue
 from interp.jit.ops.product.images import Placement, grid_offsets
 from interp.jit.ops.product.staging import QuantizeRows
-from interp.jit.ops.product.tails import Tail
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import (
     Arithmetic,
@@ -26,7 +26,8 @@ from interp.kernels.products.arithmetic import (
     IntegerArithmetic,
 )
 from interp.kernels.products.convolution import WindowedProduct
-from interp.runtime.prepared import PreparedNode
+from interp.passes.tails import Tail
+from interp.plan.nodes import PlanNode
 
 _WIDEST_STRIP = 7
 _MOST_TAPS = 256  # So many products of 16 by 8 bits still fit a 32-bit sum.
@@ -123,7 +124,7 @@ def _pixels(target: Target, kernel: Depthwise, width: int) -> int:
 
 
 def convolve_channelwise(
-    scope: Scope, node: PreparedNode, step: WindowedProduct, at: Placement, tail: Tail
+    scope: Scope, node: PlanNode, step: WindowedProduct, at: Placement, tail: Tail
 ) -> None:
     # A column of pixels lies in memory like a row, and tiles run along rows.
     turned = at.shape[2] == at.output[1] == 1
@@ -133,7 +134,9 @@ def convolve_channelwise(
     weights = scope.tensor(node.inputs[1])
     prepared = _prepare(scope.target, step, weights, at, turned, bias, tail.slopes)
     pixels = _pixels(scope.target, prepared.kernel, at.output[1])
-    kernel = replace(prepared.kernel, pixels=pixels, epilogue=tail.extend(prepared.kernel.epilogue))
+    kernel = replace(
+        prepared.kernel, pixels=pixels, epilogue=tail_epilogue(tail, prepared.kernel.epilogue)
+    )
     counts, stacks = (window.size[0], window.size[1] // kernel.width), prepared.weights.shape[1]
     strips = np.zeros((stacks * kernel.stacked, 2), np.int64)
     for axis, steps in enumerate(np.diag(window.dilation)):
@@ -141,7 +144,7 @@ def convolve_channelwise(
     source = scope.read(at.source)
     if isinstance(step.arithmetic, DynamicRangeArithmetic):
         source = _rounded(scope, step.arithmetic, source, images, height * width * channels)
-    output, extra = tail.take(scope)
+    output, extra = tail_arguments(scope, tail)
     units = channels * kernel.multiplier
     span = (at.output[1] - pixels) * kernel.stride + kernel.columns[-1] + 1
     scope.call(

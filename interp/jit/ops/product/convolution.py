@@ -8,7 +8,6 @@ from math import prod
 import numpy as np
 
 from interp.graph import DType
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.ops.product.calls import multiply
 from interp.jit.ops.product.channelwise import convolve_channelwise, is_channelwise
 from interp.jit.ops.product.factors import (
@@ -16,6 +15,7 @@ from interp.jit.ops.product.factors import (
     constant_factor,
     require_ordinary,
 )
+from interp.jit.ops.product.finishing import tail_arguments, tail_epilogue
 from interp.jit.ops.product.images import (
     Placement,
     images_at_once,
@@ -25,60 +25,41 @@ from interp.jit.ops.product.images import (
     with_border,
 )
 from interp.jit.ops.product.run_time import run_time_factor
-from interp.jit.ops.product.tails import Tail
 from interp.jit.ops.product.winograd import convolve_winograd, suits_winograd
-from interp.jit.scope import Scope
-from interp.kernels.movement.padding import Pad
-from interp.kernels.products.arithmetic import IntegerArithmetic
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.products.convolution import (
     Convolution,
-    Convolution3D,
-    DepthwiseConvolution,
     WindowedProduct,
 )
-from interp.runtime.plan import placeholder
-from interp.runtime.prepared import PreparedNode
+from interp.kernels.step import Step
+from interp.passes.padded_windows import CONVOLUTIONS, PaddedConvolution
+from interp.passes.tails import Tail
+from interp.plan.nodes import PlanNode, placeholder
 
 _CACHED_BYTES = 2**19
-_CONVOLUTIONS = (Convolution, DepthwiseConvolution, Convolution3D)
 
 
-@lowering(*_CONVOLUTIONS)
-def convolution(scope: Scope, node: PreparedNode, step: WindowedProduct) -> None:
-    _convolve(scope, node, step, _placement(scope, node, step))
+@lowering(*CONVOLUTIONS, PaddedConvolution)
+def convolution(scope: Scope, node: PlanNode, step: Step, tail: Tail | None = None) -> None:
+    product = node.parts[-1] if isinstance(step, PaddedConvolution) else node
+    assert isinstance(product.step, WindowedProduct) and node.inputs[0] is not None
+    at, source = _placement(scope, product, product.step), node.inputs[0]
+    if isinstance(step, PaddedConvolution):
+        before = tuple(np.add(step.before, at.before).tolist())
+        at = replace(at, source=source, shape=scope.shape(source), before=before)
+    _convolve(scope, product, product.step, at, tail or Tail(node.outputs[0]))
 
 
-@lowering(Pad, fuses=True)
-def padded_convolution(scope: Scope, node: PreparedNode, step: Pad) -> None:
-    """A border of zeros round the image only moves the window."""
-    (source, paddings, border), user = node.inputs, scope.sole_consumer(node.outputs[0])
-    if (
-        user is None
-        or not isinstance(user.step, _CONVOLUTIONS)
-        or node.outputs[0] in user.inputs[1:]
-    ):
-        raise NotCompiled("no convolution follows")
-    arithmetic, amounts = user.step.arithmetic, np.asarray(scope.known(paddings), np.int64)
-    zero = arithmetic.input_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0
-    if border is not None or step.zero != zero or amounts[[0, -1]].any() or not scope.size(source):
-        raise NotCompiled("it is not a border of zeros round an image")
-    at = _placement(scope, user, user.step)
-    before = tuple((amounts[1:-1, 0] + at.before).tolist())
-    assert source is not None
-    _convolve(
-        scope, user, user.step, replace(at, source=source, shape=scope.shape(source), before=before)
-    )
-    scope.absorb(user)
-
-
-def _placement(scope: Scope, node: PreparedNode, step: WindowedProduct) -> Placement:
+def _placement(scope: Scope, node: PlanNode, step: WindowedProduct) -> Placement:
     input, weights = (placeholder(scope.shape(i), scope.dtype(i)) for i in node.inputs[:2])
     geometry = step.geometry(input, weights)
     assert node.inputs[0] is not None
     return Placement(node.inputs[0], input.shape, geometry.window, geometry.before, geometry.output)
 
 
-def _convolve(scope: Scope, node: PreparedNode, step: WindowedProduct, at: Placement) -> None:
+def _convolve(
+    scope: Scope, node: PlanNode, step: WindowedProduct, at: Placement, tail: Tail
+) -> None:
     require_ordinary(scope, node)
     require_small((at.shape[0], *at.padded, at.shape[-1]), scope.shape(node.outputs[0]))
     _, weights, bias = node.inputs
@@ -88,7 +69,6 @@ def _convolve(scope: Scope, node: PreparedNode, step: WindowedProduct, at: Place
     groups = at.shape[-1] // depth
     runs = prod(runs_of(at.window, groups))
     if are_constant(scope, weights, bias):
-        tail = Tail.after(scope, node, step.arithmetic)
         if is_channelwise(at, units, depth):
             convolve_channelwise(scope, node, step, at, tail)
             return
@@ -106,14 +86,14 @@ def _convolve(scope: Scope, node: PreparedNode, step: WindowedProduct, at: Place
             tail.slopes,
         )
     elif isinstance(step, Convolution) and groups == 1:
-        tail, run_depth = Tail(node.outputs[0]), scope.size(weights) // (units * runs)
+        run_depth = scope.size(weights) // (units * runs)
         factor = run_time_factor(
             scope, step.arithmetic, weights, bias, units, True, run_depth, runs
         )
     else:
         raise NotCompiled("its weights or bias are not constant")
-    factor = replace(factor, epilogue=tail.extend(factor.epilogue))
-    output, extra = tail.take(scope)
+    factor = replace(factor, epilogue=tail_epilogue(tail, factor.epilogue))
+    output, extra = tail_arguments(scope, tail)
     if scope.dtype(tail.output) is DType.FLOAT32 and scope.nbytes(tail.output) > _CACHED_BYTES:
         extra["output_ahead"] = 2 * factor.tile.rows * units
     images = images_at_once(step.arithmetic, at.shape[0])

@@ -6,7 +6,6 @@ from math import prod
 
 import numpy as np
 
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.strided import Axis, copy_strided
 from interp.jit.ops.product.calls import Activations, multiply, multiply_rows, widened
@@ -16,18 +15,22 @@ from interp.jit.ops.product.factors import (
     constant_factor,
     require_ordinary,
 )
+from interp.jit.ops.product.finishing import tail_arguments, tail_epilogue
 from interp.jit.ops.product.run_time import run_time_factor
-from interp.jit.ops.product.tails import Tail
 from interp.jit.ops.product.weights import stored_activation
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.products.dense import BatchMatmul, FullyConnected
-from interp.runtime.prepared import PreparedNode
+from interp.passes.tails import Tail
+from interp.plan.nodes import PlanNode
 
 
 @lowering(FullyConnected)
-def fully_connected(scope: Scope, node: PreparedNode, step: FullyConnected) -> None:
+def fully_connected(
+    scope: Scope, node: PlanNode, step: FullyConnected, tail: Tail | None = None
+) -> None:
     require_ordinary(scope, node)
+    tail = tail or Tail(node.outputs[0])
     input, weights, bias = node.inputs
     units, depth = scope.shape(weights)
     arithmetic, rows = step.arithmetic, scope.size(input) // depth
@@ -35,20 +38,18 @@ def fully_connected(scope: Scope, node: PreparedNode, step: FullyConnected) -> N
         dynamic_range_dense(scope, node, step)
         return
     if are_constant(scope, weights, bias):
-        tail = Tail.after(scope, node, arithmetic)
         factor = constant_factor(
             scope, arithmetic, scope.tensor(weights), np.asarray, 1, bias, 1, tail.slopes
         )
     else:
-        tail = Tail(node.outputs[0])
         factor = run_time_factor(scope, arithmetic, weights, bias, units, True, depth)
-    factor = replace(factor, epilogue=tail.extend(factor.epilogue))
-    output, extra = tail.take(scope)
+    factor = replace(factor, epilogue=tail_epilogue(tail, factor.epilogue))
+    output, extra = tail_arguments(scope, tail)
     multiply_rows(scope, arithmetic, factor, scope.read(input), rows, depth, output, **extra)
 
 
 @lowering(BatchMatmul)
-def batch_matmul(scope: Scope, node: PreparedNode, step: BatchMatmul) -> None:
+def batch_matmul(scope: Scope, node: PlanNode, step: BatchMatmul) -> None:
     require_ordinary(scope, node)
     (left, right), arithmetic = node.inputs, step.arithmetic
     *outer, rows, channels = scope.shape(node.outputs[0])

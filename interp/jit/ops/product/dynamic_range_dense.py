@@ -7,7 +7,6 @@ import numpy as np
 from interp.graph import Array, DType, Tensor
 from interp.graph.memory import aligned_copy, allocate, with_slack
 from interp.jit.emit.dot import Dot
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.byte_pairs import (
@@ -20,13 +19,13 @@ from interp.jit.ops.product.factors import require_ordinary
 from interp.jit.ops.product.staging import QuantizeChunks
 from interp.jit.ops.product.stored_weights import PanelProduct, StreamingProduct, WeightCoding
 from interp.jit.ops.product.tiles import Tile
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.products.dense import Dense
 from interp.kernels.products.fully_connected import BlockwiseDense
 from interp.kernels.windows import blocks as row_blocks
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 _MOST_STREAMED_ROWS = 5  # For more, laying out a panel repays itself.
 _BYTES_IN_CACHE = 2**16
@@ -40,7 +39,7 @@ def has_stored_rows(weights: Tensor) -> bool:
 
 
 @lowering(BlockwiseDense)
-def blockwise_dense(scope: Scope, node: PreparedNode, step: BlockwiseDense) -> None:
+def blockwise_dense(scope: Scope, node: PlanNode, step: BlockwiseDense) -> None:
     require_ordinary(scope, node)
     weights, blocks = scope.tensor(node.inputs[1]), step.weights.quantization
     if not isinstance(step.arithmetic, DynamicRangeArithmetic) or not weights.is_constant:
@@ -54,7 +53,7 @@ def blockwise_dense(scope: Scope, node: PreparedNode, step: BlockwiseDense) -> N
     dynamic_range_dense(scope, node, step, size)
 
 
-def dynamic_range_dense(scope: Scope, node: PreparedNode, step: Dense, block: int = 0) -> None:
+def dynamic_range_dense(scope: Scope, node: PlanNode, step: Dense, block: int = 0) -> None:
     """The weights must have stored rows. `block` is the size of their blocks, if any."""
     (input, weights, bias), arithmetic, target = node.inputs, step.arithmetic, scope.target
     assert isinstance(arithmetic, DynamicRangeArithmetic)

@@ -10,13 +10,12 @@ import numpy as np
 
 from interp.graph import Array, DType, Shape, Tensor
 from interp.graph.memory import address_of
-from interp.jit.lowering import NotCompiled
 from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.calls import Factor
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope
 from interp.kernels.products.arithmetic import Arithmetic
 from interp.kernels.products.product import Product
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 
 def constant_value(scope: Scope, index: int | None) -> Array | None:
@@ -27,7 +26,7 @@ def are_constant(scope: Scope, *indices: int | None) -> bool:
     return all(index is None or scope.tensor(index).is_constant for index in indices)
 
 
-def require_ordinary(scope: Scope, node: PreparedNode) -> None:
+def require_ordinary(scope: Scope, node: PlanNode) -> None:
     """Refuse what only NumPy handles: empty operands, and float16 constants as activations."""
     if any(index is not None and not scope.size(index) for index in (*node.inputs, *node.outputs)):
         raise NotCompiled("an operand is empty")

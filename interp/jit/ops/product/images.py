@@ -9,12 +9,11 @@ import numpy as np
 
 from interp.graph import Array, Shape
 from interp.jit.emit.dot import Dot
-from interp.jit.lowering import NotCompiled
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.calls import Activations, quantized, widened
 from interp.jit.ops.product.staging import Border
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope
 from interp.kernels.products.arithmetic import Arithmetic, DynamicRangeArithmetic, IntegerArithmetic
 from interp.kernels.windows import Window
 

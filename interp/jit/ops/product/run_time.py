@@ -8,13 +8,12 @@ import numpy as np
 
 from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value, Variable
 from interp.jit.emit.dot import Dot
-from interp.jit.lowering import NotCompiled
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.calls import Factor
 from interp.jit.ops.product.tiles import Tile
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope
 from interp.kernels.products.arithmetic import Arithmetic, FloatArithmetic, IntegerArithmetic
 
 

@@ -7,7 +7,6 @@ from math import prod
 import numpy as np
 
 from interp.graph import Array, Shape
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.ops.product.calls import Factor, multiply
 from interp.jit.ops.product.factors import are_constant, constant_factor, require_ordinary
 from interp.jit.ops.product.images import (
@@ -18,17 +17,16 @@ from interp.jit.ops.product.images import (
     window_rows,
     with_border,
 )
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.products.arithmetic import IntegerArithmetic
 from interp.kernels.products.transposed import Scattering, TransposedConvolutionWithBias
 from interp.kernels.windows import Window
-from interp.runtime.plan import placeholder
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode, placeholder
 
 _MOST_PHASES = 256
 
 
-def _phase_factor(scope: Scope, node: PreparedNode, step: Scattering, phase: Shape) -> Factor:
+def _phase_factor(scope: Scope, node: PlanNode, step: Scattering, phase: Shape) -> Factor:
     def arrange(stored: Array) -> Array:
         """The taps that reach this phase, backwards."""
         weights, strides = step.channels_first(stored), step.window.stride
@@ -46,7 +44,7 @@ def _phase_factor(scope: Scope, node: PreparedNode, step: Scattering, phase: Sha
 
 
 @lowering(Scattering)
-def transposed_convolution(scope: Scope, node: PreparedNode, step: Scattering) -> None:
+def transposed_convolution(scope: Scope, node: PlanNode, step: Scattering) -> None:
     require_ordinary(scope, node)
     source = node.inputs[0 if isinstance(step, TransposedConvolutionWithBias) else 2]
     weights, bias, window = node.inputs[1], node.inputs[-1], step.window

@@ -12,7 +12,6 @@ from interp.graph.memory import aligned_copy
 from interp.jit.emit import F32, I8, I16, Target, Type
 from interp.jit.emit.dot import Dot
 from interp.jit.emit.requantize import Rescaler, by_vector
-from interp.jit.lowering import NotCompiled
 from interp.jit.ops.product.epilogues import (
     DynamicRangeEpilogue,
     Epilogue,
@@ -20,6 +19,7 @@ from interp.jit.ops.product.epilogues import (
     IntegerEpilogue,
 )
 from interp.jit.ops.product.tiles import Tile
+from interp.jit.scope import NotCompiled
 from interp.kernels.products.arithmetic import (
     Arithmetic,
     DynamicRangeArithmetic,

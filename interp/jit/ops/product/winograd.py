@@ -22,13 +22,14 @@ from interp.jit.native.buffers import Address
 from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.epilogues import Destination, Epilogue, FloatEpilogue
 from interp.jit.ops.product.factors import constant_value
+from interp.jit.ops.product.finishing import tail_arguments, tail_epilogue
 from interp.jit.ops.product.images import Placement
-from interp.jit.ops.product.tails import Tail
 from interp.jit.ops.product.tiles import Tile
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.convolution import WindowedProduct
-from interp.runtime.prepared import PreparedNode
+from interp.passes.tails import Tail
+from interp.plan.nodes import PlanNode
 
 _POINTS = 16
 _CANCELLING = [point for point in range(_POINTS) if point not in (0, 3, 12, 15)]
@@ -200,7 +201,7 @@ def _pack(tile: Tile, tensor: Tensor) -> Array:
 
 
 def convolve_winograd(
-    scope: Scope, node: PreparedNode, step: WindowedProduct, at: Placement, tail: Tail
+    scope: Scope, node: PlanNode, step: WindowedProduct, at: Placement, tail: Tail
 ) -> None:
     tensor, bias = scope.tensor(node.inputs[1]), constant_value(scope, node.inputs[2])
     (images, height, width, depth), units = at.shape, tensor.shape[0]
@@ -216,11 +217,11 @@ def convolve_winograd(
     # One more vector keeps the patches from all falling on the same sets of the cache.
     input_pitch, sums_pitch = (_POINTS * n + lanes for n in (padded_depth, panels * tile.width))
     # Small weights stay in cache anyway; large ones should serve many patches on each visit.
-    tiles = min(weights.nbytes // 2**17 + 1, 4, -(-patches // (tile.rows * scope.workshop.threads)))
+    tiles = min(weights.nbytes // 2**17 + 1, 4, -(-patches // (tile.rows * scope.threads)))
     block = tiles * tile.rows
-    output, extra = tail.take(scope)
+    output, extra = tail_arguments(scope, tail)
     scope.call(
-        Winograd(tile, tail.extend(epilogue)),
+        Winograd(tile, tail_epilogue(tail, epilogue)),
         packing.limits_of(step.arithmetic) | extra,
         items=-(-patches // block),
         work=patches * _POINTS * (depth + 8) * panels * tile.width,

@@ -11,21 +11,20 @@ import numpy as np
 from interp.graph import Array
 from interp.graph.memory import ALIGNMENT, aligned_copy
 from interp.jit.emit import Kernel, Type
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.recurrent.arithmetic import RealVectors, VectorArithmetic
 from interp.jit.ops.recurrent.fixed_point import FixedPointVectors, rescale_arguments
 from interp.jit.ops.recurrent.parameters import TYPES, Parameters
 from interp.jit.ops.recurrent.walk import REGIONS, BothWays, Walk
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.recurrent.cell import Cell
 from interp.kernels.recurrent.curves import Curve, table_of
 from interp.kernels.recurrent.integer import FixedPointArithmetic, NarrowArithmetic
 from interp.kernels.recurrent.layer import Direction, Layer, Layout
 from interp.kernels.recurrent.linear import StackedDense
 from interp.kernels.recurrent.real import RealArithmetic
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 Arguments = dict[str, Argument]
 
@@ -65,7 +64,7 @@ class _Pass:
 
 
 @lowering(Layer, types=TYPES)
-def layer(scope: Scope, node: PreparedNode, step: Layer) -> None:
+def layer(scope: Scope, node: PlanNode, step: Layer) -> None:
     parameters = Parameters(scope, node, step.parameters)
     time, batch = step.layout.extent(scope.shape(node.inputs[0]))
     for direction in step.directions:
@@ -82,7 +81,7 @@ def layer(scope: Scope, node: PreparedNode, step: Layer) -> None:
         }
         waiting.append(_prepare(parameters, direction, batch, type, place))
         # One thread walks each direction at once, while its products are still in the cache.
-        if scope.workshop.threads == 1:
+        if scope.threads == 1:
             _walk(scope, extent, [waiting.pop()])
     if len({(one.kernel, tuple(one.arguments)) for one in waiting}) == 1:
         _walk(scope, extent, waiting)
@@ -102,7 +101,7 @@ def _require_compilable(parameters: Parameters, cell: Cell, batch: int) -> None:
 
 
 def _walk(scope: Scope, extent: _Extent, passes: list[_Pass]) -> None:
-    shares = -(-scope.workshop.threads // len(passes))
+    shares = -(-scope.threads // len(passes))
     groups = max(-(-extent.batch // _MOST_TOGETHER), min(shares, extent.batch))
     group = -(-extent.batch // groups)
     groups, step_work = -(-extent.batch // group), sum(one.work for one in passes)

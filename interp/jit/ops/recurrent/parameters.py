@@ -11,7 +11,6 @@ import numpy as np
 from interp.graph import Array, DType
 from interp.jit.emit import F32, Type
 from interp.jit.emit.dot import Dot
-from interp.jit.lowering import PLAIN_TYPES, NotCompiled
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product import weights as packing
@@ -20,11 +19,11 @@ from interp.jit.ops.product.run_time import Matrices, pack_each_run
 from interp.jit.ops.product.staging import QuantizeRows, Widen
 from interp.jit.ops.product.tiles import Tile
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct
-from interp.jit.scope import Scope
+from interp.jit.scope import PLAIN_TYPES, NotCompiled, Scope
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.recurrent.linear import StackedDense
 from interp.kernels.recurrent.slots import REALS, Operands, Slot
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 TYPES = PLAIN_TYPES | {DType.FLOAT16}
 
@@ -32,7 +31,7 @@ TYPES = PLAIN_TYPES | {DType.FLOAT16}
 class Parameters:
     """Constants are packed once. Floats that are not constant are packed on every run."""
 
-    def __init__(self, scope: Scope, node: PreparedNode, varying: Sequence[Slot]) -> None:
+    def __init__(self, scope: Scope, node: PlanNode, varying: Sequence[Slot]) -> None:
         self.scope, self.node = scope, node
         tensors = [tensor for tensor in node.setup.inputs.values() if tensor]
         if varying and any(tensor.dtype not in REALS for tensor in tensors):

@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.recurrent.arithmetic import activated, row_at, total, units_at_once
 from interp.jit.ops.recurrent.fixed_point import rescale_arguments, rescaled_by_argument
 from interp.jit.ops.recurrent.parameters import TYPES, Parameters
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.recurrent.svdf import RealFilter, Svdf
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class FilterMemory(Kernel):
 
 
 @lowering(Svdf, types=TYPES)
-def svdf(scope: Scope, node: PreparedNode, step: Svdf) -> None:
+def svdf(scope: Scope, node: PlanNode, step: Svdf) -> None:
     parameters, filter = Parameters(scope, node, step.parameters), step.filter
     if not isinstance(filter, RealFilter) and filter.curve:
         raise NotCompiled("its activation is not a clamp")

@@ -8,11 +8,10 @@ import numpy as np
 
 from interp.graph import Array, DType
 from interp.jit.emit import F32, F64, I64, Code, Kernel, Pointer, Type, Value
-from interp.jit.lowering import PLAIN_TYPES, NotCompiled, lowering
 from interp.jit.native.buffers import Address
-from interp.jit.scope import Scope
+from interp.jit.scope import PLAIN_TYPES, NotCompiled, Scope, lowering
 from interp.kernels.signal.spectral import Rfft2d
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 _LANES = 4
 _POINT = 2 * _LANES  # Numbers in scratch memory for one point: its real parts, then the imaginary.
@@ -69,9 +68,9 @@ class FourierLines(Kernel):
 
 
 @lowering(Rfft2d, types=PLAIN_TYPES | {DType.COMPLEX64})
-def lower_rfft2d(scope: Scope, node: PreparedNode, step: Rfft2d) -> None:
+def lower_rfft2d(scope: Scope, node: PlanNode, step: Rfft2d) -> None:
     (input, lengths), (output,) = node.inputs, node.outputs
-    height, width = np.asarray(scope.known(lengths)).tolist()
+    height, width = np.asarray(scope.value(lengths)).tolist()
     if height & (height - 1) or width & (width - 1) or not scope.size(input):
         raise NotCompiled("a length is not a power of two, or its input is empty")
     (*_, input_height, input_width), bins = scope.shape(input), width // 2 + 1

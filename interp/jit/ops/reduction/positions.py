@@ -7,12 +7,10 @@ from math import inf, prod
 from interp.graph import DType
 from interp.jit.emit import I32, I64, Code, Kernel, Type, Value, Variable
 from interp.jit.emit.rows import fold_row, lanes_for
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.ops.reduction.reduce import COMBINE, column_block, identity
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.reductions.axes import ArgExtreme, one_axis
-from interp.runtime.plan import placeholder
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode, placeholder
 
 
 @dataclass(frozen=True)
@@ -73,11 +71,11 @@ class FindInColumns(_Finding):
 
 
 @lowering(ArgExtreme)
-def lower_arg_extreme(scope: Scope, node: PreparedNode, step: ArgExtreme) -> None:
+def lower_arg_extreme(scope: Scope, node: PlanNode, step: ArgExtreme) -> None:
     (input, axis), (output,) = node.inputs, node.outputs
     assert axis is not None
     shape, dtype = scope.shape(input), scope.dtype(input)
-    along = one_axis(placeholder(shape, dtype), scope.plan.known[axis])
+    along = one_axis(placeholder(shape, dtype), scope.fixed_value(axis))
     outer, count, inner = prod(shape[:along]), shape[along], prod(shape[along + 1 :])
     if count >= 2**31:
         raise NotCompiled("its axis is too long")

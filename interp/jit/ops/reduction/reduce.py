@@ -10,17 +10,15 @@ from math import prod
 from interp.graph import DType, Shape
 from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import Combine, fold, lanes_for
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.ops.elementwise.operations import ToStored
-from interp.jit.ops.elementwise.passes import map_elements
+from interp.jit.ops.elementwise.sweeps import map_elements
 from interp.jit.ops.elementwise.translation import Translation, rescaled, stored_arguments
-from interp.jit.scope import Scope
-from interp.kernels.elementwise.steps import Function, rescaled_to
-from interp.kernels.fused_activation import UNBOUNDED
+from interp.jit.scope import NotCompiled, Scope, lowering
+from interp.kernels.elementwise.steps import rescaled_to
 from interp.kernels.reductions.axes import QuantizedSum, Reduce, Reduction, SumScaling, extremes
-from interp.runtime.plan import placeholder
-from interp.runtime.prepared import PreparedNode
+from interp.passes.variances import Variance
+from interp.plan.nodes import PlanNode, placeholder
 
 COMBINE: dict[str, Combine] = {
     "sum": operator.add,
@@ -117,7 +115,7 @@ def _stages(shape: Shape, axes: Shape, width: int = 0) -> list[tuple[int, int, i
 
 def _reduce(
     scope: Scope,
-    node: PreparedNode,
+    node: PlanNode,
     name: str,
     total: DType,
     output: Address,
@@ -152,20 +150,20 @@ def _reduce(
         source, source_type = result, element
 
 
-def _axes(scope: Scope, node: PreparedNode) -> Shape:
+def _axes(scope: Scope, node: PlanNode) -> Shape:
     input, axes = node.inputs
     assert isinstance(node.step, Reduction) and axes is not None
-    return node.step.axes(placeholder(scope.shape(input), DType.BOOL), scope.plan.known[axes])
+    return node.step.axes(placeholder(scope.shape(input), DType.BOOL), scope.fixed_value(axes))
 
 
-def _count(scope: Scope, node: PreparedNode) -> int:
+def _count(scope: Scope, node: PlanNode) -> int:
     if not scope.size(node.inputs[0]):
         raise NotCompiled("its input is empty")
     return scope.size(node.inputs[0]) // scope.size(node.outputs[0])
 
 
 @lowering(Reduce)
-def lower_reduce(scope: Scope, node: PreparedNode, step: Reduce) -> None:
+def lower_reduce(scope: Scope, node: PlanNode, step: Reduce) -> None:
     dtype, count, name, scale = scope.dtype(node.inputs[0]), _count(scope, node), step.name, 1.0
     if name == "mean":
         if dtype is not DType.FLOAT32:
@@ -176,25 +174,17 @@ def lower_reduce(scope: Scope, node: PreparedNode, step: Reduce) -> None:
     _reduce(scope, node, name, dtype, scope.write(node.outputs[0]), scale)
 
 
-@lowering(Function, types={DType.FLOAT32}, fuses=True)
-def lower_variance(scope: Scope, node: PreparedNode, step: Function) -> None:
-    """The mean of squared differences, as in layer and instance norms, without storing them."""
-    user = scope.sole_consumer(node.outputs[0]) if step.name == "squared_difference" else None
-    if not (user and isinstance(user.step, Reduce) and user.step.name == "mean"):
-        raise NotCompiled("it is not part of a variance")
-    (values, centres), axes, count = node.inputs, _axes(scope, user), _count(scope, user)
-    shape = scope.shape(node.outputs[0])
-    reduced = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    fits = (scope.shape(values), scope.shape(centres)) == (shape, reduced)
-    if not fits or len(_stages(shape, axes)) > 1 or step.bounds != UNBOUNDED:
-        raise NotCompiled("it is not part of a variance")
-    scope.absorb(user)
-    deviations = (scope.read(values), scope.read(centres))
+@lowering(Variance)
+def lower_variance(scope: Scope, node: PlanNode, step: Variance) -> None:
+    (values, centres), user = node.inputs, node.parts[-1]
+    if len(_stages(scope.shape(values), _axes(scope, user))) > 1:
+        raise NotCompiled("its axes are not neighbours")
+    count, deviations = _count(scope, user), (scope.read(values), scope.read(centres))
     _reduce(scope, user, "sum", DType.FLOAT32, scope.write(user.outputs[0]), 1 / count, deviations)
 
 
 @lowering(QuantizedSum)
-def lower_quantized_sum(scope: Scope, node: PreparedNode, step: QuantizedSum) -> None:
+def lower_quantized_sum(scope: Scope, node: PlanNode, step: QuantizedSum) -> None:
     count, size, dtype = _count(scope, node), scope.size(node.outputs[0]), step.output.dtype
     sums = Address.temporary(4 * size)
     _reduce(scope, node, "sum", DType.INT32, sums)

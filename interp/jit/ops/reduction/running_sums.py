@@ -5,11 +5,10 @@ from math import prod
 
 from interp.jit.emit import Code, Kernel, Type, Variable
 from interp.jit.emit.rows import lanes_for
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.ops.reduction.reduce import column_block
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.reductions.axes import CumulativeSum
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,9 @@ class RunningSum(Kernel):
 
 
 @lowering(CumulativeSum)
-def lower_cumulative_sum(scope: Scope, node: PreparedNode, step: CumulativeSum) -> None:
+def lower_cumulative_sum(scope: Scope, node: PlanNode, step: CumulativeSum) -> None:
     (input, axis), (output,) = node.inputs, node.outputs
-    if (given := scope.known(axis)) is None:
+    if (given := scope.value(axis)) is None:
         raise NotCompiled("its axis is not constant")
     shape, element = scope.shape(input), Type.of(scope.dtype(input))
     along = given.item() % len(shape)

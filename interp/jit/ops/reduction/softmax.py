@@ -29,11 +29,10 @@ from interp.jit.emit import (
 )
 from interp.jit.emit import transcendental as real
 from interp.jit.emit.rows import fold, fold_row, lanes_for, store_ahead
-from interp.jit.lowering import lowering
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.elementwise.operations import Numbers, Term
 from interp.jit.ops.elementwise.translation import stored_arguments, term
-from interp.jit.scope import Scope
+from interp.jit.scope import Scope, lowering
 from interp.kernels.reductions.normalization import LEAST_NORM, L2Normalize
 from interp.kernels.reductions.softmax import (
     SUM_BITS,
@@ -42,7 +41,7 @@ from interp.kernels.reductions.softmax import (
     Int16Softmax,
     Softmax,
 )
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 _AtOffset = Callable[[Value], Value]
 
@@ -219,7 +218,7 @@ def _interpolate(code: Code, name: str, position: Value) -> Value:
 
 def _call(
     scope: Scope,
-    node: PreparedNode,
+    node: PlanNode,
     kind: Callable[..., Kernel],
     *fields: object,
     **numbers: Argument,
@@ -241,28 +240,28 @@ def _call(
 
 
 @lowering(Softmax)
-def lower_softmax(scope: Scope, node: PreparedNode, step: Softmax) -> None:
+def lower_softmax(scope: Scope, node: PlanNode, step: Softmax) -> None:
     _call(scope, node, FloatRows, step.logarithmic, step.beta < 0, beta=float(step.beta))
 
 
 @lowering(L2Normalize)
-def lower_l2_normalize(scope: Scope, node: PreparedNode, step: L2Normalize) -> None:
+def lower_l2_normalize(scope: Scope, node: PlanNode, step: L2Normalize) -> None:
     _call(scope, node, L2Rows)
 
 
 @lowering(FixedPointSoftmax)
-def lower_fixed_point_softmax(scope: Scope, node: PreparedNode, step: FixedPointSoftmax) -> None:
+def lower_fixed_point_softmax(scope: Scope, node: PlanNode, step: FixedPointSoftmax) -> None:
     _call(scope, node, FixedPointRows, powers=scope.table(step.powers.astype(np.int32)))
 
 
 @lowering(FloatTableSoftmax)
-def lower_float_table_softmax(scope: Scope, node: PreparedNode, step: FloatTableSoftmax) -> None:
+def lower_float_table_softmax(scope: Scope, node: PlanNode, step: FloatTableSoftmax) -> None:
     numbers = stored_arguments(step.output.dtype, step.output.scale, step.output.zero_point)
     _call(scope, node, FloatTableRows, powers=scope.table(step.powers), **numbers)
 
 
 @lowering(Int16Softmax)
-def lower_int16_softmax(scope: Scope, node: PreparedNode, step: Int16Softmax) -> None:
+def lower_int16_softmax(scope: Scope, node: PlanNode, step: Int16Softmax) -> None:
     to_exponent, numbers = term(scope, step.to_exponent, DType.INT32)
     numbers["exp_knots"] = scope.table(step.exp_knots.astype(np.int16))
     numbers["reciprocal_knots"] = scope.table(step.reciprocal_knots.astype(np.int16))

@@ -8,10 +8,9 @@ from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from interp.jit.emit import I32, I64, Code, Kernel, Pointer, Type, Value, Variable
 from interp.jit.emit.heap import order_keys
 from interp.jit.emit.rows import fold
-from interp.jit.lowering import NotCompiled, lowering
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.reductions.searching import TopK
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 _GREATEST_K = 512  # Ranking the chosen takes k * k comparisons.
 _FEW_VISITS = 2048  # Up to so many, walking the whole row k times is quickest.
@@ -134,7 +133,7 @@ def _any_left(bits: Variable) -> Value:
 
 
 @lowering(TopK)
-def lower_top_k(scope: Scope, node: PreparedNode, step: TopK) -> None:
+def lower_top_k(scope: Scope, node: PlanNode, step: TopK) -> None:
     input, (values, indices) = node.inputs[0], node.outputs
     count, k, lanes = scope.shape(input)[-1], scope.shape(values)[-1], scope.target.lanes
     if scope.dtype(input).bits > 32:

@@ -12,14 +12,13 @@ from dataclasses import dataclass
 from interp.graph import DType
 from interp.jit.emit import F32, I8, I32, Code, Kernel, Pointer, Value, Variable
 from interp.jit.emit.rows import fold, load_narrow
-from interp.jit.lowering import NotCompiled, lowering
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.elementwise.functions import VECTOR_FUNCTIONS
 from interp.jit.ops.movement.indexed import checked
-from interp.jit.scope import Scope
+from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.transformer.experts import MixtureOfExperts
-from interp.runtime.prepared import PreparedNode
+from interp.plan.nodes import PlanNode
 
 
 def _dot(bits: int, matrix: str, row: Value, input: Pointer, depth: Value) -> Value:
@@ -88,7 +87,7 @@ class ExpertsDown(Kernel):
 
 
 @lowering(MixtureOfExperts)
-def mixture_of_experts(scope: Scope, node: PreparedNode, step: MixtureOfExperts) -> None:
+def mixture_of_experts(scope: Scope, node: PlanNode, step: MixtureOfExperts) -> None:
     (input, shares, chosen, *_, factors), (depth, experts, width) = node.inputs, step.gate.shape
     tokens, bits = scope.size(input) // width, step.gate.dtype.bits
     arguments: dict[str, Argument] = {}

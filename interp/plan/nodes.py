@@ -1,10 +1,10 @@
-"""A node with its step: calls the step, and adds the node to any error."""
+"""The one kind of node in a plan. It calls its step, and adds itself to any error."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
@@ -15,7 +15,7 @@ from interp.graph import Array, DType, Node, Shape, Tensor
 from interp.graph.validation import MAX_RANK, shape_fault
 from interp.kernels.registry import Operand, Setup
 from interp.kernels.step import Context, EffectStep, Step
-from interp.limits import Limits
+from interp.plan.budget import Budget
 
 _OPERANDS_SHOWN = 8
 
@@ -24,9 +24,17 @@ _MOVING, _FLOAT32, _WIDENED = (4, 0), (24, 12), (80, 32)
 _WORK_PER_OPERAND = 12_000  # Even a node with empty operands takes microseconds.
 
 
+Place = tuple[int, int]  # A node of the file: its subgraph, and its position there.
+
+
+@lru_cache(maxsize=1024)
+def placeholder(shape: Shape, dtype: DType) -> Array:
+    """An array that has a shape and a type but takes no memory."""
+    return np.broadcast_to(np.zeros((), dtype.numpy), shape)
+
+
 def describe_node(
-    subgraph: int,
-    position: int,
+    place: Place,
     node: Node,
     operands: Mapping[str, Tensor | None],
     values: Sequence[Array | None] | None = None,
@@ -41,7 +49,7 @@ def describe_node(
     ]
     listed = ", ".join(shown[:_OPERANDS_SHOWN] + ["..."] * (len(shown) > _OPERANDS_SHOWN))
     op = repr(node.op) if node.is_custom else node.op
-    return f"subgraph {subgraph}, node {position} ({op})", f"\n  operands {listed}" if shown else ""
+    return f"subgraph {place[0]}, node {place[1]} ({op})", f"\n  operands {listed}" if shown else ""
 
 
 @dataclass(frozen=True)
@@ -56,21 +64,50 @@ class Cost:
 
 
 @dataclass(frozen=True, eq=False)
-class PreparedNode:
-    subgraph: int
-    position: int
+class PlanNode:
     setup: Setup
     step: Step
     declarations: tuple[Operand, ...]
     inputs: tuple[int | None, ...]
+    outputs: tuple[int, ...]
+    cost: Cost | None = None  # None while its operands' shapes depend on data: it is *late*.
+    parts: tuple[PlanNode, ...] = ()  # If a pass made it: the nodes whose work it does.
+
+    def on(
+        self, inputs: Iterable[int | None], outputs: Iterable[int], cost: Cost | None = None
+    ) -> PlanNode:
+        """The same step, on other tensors."""
+        described = self.setup, self.step, self.declarations
+        return PlanNode(*described, tuple(inputs), tuple(outputs), cost, self.parts)
+
+    @property
+    def subgraph(self) -> int:
+        return self.setup.place[0]
+
+    @property
+    def position(self) -> int:
+        return self.setup.place[1]
 
     @property
     def op(self) -> str:
         return self.setup.node.op
 
-    @cached_property
-    def outputs(self) -> tuple[int, ...]:
-        return self.setup.node.outputs
+    @property
+    def places(self) -> list[Place]:
+        """The nodes of the file that it stands for."""
+        inner = (place for part in self.parts for place in part.places)
+        return list(dict.fromkeys(inner)) or [self.setup.place]
+
+    @property
+    def taken(self) -> list[int | None]:
+        """Each tensor from outside that it reads, or that its parts would."""
+        made = {index for part in self.parts for index in part.outputs}
+        inner = (index for part in self.parts for index in part.taken if index not in made)
+        return list(dict.fromkeys((*self.inputs, *inner)))
+
+    @property
+    def has_shapes(self) -> bool:
+        return self.cost is not None and None not in self.cost.shapes
 
     @cached_property
     def has_effects(self) -> bool:
@@ -85,7 +122,7 @@ class PreparedNode:
     def can_be_folded(self) -> bool:
         return not (self.has_effects or self.sets_variable)
 
-    @property
+    @cached_property
     def updated(self) -> list[int]:
         """The operands that it changes in place."""
         operands = zip(self.inputs, self.declarations, strict=True)
@@ -98,30 +135,22 @@ class PreparedNode:
 
     def explain(self, error: InterpError, operands: Sequence[Array | None] | None = None) -> None:
         node, tensors = self.setup.node, self.setup.inputs
-        error.add_context(*describe_node(self.subgraph, self.position, node, tensors, operands))
+        error.add_context(*describe_node(self.setup.place, node, tensors, operands))
 
-    def check(
-        self,
-        context: Context | None,
-        operands: Sequence[Array | None],
-        limits: Limits,
-        held: int = 0,
-    ) -> Cost:
+    def check(self, budget: Budget, operands: Sequence[Array | None], held: int = 0) -> Cost:
         """Infer the output shapes, and refuse if they will not fit beside `held` bytes."""
         try:
-            cost = self._cost(context, operands)
-            needed = held + cost.output_bytes + cost.scratch_bytes
-            if context is None:
-                limits.check("memory", needed, "the memory that it needs")
-            else:
-                context.check_memory(needed, "the memory that it needs")
-            limits.check("work", cost.work, "its work")
+            cost = self._cost(budget, operands)
+            budget.check_memory(
+                held + cost.output_bytes + cost.scratch_bytes, "the memory that it needs"
+            )
+            budget.limits.check("work", cost.work, "its work")
         except InterpError as error:
             self.explain(error, operands)
             raise
         return cost
 
-    def _cost(self, context: Context | None, operands: Sequence[Array | None]) -> Cost:
+    def _cost(self, context: Budget, operands: Sequence[Array | None]) -> Cost:
         step, tensors = self.step, self.setup.outputs
         given = step.shape(context, *operands) if self.has_effects else step.shape(*operands)
         listed = [None] * len(tensors) if given is None else given

@@ -1,74 +1,79 @@
-"""The first stage of preparing a subgraph: once, whatever its input shapes."""
+"""Gives each node of a subgraph its step: once, whatever the input shapes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from interp.arithmetic.profiles import Profile
 from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
-from interp.graph import DType, Model, Node, Subgraph, Tensor
+from interp.graph import Constant, Model, Node, Subgraph, Tensor
 from interp.graph.model import ABSENT
 from interp.kernels.registry import OPERATORS, Operator, Setup
 from interp.kernels.support import runnable_nodes, why_unsupported
+from interp.kernels.user import user_operator
 from interp.limits import Limits
-from interp.runtime.budget import Budget
-from interp.runtime.prepared import PreparedNode, describe_node
+from interp.plan.budget import Budget
+from interp.plan.building import PlanBuilder, is_handle
+from interp.plan.nodes import Place, PlanNode, describe_node
+from interp.plan.plan import Plan
 
 _TOO_SMALL_TO_COUNT = 1024  # Bytes. A tensor's description takes about as many.
 
 
 @dataclass(frozen=True)
 class Settings:
-    profile: Profile
-    limits: Limits
-    user_operators: Mapping[str, Operator]
+    profile: Profile = field(default_factory=Profile)
+    limits: Limits = field(default_factory=Limits)
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # Users' operators.
 
     def why_unsupported(self, node: Node) -> str | None:
-        return None if node.op in self.user_operators else why_unsupported(node)
+        return None if node.op in self.functions else why_unsupported(node)
+
+    def operator(self, name: str) -> Operator:
+        function = self.functions.get(name)
+        return OPERATORS[name] if function is None else user_operator(name, function)
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
-    index: int
-    tensors: tuple[Tensor, ...]  # With folded results as constants.
-    nodes: tuple[PreparedNode, ...]  # Those left to run.
-    folded: tuple[PreparedNode, ...]
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    state: tuple[int, ...]
-    first_state: Mapping[int, Tensor]
-    standing_bytes: int  # Of constants that are folded, decoded or copied, so not the file's own.
-
-    @cached_property
-    def keeps_state(self) -> bool:
-        inputs = set(self.inputs)
-        return bool(self.state) or any(
-            node.keeps_state or not inputs.isdisjoint(node.updated) for node in self.nodes
-        )
+Refusal = Callable[[Place, Node, InterpError], None]
 
 
-def prepare_programs(
-    model: Model, indices: Sequence[int], settings: Settings, budget: Budget
-) -> dict[int, Program]:
-    """Prepare the subgraphs, and report everything unsupported in them at once."""
+def prepare_subgraphs(
+    model: Model,
+    indices: Sequence[int],
+    settings: Settings,
+    budget: Budget,
+    tolerate: Refusal | None = None,
+) -> dict[int, Plan]:
+    """Plans with no input shapes. Everything unsupported in them is reported at once.
+
+    With `tolerate`, a node that cannot be prepared is told to that function and left out.
+    """
     settings.limits.check("nodes", sum(len(s.nodes) for s in model.subgraphs), "the node count")
     unsupported: dict[str, list[InterpError]] = {}
+
+    def refuse(place: Place, node: Node, error: InterpError) -> None:
+        reason, tensors = f"{node.op} {error}", model.subgraphs[place[0]].tensors
+        operands = {str(k): tensors[i] for k, i in enumerate(node.inputs) if i != ABSENT}
+        error.add_context(*describe_node(place, node, operands))
+        if not isinstance(error, UnsupportedModelError):
+            raise error
+        unsupported.setdefault(reason, []).append(error)
+
     ledger = _Ledger(budget)
     with np.errstate(all="ignore"), budget.separately():
-        programs = {
-            i: _Preparer(model, i, settings, unsupported, ledger).program() for i in indices
-        }
+        plans = {i: _Preparer(model, i, settings, ledger).plan(tolerate, refuse) for i in indices}
     if unsupported:
         lines = [
             f"\n- {first}" + (f"\n  and {len(rest)} more nodes like it" if rest else "")
             for first, *rest in unsupported.values()
         ]
         raise UnsupportedModelError("the model needs what is not supported:" + "".join(lines))
-    return programs
+    return plans
 
 
 class _Ledger:
@@ -76,45 +81,42 @@ class _Ledger:
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
-        self.uses: set[tuple[object, bool]] = set()
+        self.layouts: dict[tuple[Constant, bool], set[Hashable]] = defaultdict(set)
 
     def add(self, size: int, what: str) -> None:
         self.budget.check_memory(size, what)
-        self.budget.live_bytes += size
+        self.budget.hold(size)
 
-    def is_repeat(self, tensor: Tensor, packed: bool) -> bool:
+    def is_another_copy(self, tensor: Tensor, use: Hashable = None) -> bool:
         if tensor.data is None or tensor.data.size < _TOO_SMALL_TO_COUNT:
             return False
-        use = (tensor.data, packed)
-        repeat = use in self.uses
-        self.uses.add(use)
-        return repeat
+        seen = self.layouts[tensor.data, use is None]
+        count = len(seen)
+        seen.add((tensor.dtype, tensor.shape, tensor.quantization, use))
+        return 0 < count < len(seen)
 
     def declare(self, index: int, tensor: Tensor) -> None:
         size, what = tensor.size * tensor.dtype.numpy.itemsize, "the size of tensor {} {}"
         if size >= _TOO_SMALL_TO_COUNT:
-            if tensor.is_constant and (tensor.sparsity or self.is_repeat(tensor, False)):
+            if tensor.is_constant and (tensor.sparsity or self.is_another_copy(tensor)):
                 self.add(size, what.format(index, tensor))
             else:
                 self.budget.limits.check("memory", size, what.format(index, tensor))
 
-    def use(self, node: PreparedNode) -> None:
-        for tensor in node.setup.inputs.values() if node.step.packs_weights else ():
-            if tensor is not None and self.is_repeat(tensor, True):
+    def use(self, node: PlanNode) -> None:
+        if not node.step.packs_weights:
+            return
+        tensors = [tensor for tensor in node.setup.inputs.values() if tensor]
+        use = node.op, str(node.setup.node.options), tensors[0].dtype, tensors[0].quantization
+        for tensor in tensors:
+            if self.is_another_copy(tensor, use):
                 self.add(4 * tensor.size, f"the size of another copy of {tensor}")
 
 
 class _Preparer:
-    def __init__(
-        self,
-        model: Model,
-        index: int,
-        settings: Settings,
-        unsupported: dict[str, list[InterpError]],
-        ledger: _Ledger,
-    ) -> None:
+    def __init__(self, model: Model, index: int, settings: Settings, ledger: _Ledger) -> None:
         self.model, self.index, self.settings = model, index, settings
-        self.unsupported, self.ledger, self.budget = unsupported, ledger, ledger.budget
+        self.ledger, self.budget = ledger, ledger.budget
         self.bytes_before = self.budget.live_bytes
         self.subgraph: Subgraph = model.subgraphs[index]
         self.tensors = list(self.subgraph.tensors)
@@ -130,50 +132,37 @@ class _Preparer:
                 self.tensors[i] = tensor.holding(np.empty(tensor.shape, tensor.dtype.numpy))
             if i not in self.computed:
                 ledger.declare(i, tensor)
+        self.builder = PlanBuilder(self.budget, Plan(index, tuple(self.tensors)))
+        self.tensors = self.builder.tensors
 
-    def program(self) -> Program:
-        nodes: list[PreparedNode] = []
-        folded: list[PreparedNode] = []
+    def plan(self, tolerate: Refusal | None, refuse: Refusal) -> Plan:
         for position, node in enumerate(self.subgraph.nodes):
+            prepared = None
             try:
-                is_users = node.op in self.settings.user_operators
-                parts = [node] if is_users else runnable_nodes(node, self.tensors)
-            except InterpError as error:
-                self.refuse(position, node, error)
-                parts = []
-            for part in parts:
-                self.computed.update(part.outputs)
-                try:
+                is_users = node.op in self.settings.functions
+                for part in [node] if is_users else runnable_nodes(node, self.tensors):
+                    self.computed.update(part.outputs)
+                    prepared = None
                     prepared = self.prepare(position, part)
-                except InterpError as error:
-                    self.refuse(position, node, error)
-                    break
-                self.ledger.use(prepared)
-                (folded if self.fold(prepared) else nodes).append(prepared)
-                self.defined.update(part.outputs)
+                    self.add(prepared)
+                    self.defined.update(part.outputs)
+            except InterpError as error:
+                if prepared and not tolerate:
+                    raise  # It has named its node.
+                (tolerate or refuse)((self.index, position), node, error)
             self.defined.update(node.outputs)
-        for output in self.subgraph.outputs:
+        for output in () if tolerate else self.subgraph.outputs:
             self.require_defined(output, f"subgraph {self.index}: output")
-        return Program(
+        return Plan(
             self.index,
             tuple(self.tensors),
-            tuple(nodes),
-            tuple(folded),
+            tuple(self.builder.nodes),
             self.subgraph.inputs,
             self.subgraph.outputs,
-            tuple(self.state),
             {index: first or self.subgraph.tensors[index] for index, first in self.state.items()},
-            self.budget.live_bytes - self.bytes_before,
+            {index: tensor.shape for index, tensor in enumerate(self.tensors) if tensor.data},
+            folded_bytes=self.budget.live_bytes - self.bytes_before,
         )
-
-    def refuse(self, position: int, node: Node, error: InterpError) -> None:
-        """Raise the error, unless it can wait to be reported with others of its kind."""
-        reason = f"{node.op} {error}"
-        operands = {str(k): self.tensors[i] for k, i in enumerate(node.inputs) if i >= 0}
-        error.add_context(*describe_node(self.index, position, node, operands))
-        if not isinstance(error, UnsupportedModelError):
-            raise error
-        self.unsupported.setdefault(reason, []).append(error)
 
     def require_defined(self, index: int, role: str) -> None:
         if not (index in self.defined or index in self.state or self.tensors[index].is_constant):
@@ -181,10 +170,10 @@ class _Preparer:
                 f"{role} is tensor {index} {self.tensors[index]}, which nothing has set by then"
             )
 
-    def prepare(self, position: int, node: Node) -> PreparedNode:
+    def prepare(self, position: int, node: Node) -> PlanNode:
         if reason := self.settings.why_unsupported(node):
             raise UnsupportedModelError(reason)
-        operator = self.settings.user_operators.get(node.op) or OPERATORS[node.op]
+        operator = self.settings.operator(node.op)
         listed = list(node.inputs)
         while listed and listed[-1] == ABSENT:
             listed.pop()
@@ -210,7 +199,7 @@ class _Preparer:
         )
         step = operator.prepare(setup, declarations)
         operands = tuple(operand for _, operand in declarations)
-        return PreparedNode(self.index, position, setup, step, operands, tuple(inputs.values()))
+        return PlanNode(setup, step, operands, tuple(inputs.values()), node.outputs)
 
     def is_empty(self, index: int) -> bool:
         return self.tensors[index].size == 0 and index not in self.computed
@@ -224,23 +213,15 @@ class _Preparer:
             self.tensors[index] = replace(self.tensors[index], data=None)
             self.state[index] = None
 
-    def fold(self, node: PreparedNode) -> bool:
-        """Run a node whose operands are all constants, and make constants of its outputs."""
-        tensors = node.setup.inputs.values()
-        if (
-            not (node.can_be_folded or node.step.initializes())
-            or not all(tensor is None or tensor.is_constant for tensor in tensors)
-            or any(tensor.dtype in (DType.RESOURCE, DType.VARIANT) for tensor in node.setup.outputs)
-        ):
-            return False
-        operands = [tensor.value if tensor else None for tensor in tensors]
-        held = self.budget.standing_bytes + self.budget.live_bytes
-        self.budget.spend(node.check(None, operands, self.settings.limits, held).work)
-        self.budget.checkpoint()
-        for index, value in zip(node.outputs, node.run(None, operands), strict=True):
-            if node.sets_variable:
+    def add(self, node: PlanNode) -> None:
+        """Make constants of what follows from constants, for the later nodes' kernels to see."""
+        self.ledger.use(node)
+        if not all(tensor is None or tensor.is_constant for tensor in node.setup.inputs.values()):
+            self.builder.append(node)
+        elif node.sets_variable and node.step.initializes():
+            for index, value in zip(node.outputs, self.builder.compute(node), strict=True):
                 self.state[index] = self.tensors[index].holding(value)
-            else:
-                self.tensors[index] = self.tensors[index].holding(value)
-            self.budget.live_bytes += value.nbytes
-        return True
+        elif node.can_be_folded and not any(map(is_handle, node.setup.outputs)):
+            self.budget.hold(self.builder.fold(node))
+        else:
+            self.builder.append(node)

@@ -11,8 +11,12 @@ from interp.limits import Limits
 class Budget:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.standing_bytes = 0  # Folded and decoded constants, which last from invoke to invoke.
         self.begin()
+
+    @property
+    def standing_bytes(self) -> int:
+        """Of folded and decoded constants, which last from invoke to invoke."""
+        return 0
 
     def begin(self) -> None:
         """Start an invoke's allowance."""
@@ -38,6 +42,10 @@ class Budget:
         if size + others > self.limits.memory:
             self.limits.check("memory", size, what)
             self.limits.check("memory", size + others, f"{what}, with all else that is in use,")
+
+    def hold(self, size: int) -> None:
+        """Count so many more bytes as in use; or fewer, if it is negative."""
+        self.live_bytes += size
 
     def checkpoint(self, iteration: int = 0) -> None:
         if iteration > self.limits.loop_iterations:

@@ -11,16 +11,13 @@ import numpy as np
 from interp.errors import InterpError
 from interp.graph import DType
 from interp.jit.emit import I32, I64, U8, Code, Kernel, Type
-from interp.jit.flow.graph import bound, work_of_turn
-from interp.jit.flow.steps import Block, Branches, ConditionalLoop, CountedLoop, Loop, SetRow
-from interp.jit.lowering import lowering
 from interp.jit.native.buffers import Address
-from interp.jit.native.schedule import Handler, Label
+from interp.jit.native.schedule import Handler, Label, Running
 from interp.jit.ops.movement.indexed import move_rows, require_elements
 from interp.jit.ops.movement.views import MOVABLE
-from interp.jit.scope import Scope
-from interp.limits import Limits
-from interp.runtime.prepared import PreparedNode
+from interp.jit.scope import Scope, lowering
+from interp.plan.nodes import PlanNode
+from interp.plan.structures import Branches, ConditionalLoop, CountedLoop, Loop, SetRow
 
 _ANY = tuple(DType)
 
@@ -53,19 +50,12 @@ class Spend(Kernel):
         code.signal_if((turns[0] > code.integer("most_turns")) | (spent[0] > code.integer("most")))
 
 
-def _lower_block(scope: Scope, block: Block, carried: Sequence[Address] = ()) -> Scope:
-    inner = scope.nested(block.nodes, block.results)
-    inner.carried = {address.resolved().buffer for address in carried}
-    inner.lower_all()
-    return inner
-
-
 def _start_counter(scope: Scope, counter: Address, size: int) -> Address:
     scope.schedule.copy(counter, scope.table(np.zeros(size, np.uint8)), size)
     return counter
 
 
-def _enter(scope: Scope, node: PreparedNode, loop: Loop) -> list[Address]:
+def _enter(scope: Scope, node: PlanNode, loop: Loop) -> list[Address]:
     """Give each carried tensor memory of its own, in which it also ends up."""
     for initial, current, final in zip(node.inputs, loop.carried, node.outputs, strict=False):
         scope.alias(current, scope.overwrite(node, initial, final))
@@ -73,12 +63,12 @@ def _enter(scope: Scope, node: PreparedNode, loop: Loop) -> list[Address]:
 
 
 def _take_turn(scope: Scope, loop: Loop, slots: Sequence[Address]) -> None:
-    inner = _lower_block(scope, loop.body, slots)
-    copies = []
+    scope.lower_block(loop.body, slots)
+    copies, carried = [], {slot.resolved().buffer for slot in slots}
     for slot, result in zip(slots, loop.body.results, strict=True):
         source, size = scope.read(result), scope.nbytes(result)
         # One variable's old value may be another's new one, so it is saved first.
-        if source.resolved() != slot.resolved() and source.resolved().buffer in inner.carried:
+        if source.resolved() != slot.resolved() and source.resolved().buffer in carried:
             source, old = Address.temporary(size), source
             scope.schedule.copy(source, old, size)
         copies.append((slot, source, size))
@@ -87,7 +77,7 @@ def _take_turn(scope: Scope, loop: Loop, slots: Sequence[Address]) -> None:
 
 
 @lowering(CountedLoop, types=_ANY)
-def counted_loop(scope: Scope, node: PreparedNode, loop: CountedLoop) -> None:
+def counted_loop(scope: Scope, node: PlanNode, loop: CountedLoop) -> None:
     slots, top = _enter(scope, node, loop), Label()
     turn = _start_counter(scope, scope.write(loop.turn), 4)
     scope.schedule.place(top)
@@ -96,13 +86,13 @@ def counted_loop(scope: Scope, node: PreparedNode, loop: CountedLoop) -> None:
 
 
 @lowering(ConditionalLoop, types=_ANY)
-def conditional_loop(scope: Scope, node: PreparedNode, loop: ConditionalLoop) -> None:
+def conditional_loop(scope: Scope, node: PlanNode, loop: ConditionalLoop) -> None:
     slots, top, end = _enter(scope, node, loop), Label(), Label()
-    limits, schedule = scope.workshop.executor.limits, scope.schedule
+    limits, schedule = scope.limits, scope.schedule
     turns, spent = _start_counter(scope, Address.temporary(8), 8), scope.work_counter
     assert spent is not None
     schedule.place(top)
-    _lower_block(scope, loop.condition)
+    scope.lower_block(loop.condition)
     flag = scope.read(loop.condition.results[0])
     scope.call(JumpIfEqual(U8), work=0, value=flag, number=0, on_signal=end)
     scope.call(
@@ -110,18 +100,19 @@ def conditional_loop(scope: Scope, node: PreparedNode, loop: ConditionalLoop) ->
         work=0,
         turns=turns,
         spent=spent,
-        cost=work_of_turn([*loop.condition.nodes, *loop.body.nodes]),
-        most_turns=bound(limits.loop_iterations),
-        most=bound(limits.work),
-        on_signal=Handler(partial(_report_limit, limits, node, turns, spent), [turns, spent]),
+        cost=loop.condition.work + loop.body.work,
+        most_turns=int(min(limits.loop_iterations, 2**62)),
+        most=int(min(limits.work, 2**62)),
+        on_signal=Handler(partial(_report_limit, node, turns, spent), [turns, spent]),
     )
     _take_turn(scope, loop, slots)
     schedule.jump(top)
     schedule.place(end)
 
 
-def _report_limit(limits: Limits, node: PreparedNode, *counters: Address) -> None:
-    turns, spent = (int(counter.view((), np.int64)) for counter in counters)
+def _report_limit(node: PlanNode, counted: Address, summed: Address, running: Running) -> None:
+    turns, spent = (int(running.view(at, (), np.int64)) for at in (counted, summed))
+    limits = running.executor.limits
     try:
         limits.check("loop_iterations", turns, "the number of loop iterations")
         limits.check("work", spent, "the work in this invoke")
@@ -131,7 +122,7 @@ def _report_limit(limits: Limits, node: PreparedNode, *counters: Address) -> Non
 
 
 @lowering(Branches, types=_ANY)
-def branches(scope: Scope, node: PreparedNode, step: Branches) -> None:
+def branches(scope: Scope, node: PlanNode, step: Branches) -> None:
     schedule, selector = scope.schedule, node.inputs[0]
     outputs = list(map(scope.write, node.outputs))
     labels, end = [Label() for _ in step.blocks], Label()
@@ -140,7 +131,7 @@ def branches(scope: Scope, node: PreparedNode, step: Branches) -> None:
         scope.call(test, work=0, value=scope.read(selector), number=number, on_signal=label)
     for label, block in reversed(list(zip(labels, step.blocks, strict=True))):
         schedule.place(label)
-        inner = _lower_block(scope, block)
+        inner = scope.lower_block(block)
         for output, result in zip(outputs, block.results, strict=True):
             if not inner.relocate(result, output):
                 schedule.copy(output, scope.read(result), scope.nbytes(result))
@@ -149,7 +140,7 @@ def branches(scope: Scope, node: PreparedNode, step: Branches) -> None:
 
 
 @lowering(SetRow, types=MOVABLE)
-def set_row(scope: Scope, node: PreparedNode, step: SetRow) -> None:
+def set_row(scope: Scope, node: PlanNode, step: SetRow) -> None:
     require_elements(scope, node)
     rows, index, row = node.inputs
     table, limits = scope.overwrite(node, rows, node.outputs[0]), scope.shape(rows)[:1]

@@ -1,4 +1,4 @@
-"""One pass over tensors that broadcast against each other, applying several operations."""
+"""One sweep over tensors that broadcast against each other, applying several operations."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ BLOCK = 64  # Elements in an item.
 _SHORT_ROW = 128
 
 
-class Source(NamedTuple):
+class Stream(NamedTuple):
     type: Type
     address: Address
-    spans: tuple[bool, ...]  # For each axis of the pass: whether it varies along that axis.
+    spans: tuple[bool, ...]  # For each axis of the sweep: whether it varies along that axis.
     known: Array | None = None
 
 
@@ -44,7 +44,7 @@ class Sink(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pass(Kernel):
+class Sweep(Kernel):
     """The sinks are dense, `total` elements long. Each item is a BLOCK of them.
 
     With outer axes, each item is a row of `columns` instead, and the last may be short.
@@ -115,10 +115,10 @@ class Pass(Kernel):
                 yield first + row, moved(starts, 0, row)
 
 
-def run_pass(
+def sweep(
     scope: Scope,
     shape: Shape,
-    sources: Sequence[Source],
+    sources: Sequence[Stream],
     instructions: Sequence[Instruction],
     sinks: Sequence[Sink],
 ) -> None:
@@ -146,7 +146,7 @@ def run_pass(
         arguments |= prefixed(n, instruction.translation.arguments)
     arguments |= {f"sink{n}": sink.address for n, sink in enumerate(sinks)}
     lanes = scope.target.lanes * _vectors_at_once(instructions, columns)
-    kernel = Pass(
+    kernel = Sweep(
         lanes,
         len(outer),
         bool(outer) and columns <= lanes,
@@ -167,7 +167,7 @@ def _vectors_at_once(instructions: Sequence[Instruction], columns: int) -> int:
 
 def _lengthen_rows(
     scope: Scope,
-    sources: Sequence[Source],
+    sources: Sequence[Stream],
     addresses: list[Address],
     columns: int,
     along_row: Sequence[bool],
@@ -193,4 +193,4 @@ def map_elements(
     sink: tuple[Type, Address],
 ) -> None:
     instructions = [Instruction(translation, (0,))]
-    run_pass(scope, (count,), [Source(*source, (True,))], instructions, [Sink(*sink, 1)])
+    sweep(scope, (count,), [Stream(*source, (True,))], instructions, [Sink(*sink, 1)])

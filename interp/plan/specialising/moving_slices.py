@@ -9,16 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.graph import DType
-from interp.jit.flow.graph import LATE, FlatGraph
-from interp.jit.flow.steps import Pick, SetRow
-from interp.jit.lowering import NotCompiled
 from interp.kernels.elementwise.steps import Function
 from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.movement.gathering import Gather
 from interp.kernels.movement.joining import Concatenation, Pack
 from interp.kernels.movement.reshaping import Reshaping
 from interp.kernels.movement.slicing import Slice, StridedSlice
-from interp.runtime.prepared import PreparedNode
+from interp.plan.building import PlanBuilder
+from interp.plan.nodes import PlanNode
+from interp.plan.structures import LATE, Irregular, Pick, SetRow
 
 _DEEPEST = 8
 
@@ -34,43 +33,43 @@ class Term(NamedTuple):
         return self._replace(offset=self.offset + amount)
 
 
-def terms(graph: FlatGraph, index: int | None, depth: int = 0) -> list[Term]:
+def terms(builder: PlanBuilder, index: int | None, depth: int = 0) -> list[Term]:
     """What each element of a scalar or a short vector is known to be."""
-    if (value := graph.value(index)) is not None:
+    if (value := builder.value(index)) is not None:
         return [Term(number) for number in value.reshape(-1).tolist()]
-    node = graph.producers.get(index)
+    node = builder.producers.get(index)
     if node is not None and depth < _DEEPEST:
         step = node.step
         if isinstance(step, Reshaping):
-            return terms(graph, node.inputs[0], depth + 1)
-        if isinstance(step, Concatenation | Pack) and len(graph.shape(index)) == 1:
-            return [term for part in node.inputs for term in terms(graph, part, depth + 1)]
+            return terms(builder, node.inputs[0], depth + 1)
+        if isinstance(step, Concatenation | Pack) and len(builder.shape(index)) == 1:
+            return [term for part in node.inputs for term in terms(builder, part, depth + 1)]
         if (
             isinstance(step, Function)
             and (node.op, step.bounds) in (("ADD", UNBOUNDED), ("SUB", UNBOUNDED))
-            and graph.size(index) == 1
+            and builder.size(index) == 1
         ):
-            (left,), (right,) = (terms(graph, operand, depth + 1) for operand in node.inputs)
+            (left,), (right,) = (terms(builder, operand, depth + 1) for operand in node.inputs)
             if right.base is None:
                 return [left.plus(right.offset if node.op == "ADD" else -right.offset)]
             if left.base is None and node.op == "ADD":
                 return [right.plus(left.offset)]
-    return [Term(0, index, at) for at in range(graph.size(index))]
+    return [Term(0, index, at) for at in range(builder.size(index))]
 
 
-def _bounds(graph: FlatGraph, index: int | None, count: int) -> list[Term]:
-    if graph.shape(index) != (count,) or graph.dtype(index) is DType.INT16:
-        raise NotCompiled(LATE)
-    return terms(graph, index)
+def _bounds(builder: PlanBuilder, index: int | None, count: int) -> list[Term]:
+    if builder.shape(index) != (count,) or builder.dtype(index) is DType.INT16:
+        raise Irregular(LATE)
+    return terms(builder, index)
 
 
-def _element(graph: FlatGraph, node: PreparedNode, vector: int | None, at: int) -> int:
+def _element(builder: PlanBuilder, node: PlanNode, vector: int | None, at: int) -> int:
     """An element as a scalar tensor, from as near to its source as can be."""
     assert vector is not None
-    term = terms(graph, vector)[at]
-    if term.base is not None and term.offset == 0 and graph.size(term.base) == 1:
-        return graph.reshape(node, term.base, ())
-    return graph.gather(node, vector, graph.literal(np.array(at)))
+    term = terms(builder, vector)[at]
+    if term.base is not None and term.offset == 0 and builder.size(term.base) == 1:
+        return builder.reshape(node, term.base, ())
+    return builder.gather(node, vector, builder.literal(np.array(at)))
 
 
 @dataclass(frozen=True)
@@ -83,73 +82,78 @@ class OpenSlice:
     size_tensor: int | None
 
 
-def slice_from_data(graph: FlatGraph, node: PreparedNode) -> int | OpenSlice:
+def slice_from_data(builder: PlanBuilder, node: PlanNode) -> int | OpenSlice:
     whole, begin, size = node.inputs
     assert whole is not None
-    rank = len(graph.shape(whole))
-    starts, sizes = _bounds(graph, begin, rank), _bounds(graph, size, rank)
+    rank = len(builder.shape(whole))
+    starts, sizes = _bounds(builder, begin, rank), _bounds(builder, size, rank)
     moving = [axis for axis, start in enumerate(starts) if start.base is not None]
     if any(term.base is not None for term in sizes) or any(sizes[k] != Term(1) for k in moving):
         return OpenSlice(whole, starts, sizes, size)
     for axis in moving:
-        index = graph.reshape(node, _element(graph, node, begin, axis), (1,))
-        whole = graph.apply(node, Gather(axis, 0), whole, index)
+        index = builder.reshape(node, _element(builder, node, begin, axis), (1,))
+        whole = builder.apply(node, Gather(axis, 0), whole, index)
     fixed = [start.offset if start.base is None else 0 for start in starts]
     counts = [term.offset for term in sizes]
-    if not any(fixed) and all(map(_spans, sizes, graph.shape(whole))):
+    if not any(fixed) and all(map(_spans, sizes, builder.shape(whole))):
         return whole
-    return graph.apply(node, Slice(), whole, graph.integers(fixed), graph.integers(counts))
+    return builder.apply(node, Slice(), whole, builder.integers(fixed), builder.integers(counts))
 
 
 def _spans(size: Term, extent: int) -> bool:
     return size in (Term(-1), Term(extent))
 
 
-def strided_slice_from_data(graph: FlatGraph, node: PreparedNode, step: StridedSlice) -> int:
+def strided_slice_from_data(builder: PlanBuilder, node: PlanNode, step: StridedSlice) -> int:
     """Such as `x[:, i]`: only the axes that are dropped may have bounds from data."""
     whole, begin, end, strides = node.inputs
     assert whole is not None and strides is not None
-    count, steps = graph.size(begin), graph.value(strides)
-    if step.ellipsis_mask or step.new_axis_mask or count > len(graph.shape(whole)) or steps is None:
-        raise NotCompiled(LATE)
-    starts, stops = _bounds(graph, begin, count), _bounds(graph, end, count)
+    count, steps = builder.size(begin), builder.value(strides)
+    if (
+        step.ellipsis_mask
+        or step.new_axis_mask
+        or count > len(builder.shape(whole))
+        or steps is None
+    ):
+        raise Irregular(LATE)
+    starts, stops = _bounds(builder, begin, count), _bounds(builder, end, count)
     picked = []
     for axis in range(count):
         is_dropped = step.shrink_axis_mask >> axis & 1
         start_moves = starts[axis].base is not None and not step.begin_mask >> axis & 1
         stop_moves = stops[axis].base is not None and not step.end_mask >> axis & 1
         if not is_dropped and (start_moves or stop_moves):
-            raise NotCompiled(LATE)
+            raise Irregular(LATE)
         if start_moves:
             picked.append(axis)
     if steps.shape != (count,) or (steps[picked] != 1).any():
-        raise NotCompiled(LATE)
+        raise Irregular(LATE)
     for axis in picked:
-        index = graph.reshape(node, _element(graph, node, begin, axis), (1,))
-        whole = graph.apply(node, Pick(axis, 0), whole, index)
-    fixed = (graph.integers([term.offset for term in bounds]) for bounds in (starts, stops))
+        index = builder.reshape(node, _element(builder, node, begin, axis), (1,))
+        whole = builder.apply(node, Pick(axis, 0), whole, index)
+    fixed = (builder.integers([term.offset for term in bounds]) for bounds in (starts, stops))
     from_start = replace(step, begin_mask=step.begin_mask | sum(1 << axis for axis in picked))
-    rest = graph.apply(node, from_start, whole, *fixed, strides)
+    rest = builder.apply(node, from_start, whole, *fixed, strides)
     # As a reshape, it can be lifted out of a loop.
-    keeps_all = graph.size(rest) == graph.size(whole) and (steps > 0).all()
-    return graph.reshape(node, whole, graph.shape(rest)) if keeps_all else rest
+    keeps_all = builder.size(rest) == builder.size(whole) and (steps > 0).all()
+    return builder.reshape(node, whole, builder.shape(rest)) if keeps_all else rest
 
 
-def replace_row(graph: FlatGraph, node: PreparedNode, parts: Sequence[object]) -> int:
+def replace_row(builder: PlanBuilder, node: PlanNode, parts: Sequence[object]) -> int:
     """`concatenate([x[:i], row, x[i + 1:]])`, which is how the converter sets a list's item."""
     match node.step, parts:
         case Concatenation(axis=axis), [OpenSlice() as head, int(row), OpenSlice() as tail]:
-            shape = graph.shape(head.whole)
+            shape = builder.shape(head.whole)
             zeros = [Term(0)] * len(shape)
             if (
                 axis in (0, -len(shape))
                 and head.whole == tail.whole
-                and graph.shape(row) == (1, *shape[1:])
+                and builder.shape(row) == (1, *shape[1:])
                 and list(head.begin) == zeros
                 and list(tail.begin) == [head.size[0].plus(1), *zeros[1:]]
                 and tail.size[0] == Term(-1)
                 and all(map(_spans, [*head.size[1:], *tail.size[1:]], 2 * shape[1:]))
             ):
-                index = _element(graph, node, head.size_tensor, 0)
-                return graph.apply(node, SetRow(), head.whole, index, row)
-    raise NotCompiled(LATE)
+                index = _element(builder, node, head.size_tensor, 0)
+                return builder.apply(node, SetRow(), head.whole, index, row)
+    raise Irregular(LATE)

@@ -1,0 +1,1 @@
+"""Loops, branches and resource variables."""

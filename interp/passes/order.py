@@ -1,0 +1,33 @@
+"""The passes, in their order."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from interp.passes.byte_tables import tabulate_bytes
+from interp.passes.chains import chain_elementwise
+from interp.passes.hoisting import hoist
+from interp.passes.padded_windows import absorb_padding
+from interp.passes.tails import attach_tails
+from interp.passes.variances import fuse_variances
+from interp.passes.wiring import Fusion, fuse_blocks
+from interp.plan.budget import Budget
+from interp.plan.nodes import PlanNode
+from interp.plan.plan import Plan
+
+# An earlier one has the first choice of nodes, so the wider patterns come first.
+FUSIONS: tuple[Fusion, ...] = (
+    absorb_padding,
+    attach_tails,
+    tabulate_bytes,
+    fuse_variances,
+    chain_elementwise,
+)
+
+
+def run_passes(plan: Plan, budget: Budget, can_lower: Callable[[Plan, PlanNode], bool]) -> Plan:
+    """The plan must be specialised. `can_lower` says whether the target compiles a node."""
+    with np.errstate(all="ignore"):
+        plan = hoist(plan, budget)
+        return fuse_blocks(plan, FUSIONS, partial(can_lower, plan))

@@ -1,0 +1,32 @@
+"""The mean of squared differences, as in layer and instance norms, need not store them.
+
+x, centres - SQUARED_DIFFERENCE - MEAN - y      =>      x, centres - Variance - y
+"""
+
+from interp.graph import DType
+from interp.kernels.elementwise.steps import Function
+from interp.kernels.fused_activation import UNBOUNDED
+from interp.kernels.reductions.axes import Reduce
+from interp.passes.wiring import Fused, Wiring
+from interp.plan.nodes import placeholder
+
+
+class Variance(Fused):
+    """Its operands are the values, and a centre for each result."""
+
+
+def fuse_variances(wiring: Wiring) -> None:
+    for node in wiring:
+        step = node.step
+        if not isinstance(step, Function) or step.name != "squared_difference":
+            continue
+        user, shape = wiring.sole_consumer(node.outputs[0]), wiring.shape(node.outputs[0])
+        if not (user and isinstance(user.step, Reduce) and user.step.name == "mean"):
+            continue
+        listed = wiring.value(user.inputs[1])
+        assert listed is not None
+        axes = user.step.axes(placeholder(shape, DType.BOOL), listed)
+        reduced = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+        fits = tuple(map(wiring.shape, node.inputs)) == (shape, reduced)
+        if fits and step.bounds == UNBOUNDED and wiring.dtype(node.inputs[0]) is DType.FLOAT32:
+            wiring.fuse([node, user], Variance(), node.inputs, user.outputs)
