@@ -31,6 +31,22 @@ class InterpreterWithCustomOps(interp.InterpreterWithCustomOps, Interpreter):
     pass
 
 
+class CompiledModel(interp.CompiledModel):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        chosen = {name: value for name, value in _defaults.items() if value is not None}
+        super().__init__(*arguments, **chosen | options)
+
+
+def _named(names: str) -> dict[str, Any]:
+    return {name: getattr(interp, name) for name in names.split()}
+
+
+_OPTIONS = _named(
+    "CpuKernelMode CpuOptions GpuOptions HardwareAccelerator IntelOpenVinoOptions Options "
+    "QualcommOptions"
+)
+_ENVIRONMENT = _named("Environment EnvironmentOptions")
+_BUFFER = _named("TensorBuffer")
 _EXPERIMENTAL = {"OpResolverType": interp.OpResolverType, "load_delegate": interp.load_delegate}
 _CONTRACT = _EXPERIMENTAL | {
     "Delegate": interp.Delegate,
@@ -44,6 +60,17 @@ _MODULES: dict[str, dict[str, Any]] = {
     "tflite_runtime.interpreter": _CONTRACT,
     "ai_edge_litert": {},
     "ai_edge_litert.interpreter": _CONTRACT,
+    "ai_edge_litert.compiled_model": {"CompiledModel": CompiledModel}
+    | _OPTIONS
+    | _ENVIRONMENT
+    | _BUFFER,
+    "ai_edge_litert.cpu_kernel_mode": _named("CpuKernelMode"),
+    "ai_edge_litert.cpu_options": _named("CpuKernelMode CpuOptions"),
+    "ai_edge_litert.environment": _ENVIRONMENT,
+    "ai_edge_litert.gpu_options": _named("GpuOptions"),
+    "ai_edge_litert.hardware_accelerator": _named("HardwareAccelerator"),
+    "ai_edge_litert.options": _OPTIONS,
+    "ai_edge_litert.tensor_buffer": _BUFFER,
     "tensorflow": {},
     "tensorflow.lite": {"Interpreter": Interpreter},
     "tensorflow.lite.experimental": _EXPERIMENTAL,
@@ -51,7 +78,13 @@ _MODULES: dict[str, dict[str, Any]] = {
     "tensorflow.lite.python.interpreter": _CONTRACT,
 }
 # Importing the real ones would load a native library, which may be the very thing that is broken.
-_NEVER_REAL = ("tflite_runtime.interpreter", "ai_edge_litert.interpreter")
+_NEVER_REAL = (
+    "tflite_runtime.interpreter",
+    "ai_edge_litert.interpreter",
+    "ai_edge_litert.compiled_model",
+    "ai_edge_litert.environment",
+    "ai_edge_litert.tensor_buffer",
+)
 
 
 def install(

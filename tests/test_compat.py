@@ -154,3 +154,21 @@ def test_the_numpy_backend_needs_no_threads_ctypes_mmap_or_extras():
     print(interpreter.run(sample)["digit"].argmax())
     """
     assert program(body) == "6"
+
+
+@pytest.mark.parametrize("prelude", ["import interp.compat\n", WITHOUT_RUNTIMES])
+def test_compiled_model_comes_from_the_official_modules(prelude):
+    program = """
+interp.compat.install(backend="numpy")
+import numpy as np
+from ai_edge_litert.compiled_model import CompiledModel, CpuOptions
+from ai_edge_litert.hardware_accelerator import HardwareAccelerator
+from ai_edge_litert.options import Options
+from ai_edge_litert.tensor_buffer import TensorBuffer
+
+model = CompiledModel.from_file("m.tflite", options=Options(HardwareAccelerator.CPU, CpuOptions(2)))
+(y,) = model.create_output_buffers(0)
+model.run_by_index(0, [TensorBuffer.create_from_host_memory(np.int8([1, -3]))], [y])
+print(isinstance(model, interp.CompiledModel), model.is_fully_accelerated(), y.read(1, np.int8))
+"""
+    assert python("-c", prelude + program) == "True False [0]"

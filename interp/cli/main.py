@@ -15,6 +15,7 @@ from interp.errors import InterpError
 
 COMMANDS = (
     "run",
+    "generate",
     "evaluate",
     "diff",
     "exec",

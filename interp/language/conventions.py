@@ -1,0 +1,210 @@
+"""How a model wants its text: the tokenizer, the chat template and the tokens that stop it."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from interp.errors import BrokenModelError, InputError
+from interp.formats import bundles
+from interp.language.vocabulary import (
+    HuggingFaceVocabulary,
+    SentencePieceVocabulary,
+    Vocabulary,
+    library,
+)
+
+_LARGEST_TOKENIZER = 2**29
+
+
+@dataclass(frozen=True)
+class Conventions:
+    vocabulary: Vocabulary
+    start: int | str | None = None
+    stops: list[int | str] = field(default_factory=list)
+    template: str = ""  # In Jinja.
+    affixes: tuple[str, str] = ("", "")  # Older bundles put these around the prompt instead.
+
+    def prompt_tokens(self, prompt: str, use_template: bool) -> list[int]:
+        if use_template:
+            prompt = self._rendered(prompt) if self.template else prompt.join(self.affixes)
+        tokens, opening = self.vocabulary.encode(prompt), self._opening
+        return tokens if tokens[: len(opening)] == opening else opening + tokens
+
+    @property
+    def stop_tokens(self) -> set[int]:
+        found = {self._token(stop) for stop in self.stops}
+        return {token for token in found if token is not None} | set(self.vocabulary.endings())
+
+    @property
+    def stop_texts(self) -> list[str]:
+        """The stops that are more than one token."""
+        return [s for s in self.stops if s and isinstance(s, str) and self._token(s) is None]
+
+    @property
+    def _opening(self) -> list[int]:
+        return self.vocabulary.opening(self._token(self.start))
+
+    def _token(self, named: int | str | None) -> int | None:
+        return self.vocabulary.token(named) if isinstance(named, str) else named
+
+    def _text(self, named: int | str | None) -> str:
+        return self.vocabulary.piece(named) if isinstance(named, int) else named or ""
+
+    def _rendered(self, prompt: str) -> str:
+        def refuse(message: str) -> None:
+            raise ValueError(message)
+
+        environment = library("jinja2.sandbox").ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        try:
+            text: str = environment.from_string(self.template).render(
+                messages=[{"role": "user", "content": prompt}],
+                add_generation_prompt=True,
+                bos_token="" if self._opening else self._text(self.start),
+                eos_token=self._text(next(iter(self.stops), None)),
+                raise_exception=refuse,
+                strftime_now=datetime.now().strftime,
+            )
+        except Exception as error:  # noqa: BLE001  A template can raise anything.
+            raise BrokenModelError(
+                f"the chat template failed ({error}); write the turns yourself, with --no-template"
+            ) from None
+        return text
+
+
+def read_conventions(path: Path) -> Conventions | None:
+    """From a bundle, a tokenizer's file or its folder. None for a bundle that has no tokenizer."""
+    if located := bundles.locate(path):
+        with bundles.open_bundle(located[0]) as bundle:
+            return _from_bundle(bundle)
+    if path.is_dir():
+        files = (path / name for name in ("tokenizer.json", "tokenizer.model"))
+        path = next(filter(Path.is_file, files), path / "tokenizer.json")
+    return _beside(path.parent, _vocabulary(_content(path)))
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Could not open {str(path)!r}: {error.strerror}") from None
+
+
+def _vocabulary(content: bytes) -> Vocabulary:
+    is_json = content[:64].lstrip(b"\xef\xbb\xbf \t\r").startswith(b"{")
+    return HuggingFaceVocabulary(content) if is_json else SentencePieceVocabulary(content)
+
+
+def _beside(folder: Path, vocabulary: Vocabulary) -> Conventions:
+    """What Hugging Face keeps in the files next to a tokenizer."""
+
+    def settings(name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(_content(folder / name))) if (folder / name).is_file() else {}
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{str(folder / name)!r} is not a JSON object: {error}") from None
+
+    def tokens(*entries: Any) -> list[int | str]:
+        listed = (each for entry in entries for each in (entry if type(entry) is list else [entry]))
+        named = (each.get("content") if isinstance(each, dict) else each for each in listed)
+        return [each for each in named if isinstance(each, int | str)]
+
+    config, generation = settings("tokenizer_config.json"), settings("generation_config.json")
+    template = config.get("chat_template") or ""
+    if isinstance(template, list):
+        named = (each for each in template if isinstance(each, dict))
+        template = next(
+            (each.get("template") for each in named if each.get("name") == "default"), ""
+        )
+    if (own_file := folder / "chat_template.jinja").is_file():
+        template = _content(own_file).decode("utf-8-sig", "replace")
+    start = next(iter(tokens(config.get("bos_token"))), None)
+    stops = tokens(config.get("eos_token"), generation.get("eos_token_id"))
+    return Conventions(vocabulary, start, stops, str(template))
+
+
+def _from_bundle(bundle: bundles.Bundle) -> Conventions | None:
+    tokenizers = bundle.of_kind(bundles.SENTENCEPIECE, bundles.HUGGING_FACE)
+    if not tokenizers:
+        return None
+    content = tokenizers[0].read()
+    if tokenizers[0].kind == bundles.HUGGING_FACE:
+        try:  # Its size comes first.
+            content = zlib.decompressobj().decompress(content[8:], _LARGEST_TOKENIZER)
+        except zlib.error as error:
+            raise BrokenModelError(f"the bundle's tokenizer is damaged: {error}") from None
+    vocabulary = _vocabulary(content)
+    for part in bundle.of_kind(bundles.LITERT_LM_SETTINGS):
+        return _litert_lm(vocabulary, _Message(part.read()))
+    for part in bundle.of_kind(bundles.MEDIAPIPE_SETTINGS):
+        return _mediapipe(vocabulary, _Message(part.read()))
+    return Conventions(vocabulary)
+
+
+def _litert_lm(vocabulary: Vocabulary, metadata: _Message) -> Conventions:
+    """From an LlmMetadata."""
+
+    def token(union: _Message) -> int | str:
+        numbers = union.child(1).integers(1)
+        return numbers[0] if len(numbers) == 1 else union.text(2) or vocabulary.decode(numbers)
+
+    user, model = (metadata.child(3).child(role) for role in (1, 2))
+    stops = sorted(map(token, metadata.children(2)), key=lambda stop: isinstance(stop, str))
+    affixes = user.text(1), user.text(2) + model.text(1)
+    start = next(map(token, metadata.children(1)), None)
+    return Conventions(vocabulary, start, stops, metadata.text(7), affixes)
+
+
+def _mediapipe(vocabulary: Vocabulary, parameters: _Message) -> Conventions:
+    """From an LlmParameters."""
+    whole, user, model = parameters.child(8), *(parameters.child(17).child(n) for n in (1, 2))
+    prefix = user.text(2) or whole.text(1) + whole.text(2)
+    suffix = user.text(3) + model.text(2) or whole.text(3)
+    start = parameters.text(6) or next(iter(parameters.integers(4)), None)
+    return Conventions(vocabulary, start, [*parameters.texts(5)], affixes=(prefix, suffix))
+
+
+class _Message:
+    """A protocol buffer's fields, by number."""
+
+    def __init__(self, content: bytes) -> None:
+        message = library("google.protobuf.empty_pb2").Empty()
+        try:
+            message.ParseFromString(content)
+        except library("google.protobuf.message").DecodeError:
+            raise BrokenModelError("the bundle's settings are damaged") from None
+        self._fields: dict[int, list[Any]] = defaultdict(list)
+        for entry in library("google.protobuf.unknown_fields").UnknownFieldSet(message):
+            self._fields[entry.field_number].append(entry.data)
+
+    def _strings(self, number: int) -> list[bytes]:
+        return [data for data in self._fields[number] if isinstance(data, bytes)]
+
+    def children(self, number: int) -> list[_Message]:
+        return [_Message(data) for data in self._strings(number)]
+
+    def child(self, number: int) -> _Message:
+        return _Message(b"".join(self._strings(number)))
+
+    def texts(self, number: int) -> list[str]:
+        return [data.decode(errors="replace") for data in self._strings(number)]
+
+    def text(self, number: int) -> str:
+        return next(reversed(self.texts(number)), "")
+
+    def integers(self, number: int) -> list[int]:
+        """They come one to a field, or packed in a string with seven bits to a byte."""
+        numbers, value, shift = [n for n in self._fields[number] if isinstance(n, int)], 0, 0
+        for byte in b"".join(self._strings(number)):
+            value, shift = value | (byte & 0x7F) << shift, shift + 7
+            if byte < 0x80:
+                numbers.append(value)
+                value = shift = 0
+        return [n for n in numbers if n < 2**31]

@@ -1,0 +1,95 @@
+"""Drives a decoder's `prefill` and `decode` signatures over one cache, updated in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from interp.errors import UnsupportedModelError
+from interp.graph import Array
+from interp.interpreter import CompiledModel, TensorBuffer
+
+_FED = ("tokens", "input_pos", "mask", "param_tensor")
+_RULED_OUT = -0.7 * float(np.finfo(np.float32).max)  # Finite, as models may scale or add masks.
+_PREFILL_GAIN = 4  # About how many tokens a prefill signature takes in the time to decode one.
+
+
+class _Signature:
+    """A signature with its buffers. The cache's are both inputs and outputs."""
+
+    def __init__(self, model: CompiledModel, key: str, cache: dict[str, TensorBuffer]) -> None:
+        self._model, self._key, ports = model, key, model.get_signature_list()[key]
+        for name in set(ports["inputs"]) & set(ports["outputs"]) - set(cache):
+            cache[name] = model.create_input_buffer_by_name(key, name)
+        self._inputs = {
+            name: cache.get(name) or model.create_input_buffer_by_name(key, name)
+            for name in ports["inputs"]
+        }
+        self.outputs = {
+            name: cache.get(name) or model.create_output_buffer_by_name(key, name)
+            for name in ports["outputs"]
+        }
+        self.fed = {name: self._inputs[name].array for name in _FED if name in self._inputs}
+        others = sorted(set(self._inputs) - set(cache) - set(self.fed))
+        if others or not {"tokens", "input_pos"} <= set(self.fed):
+            raise UnsupportedModelError(
+                f"signature {key!r} takes {', '.join(others) or 'no tokens'}, but text is "
+                f"generated only from {', '.join(_FED)} and a cache"
+            )
+        self.length = self.fed["tokens"].shape[-1]
+
+    def run(self, tokens: Sequence[int], start: int) -> None:
+        """Tokens that are missing at the end leave entries in the cache that nothing sees."""
+        positions, end = np.arange(start, start + self.length), start + len(tokens)
+        self.fed["tokens"][...] = [*tokens, *[0] * (self.length - len(tokens))]
+        self.fed["input_pos"][...] = positions
+        if (mask := self.fed.get("mask")) is not None:
+            seen = np.arange(mask.shape[-1]) <= np.minimum(positions, end - 1)[:, None]
+            mask[...] = seen if mask.dtype == bool else np.where(seen, 0, _RULED_OUT)
+        if "param_tensor" in self.fed:
+            self.fed["param_tensor"].flat[:3] = start, end, end
+        self._model.run_by_name(self._key, self._inputs, self.outputs)
+
+
+class Decoder:
+    def __init__(self, model: CompiledModel) -> None:
+        keys = model.get_signature_list()
+        if "decode" not in keys or "logits" not in keys["decode"]["outputs"]:
+            raise UnsupportedModelError(
+                "it is not a language model with a cache: no signature 'decode' gives 'logits'"
+            )
+        cache: dict[str, TensorBuffer] = {}
+        self._decode = _Signature(model, "decode", cache)
+        prefills = [_Signature(model, key, cache) for key in keys if key.startswith("prefill")]
+        self._prefills = sorted(prefills, key=lambda signature: signature.length)
+        self._logits = self._decode.outputs["logits"].array
+        if not cache or self._decode.length != 1 or self._logits.dtype.kind != "f":
+            raise UnsupportedModelError("'decode' must take a cache and one token, and give floats")
+        self.vocabulary_size = self._logits.shape[-1]
+        # Without a mask to tell, the cache is [batch, positions, heads, depth] or has heads first.
+        mask, keys_shape = self._decode.fed.get("mask"), cache[min(cache)].array.shape
+        self.capacity = max(keys_shape[1:3], default=0) if mask is None else mask.shape[-1]
+
+    def prefill(self, tokens: Sequence[int]) -> None:
+        """Fill the cache with a text's first tokens."""
+        done = 0
+        while left := len(tokens) - done:
+            signature = self._suiting(left)
+            # The last run may go over some tokens again, so as not to pass the cache's end.
+            start = min(done, self.capacity - signature.length)
+            done = min(start + signature.length, len(tokens))
+            signature.run(tokens[start:done], start)
+
+    def _suiting(self, left: int) -> _Signature:
+        """The longest signature that would be well used."""
+        worthwhile = [
+            s for s in self._prefills if s.length <= min(_PREFILL_GAIN * left, self.capacity)
+        ]
+        covering = (signature for signature in worthwhile if signature.length >= left)
+        return next(covering, worthwhile[-1] if worthwhile else self._decode)
+
+    def logits(self, token: int, position: int) -> Array:
+        """For the token after this one. The next call overwrites them."""
+        self._decode.run([token], position)
+        return np.asarray(self._logits.reshape(-1, self.vocabulary_size)[0])

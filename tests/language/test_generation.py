@@ -1,0 +1,203 @@
+"""Generating text with the small decoders, whose weights are random."""
+
+import io
+import json
+import zipfile
+import zlib
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import interp
+from interp.cli.main import main
+from interp.formats import bundles
+from interp.language.conventions import Conventions, read_conventions
+from interp.language.generation import Generation
+from interp.language.sampler import Sampler
+from tests.support.shared import shared
+
+tokenizers = pytest.importorskip("tokenizers")
+sentencepiece = pytest.importorskip("sentencepiece")
+
+PROMPT = "import os, shutil, sys, tempfile from pathlib import Path; the weights are random"
+
+
+def small(name):
+    return shared(f"modern/small/{name}")
+
+
+@pytest.fixture(scope="module")
+def tokenizer_json():
+    with bundles.open_bundle(small("llm_hf_dyn8.litertlm")) as bundle:
+        return zlib.decompress(bundle.of_kind(bundles.HUGGING_FACE)[0].read()[8:]).decode()
+
+
+@pytest.fixture
+def folder(tmp_path, tokenizer_json):
+    (tmp_path / "tokenizer.json").write_text(tokenizer_json, "utf-8")
+    return tmp_path
+
+
+def official_greedy(path, prompt, count):
+    """One token at a time through `decode` alone, with the cache copied in and out."""
+    official = pytest.importorskip("ai_edge_litert.interpreter").Interpreter(str(path))
+    decode = official.get_signature_runner("decode")
+    fed = {name: np.zeros(d["shape"], d["dtype"]) for name, d in decode.get_input_details().items()}
+    tokens = list(prompt)
+    for position in range(len(prompt) + count - 1):
+        fed["tokens"][...], fed["input_pos"][...] = tokens[position], position
+        if "mask" in fed:
+            seen = np.arange(64) <= position
+            fed["mask"][...] = seen if fed["mask"].dtype == bool else np.where(seen, 0, -np.inf)
+        fed |= decode(**fed)
+        tokens += [int(fed.pop("logits").argmax())][: position + 2 - len(tokens) > 0]
+    return tokens[len(prompt) :]
+
+
+def command(*arguments, **options):
+    return CliRunner().invoke(main, ["generate", *map(str, arguments)], **options)
+
+
+@pytest.mark.parametrize("name", ["llm_hf_f32", "llm_hfgpu_f32", "llm_gen_f32"])
+def test_greedy_tokens_are_the_official_runtimes(backend, folder, name):
+    path = small(f"{name}.tflite")
+    model = interp.LanguageModel(path, folder, backend=backend)
+    # Decoding alone; a padded prefill; several; and a last one that would pass the cache's end.
+    for length in (3, 12, 35, 58):
+        reply = model.generate("\n!" * (length // 2), max_tokens=6)
+        text = "".join(reply)
+        assert len(reply.prompt_tokens) == length // 2 * 2
+        assert reply.tokens == official_greedy(path, reply.prompt_tokens, 6)
+        assert (reply.text, reply.stop) == (text, "max tokens")
+
+
+def test_json_and_streamed_text_agree(tokenizer_json):
+    arguments = small("llm_hf_dyn8.litertlm"), "-", "--no-template", "--max-tokens", 9
+    found = json.loads(command(*arguments, "--json", input=PROMPT).stdout)
+    tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    assert found["prompt_tokens"] == tokenizer.encode(PROMPT).ids
+    assert (len(found["tokens"]), found["text"]) == (9, tokenizer.decode(found["tokens"]))
+    shown = command(*arguments, input=PROMPT).stdout
+    assert all(character >= " " or character in "\n\t" for character in shown)
+    assert [c for c in shown if c in "ABCXYZ"] == [c for c in found["text"] if c in "ABCXYZ"]
+
+
+def test_a_reply_ends_when_the_cache_is_full(folder):
+    result = command(small("llm_hf_f32.tflite"), "\n!" * 30, "--tokenizer", folder, "--json")
+    assert (len(json.loads(result.stdout)["tokens"]), result.exit_code) == (5, 0)
+    assert json.loads(result.stdout)["stop"] == "cache full"
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "message"),
+    [
+        (
+            "llm_hf_dyn8.litertlm",
+            ["\n!" * 40, "--no-template"],
+            "80 tokens, but the model's cache holds 64",
+        ),
+        ("llm_hf_dyn8.litertlm", ["", "--no-template"], "the prompt is empty"),
+        ("llm_hf_dyn8.litertlm", ["a", "--top-p", 2], "top-p is 2.0"),
+        ("llm_hf_dyn8.litertlm", ["a", "--temperature", "nan"], "temperature is nan"),
+        ("llm_hf_f32.tflite", ["a"], "--tokenizer"),
+        ("llm_hf_f32.tflite", ["a", "--tokenizer", __file__], "neither a tokenizer.json nor"),
+        ("minilm_f32.tflite", ["a"], "not a language model"),
+    ],
+)
+def test_refusals(model, arguments, message):
+    result = command(small(model), *arguments)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+def test_a_seed_repeats_a_sample_and_a_later_reply_ends_an_earlier():
+    model = interp.LanguageModel(small("llm_hf_dyn8.litertlm"))
+    first, again, other = (
+        model.generate("a", template=False, max_tokens=12, top_k=50, seed=seed)
+        for seed in (1, 1, 2)
+    )
+    assert "".join(first) == "".join(again) != "".join(other)
+    earlier, later = (model.generate("a", template=False) for _ in range(2))
+    next(earlier), next(later)
+    with pytest.raises(interp.InputError, match="later reply"):
+        list(earlier)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ((None, None, None), [0, 1, 0, 0]),
+        ((1.0, None, None), [0.2, 0.4, 0.1, 0.3]),
+        ((0.5, None, None), np.array([4, 16, 1, 9]) / 30),
+        ((None, 2, None), [0, 4 / 7, 0, 3 / 7]),
+        ((None, None, 0.75), [2 / 9, 4 / 9, 0, 3 / 9]),
+    ],
+)
+def test_sampling_follows_the_probabilities(options, expected):
+    sample, logits = Sampler(*options, seed=0), np.log(np.float32([2, 4, 1, 3]))
+    shares = np.bincount([sample(logits) for _ in range(3000)], minlength=4) / 3000
+    np.testing.assert_allclose(shares, expected, atol=0.03)
+    assert ((shares == 0) == (np.array(expected) == 0)).all()
+
+
+def test_the_bundles_template_and_stop_tokens():
+    conventions = read_conventions(small("llm_hf_dyn8.litertlm"))
+    tokens = conventions.prompt_tokens("Hi {{ 1 }}", use_template=True)
+    assert "".join(map(conventions.vocabulary.piece, tokens)).replace("Ġ", " ").split("Ċ")[2:] == [
+        "<|im_start|>user",
+        "Hi {{ 1 }}<|im_end|>",
+        "<|im_start|>assistant",
+        "",
+    ]
+    assert conventions.stop_tokens == {2}
+
+
+def test_the_files_beside_a_tokenizer_and_a_sandboxed_template(folder):
+    config = {
+        "chat_template": "[{{ messages[0].content }}]",
+        "eos_token": {"content": "<|im_end|>"},
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    (folder / "generation_config.json").write_text('{"eos_token_id": [7, 8]}')
+    conventions = read_conventions(folder / "tokenizer.json")
+    assert conventions.vocabulary.decode(conventions.prompt_tokens("a", True)) == "[a]"
+    assert conventions.stop_tokens == {2, 7, 8}
+    (folder / "chat_template.jinja").write_text("{{ messages.__class__.__mro__[1] }}")
+    with pytest.raises(interp.BrokenModelError, match="chat template failed"):
+        read_conventions(folder).prompt_tokens("a", True)
+
+
+@pytest.mark.parametrize(
+    ("stops", "expected", "stop"),
+    [
+        ([], "né 🙂 STOP more", "max tokens"),
+        (["STOP"], "né 🙂 ", "stop token"),
+        (["STOX"], "né 🙂 STOP more", "max tokens"),
+    ],
+)
+def test_pieces_are_whole_characters_and_end_before_a_stop(folder, stops, expected, stop):
+    vocabulary = read_conventions(folder).vocabulary
+    tokens = iter(vocabulary.encode("né 🙂 STOP more"))
+    reply = Generation(Conventions(vocabulary, stops=stops), [40], tokens, "max tokens")
+    assert ("".join(reply), reply.stop) == (expected, stop)
+
+
+def test_a_mediapipe_bundle_with_sentencepiece(tmp_path):
+    def field(number, content):
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([PROMPT, "Q: A:"]), model_writer=model, vocab_size=30, minloglevel=2
+    )
+    template = field(2, b"Q: ") + field(3, b" A:")
+    with zipfile.ZipFile(tmp_path / "m.task", "w") as archive:
+        archive.write(small("llm_gen_f32.tflite"), "TF_LITE_PREFILL_DECODE")
+        archive.writestr("TOKENIZER_MODEL", model.getvalue())
+        archive.writestr("METADATA", field(6, b"<s>") + field(5, b"</s>") + field(8, template))
+    reply = interp.generate(tmp_path / "m.task", "the", max_tokens=4)
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    assert reply.prompt_tokens == processor.encode("Q: the A:", add_bos=True)
+    list(reply)
+    assert reply.tokens == official_greedy(small("llm_gen_f32.tflite"), reply.prompt_tokens, 4)
