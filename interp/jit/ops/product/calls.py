@@ -105,7 +105,7 @@ def multiply(
         channels=factor.channels,
         panels=panels,
         panel_bytes=factor.panel_bytes,
-        steps=factor.steps,
+        steps=depth,
         rows=rows,
         block_rows=block_rows,
     )

@@ -113,6 +113,6 @@ def _convolve(
             input=values.address,
             output=output + 4 * image * rows * units,
             output_stride=units,
-            **window_rows(scope, values, padded, at.window, at.output, groups),
+            **window_rows(scope, values, padded, at.window, at.output, factor.steps, groups),
             **extra,
         )

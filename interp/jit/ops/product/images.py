@@ -122,9 +122,18 @@ def runs_of(window: Window, groups: int) -> Shape:
 
 
 def window_rows(
-    scope: Scope, values: Activations, padded: Shape, window: Window, counts: Shape, groups: int = 1
+    scope: Scope,
+    values: Activations,
+    padded: Shape,
+    window: Window,
+    counts: Shape,
+    steps: int,
+    groups: int = 1,
 ) -> dict[str, Argument]:
-    """The product's arguments for `counts` positions of a window on images of shape `padded`."""
+    """The product's arguments for `counts` positions of a window on images of shape `padded`.
+
+    Each run of the window takes `steps` of the product.
+    """
     strides = dense_strides(padded)[:-1] * values.element.size
     places: dict[str, Argument] = {"input_stride": int(strides[-1])}
     if counts != padded[1:-1]:
@@ -132,7 +141,7 @@ def window_rows(
         places = {"input_rows": scope.table(starts.astype(np.int32))}
     runs = grid_offsets(runs_of(window, groups), strides[1:] * window.dilation)
     if len(runs) > 1:
-        places |= {"runs": scope.table(runs), "run_count": len(runs)}
+        places["places"] = scope.table((runs[:, None] + 4 * np.arange(steps)).astype(np.int32))
     if values.ranges:
         places |= {"ranges": values.ranges, "range_step": 0}
     return places

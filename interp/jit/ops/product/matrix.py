@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from interp.jit.emit import I32, I64, U8, Code, Index, Kernel, Pointer, Value, Variable
 from interp.jit.emit.rows import Prefetcher
@@ -18,7 +18,7 @@ class MatrixProduct(Kernel):
     """An item is a `group` of panels of channels for one block of rows of one matrix in a batch.
 
     A row starts `input_stride` bytes after the last, or at its entry in `input_rows`; likewise
-    for the output, in elements. With `runs`, a row is several runs of `steps` at those offsets.
+    for the output, in elements. With `places`, a row's `steps` are at those offsets in bytes.
     `batch` has each matrix's offsets into the input, weights, columns (all bytes) and output.
     """
 
@@ -93,14 +93,7 @@ class MatrixProduct(Kernel):
         wide = isinstance(epilogue, IntegerEpilogue) and epilogue.wide
         sums = [[Variable(start.to(I64) if wide else start) for start in starts] for _ in inputs]
         accumulate = self._accumulate_wide if wide else self._accumulate
-        if code.has("runs"):
-            run_bytes = code.integer("steps") * (4 * tile.held * tile.lanes)
-            for run in code.range(code.integer("run_count")):
-                offset = code.pointer("runs", I64)[run]
-                moved = [input + offset for input in inputs]
-                accumulate(sums, moved, panel.after(run * run_bytes))
-        else:
-            accumulate(sums, inputs, panel)
+        accumulate(sums, inputs, panel)
         if tile.corrects:
             return [[total.value - excess.value for total in row] for *row, excess in sums]
         return [[total.value for total in row] for row in sums]
@@ -109,7 +102,14 @@ class MatrixProduct(Kernel):
         code = panel.weights.code
         stride = code.integer("weights_step") if code.has("weights_step") else None
         self.tile.accumulate(
-            sums, inputs, panel.weights, code.integer("steps"), stride, panel.ahead, panel.twin
+            sums,
+            inputs,
+            panel.weights,
+            code.integer("steps"),
+            stride,
+            panel.ahead,
+            panel.twin,
+            _places(code),
         )
 
     def _accumulate_wide(
@@ -120,9 +120,13 @@ class MatrixProduct(Kernel):
         for start in code.range(0, code.integer("steps"), _STEPS_WITHIN_INT32):
             parts = [[Variable(zero) for _ in row] for row in sums]
             steps = (code.integer("steps") - start).min(_STEPS_WITHIN_INT32)
-            skipped = 4 * start
+            places = _places(code)
             tile.accumulate(
-                parts, [input + skipped for input in inputs], weights + skipped * tile.width, steps
+                parts,
+                inputs if places else [input + 4 * start for input in inputs],
+                weights + 4 * start * tile.width,
+                steps,
+                places=places and places + start,
             )
             for row, row_parts in zip(sums, parts, strict=True):
                 for total, part in zip(row, row_parts, strict=True):
@@ -136,10 +140,6 @@ class Panel:
     ahead: Prefetcher | None = None
     twin: Pointer | None = None  # The next panel's weights, or at the end these again.
 
-    def after(self, size: Value) -> Panel:
-        """With so many bytes of the weights passed."""
-        return replace(self, weights=self.weights + size, twin=self.twin and self.twin + size)
-
 
 @dataclass(frozen=True)
 class _Matrices:
@@ -151,6 +151,10 @@ class _Matrices:
     output: Index
     panels: tuple[Value, Value]  # The start and the stop.
     ahead: Prefetcher  # Of the next item's weights.
+
+
+def _places(code: Code) -> Pointer | None:
+    return code.pointer("places", I32) if code.has("places") else None
 
 
 def _offset(code: Code, side: str, row: Value) -> Value:

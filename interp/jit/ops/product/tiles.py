@@ -9,7 +9,7 @@ import numpy as np
 
 from interp.graph import Array
 from interp.graph.memory import allocate
-from interp.jit.emit import Index, Pointer, Target, Value, Variable
+from interp.jit.emit import I64, U8, Index, Pointer, Target, Value, Variable
 from interp.jit.emit.dot import Dot, flip_signs
 from interp.jit.emit.rows import Prefetcher
 
@@ -55,7 +55,7 @@ class Tile:
         if target.splits_vectors:
             multiplies = multiplies * self.lanes // target.lanes
         loads = self.rows + self.held
-        return (max(multiplies, 4) + loads / 4) / self.rows
+        return (max(multiplies, loads + 1) + loads / 4) / self.rows
 
     @property
     def width(self) -> int:
@@ -101,20 +101,23 @@ class Tile:
         weights_step: Index | None = None,
         ahead: Prefetcher | None = None,
         twin: Pointer | None = None,
+        places: Pointer | None = None,
     ) -> None:
         """Add `steps` groups of each input row, times the packed weights, to that row's sums.
 
         With a `twin`, which is another panel's weights, each row has that panel's sums too.
+        The groups lie end to end, or else at the offsets in bytes that `places` has.
         """
         code, lane = weights.code, self.dot.lane
         stride = self.held * self.lanes if weights_step is None else weights_step
 
         def add(step: Value) -> None:
+            offset = places[step].to(I64) if places else 4 * step
             for number, panel in enumerate([weights, twin] if twin else [weights]):
                 place = panel.cast(lane) + step * stride
                 vectors = [(place + n * self.lanes).load(self.lanes) for n in range(self.held)]
                 for row, input in zip(sums, inputs, strict=True):
-                    group = input.cast(lane)[step].splat(self.lanes)
+                    group = (input.cast(U8) + offset).cast(lane).load().splat(self.lanes)
                     if self.flips:
                         group = flip_signs(group.opaque())
                     for total, vector in zip(row[number * self.held :], vectors, strict=False):

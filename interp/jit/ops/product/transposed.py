@@ -86,7 +86,7 @@ def transposed_convolution(scope: Scope, node: PlanNode, step: Scattering) -> No
                 + first @ output_strides[1:]
             )
             window = Window(tuple(taps.tolist()), ones, ones, "VALID")
-            rows = window_rows(scope, values, bordered, window, counts)
+            rows = window_rows(scope, values, bordered, window, counts, factor.steps)
             offset = corner @ dense_strides(bordered)[1:-1] * values.element.size
             rows["input"] = values.address + offset
             if is_gap and values.element.is_float:  # Zero weights would make NaN of an infinity.
