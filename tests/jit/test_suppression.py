@@ -14,6 +14,11 @@ from tests.support.cases import constant, given, random_values, result, single
 INDEX = result(DType.INT32)
 
 
+@pytest.fixture(autouse=True)
+def short_turns(monkeypatch):
+    monkeypatch.setattr("interp.jit.ops.image.suppression._TURN_WORK", 20_000)
+
+
 def spoiled(rng, values):
     values = values.copy()
     for odd in (np.nan, np.inf, -np.inf, -0.0):

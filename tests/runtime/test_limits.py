@@ -3,8 +3,9 @@
 import signal
 import threading
 import tracemalloc
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import count
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.kernels.images import pooling
 from interp.kernels.products import matmul
-from interp.plan import budget
 from tests.support.cases import cases_of, check_case
 from tests.support.graphs import BOOL, F32, I32, VARIANT, Graph, ints
 
@@ -227,30 +227,54 @@ def test_the_time_limit_stops_a_loop_and_the_next_invoke_works(backend):
     assert [*interpreter.run(np.int64(3)).values()] == [3]
 
 
-def test_ctrl_c_stops_a_loop_and_the_next_invoke_works(backend):
+@contextmanager
+def ctrl_c_soon():
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread gets signals")
-    interpreter = counting_to_input(backend)
-    interpreter.allocate_tensors()
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
-            interpreter.run(np.int64(2**60))
+            yield
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_stops_a_loop_and_the_next_invoke_works(backend):
+    interpreter = counting_to_input(backend)
+    interpreter.allocate_tensors()
+    with ctrl_c_soon():
+        interpreter.run(np.int64(2**60))
     assert [*interpreter.run(np.int64(3)).values()] == [3]
 
 
-def test_the_time_limit_stops_a_long_node_part_way(backend, monkeypatch):
-    """This clock gains a millisecond whenever it is read, so only reads inside the node add up."""
-    ticks = count()
-    monkeypatch.setattr(budget, "monotonic", lambda: next(ticks) / 1000)
-    case = next(case for case in cases_of("detection") if "V5" in case.name)
-    _, _, *thresholds = case.steps[0]
-    many = [np.ones((2000, 4), "f"), np.ones(2000, "f"), *thresholds]
+CROWD = 2_000_000  # Boxes. Comparing each with every other would take an hour.
+
+
+def suppressing_a_crowd(backend, **limits):
+    """Its boxes are empty, so none suppresses another."""
+    graph = Graph()
+    boxes, scores = graph.input((CROWD, 4)), graph.input((CROWD,))
+    outputs = [graph.tensor((), dtype) for dtype in (I32, F32, I32)]
+    operands = map(graph.constant, (ints(CROWD), ONE, ONE / 2, ONE))
+    graph.node("NON_MAX_SUPPRESSION_V5", [boxes, scores, *operands], outputs)
+    interpreter = opened(graph, outputs[-1], backend=backend, work=2**62, **limits)
+    interpreter.allocate_tensors()
+    assert backend == "numpy" or not interpreter.uncompiled_nodes()
+    return partial(interpreter.run, np.zeros((CROWD, 4), "f"))
+
+
+def test_the_time_limit_stops_a_long_node_part_way(backend):
+    run = suppressing_a_crowd(backend, seconds=0.3)
     with pytest.raises(LimitError, match=r"NON_MAX_SUPPRESSION_V5.*seconds limit"):
-        replace(case, steps=[many]).run(backend=backend, limits=Limits(seconds=1))
+        run(np.ones(CROWD, "f"))
+
+
+def test_ctrl_c_stops_a_long_node_and_the_next_invoke_works(backend):
+    run = suppressing_a_crowd(backend)
+    with ctrl_c_soon():
+        run(np.ones(CROWD, "f"))
+    assert [*run(np.float32(np.arange(CROWD) < 3)).values()] == [3]
 
 
 @pytest.mark.parametrize("op", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])

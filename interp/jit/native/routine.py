@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from interp.errors import LimitError
 from interp.graph import Array, Shape
 from interp.graph.memory import ALIGNMENT, SLACK, address_of, allocate
 from interp.jit.emit import Target
@@ -20,6 +21,7 @@ from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.compiler import callable_function
 from interp.jit.native.driver import DRIVER_ARGUMENTS, Driver, Row
 from interp.jit.native.threads import Pool
+from interp.plan.nodes import describe_node
 from interp.runtime.executor import Executor
 
 _FIRST_ROW = tuple(map(ctypes.c_int64, (1, 0, 0)))
@@ -93,8 +95,18 @@ class Routine:
     def resume(self, row: int) -> None:
         """Go on from the row at which `start` returned."""
         while row != FINISHED:
-            self.executor.checkpoint()
+            try:
+                self.executor.checkpoint()
+            except LimitError as error:
+                self._name_node(error, row)
+                raise
             row = self._step(row)
+
+    def _name_node(self, error: LimitError, row: int) -> None:
+        owners = self._binary.owners
+        if row < len(owners) and isinstance(place := owners[row], tuple):
+            node = self.executor.program.model.subgraphs[place[0]].nodes[place[1]]
+            error.add_context(*describe_node(place, node, {}))
 
     def _step(self, row: int) -> int:
         if row in self._binary.handlers:

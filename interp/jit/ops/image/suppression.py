@@ -1,8 +1,12 @@
-"""Non-maximum suppression and the SSD post-process. A candidate meets a vector of boxes at once."""
+"""Non-maximum suppression and the SSD post-process. A candidate meets a vector of boxes at once.
+
+A crowd of boxes can take minutes, so the candidates are taken in turns, between which the driver
+can stop for Ctrl-C or the time limit. All that a turn leaves to the next is in `memory`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import inf
@@ -11,12 +15,15 @@ from operator import or_
 from interp.jit.emit import BOOL, F32, F64, I32, I64, Code, Kernel, Pointer, Type, Value, Variable
 from interp.jit.emit.heap import Heap, order_keys
 from interp.jit.emit.rows import fold, lanes_for
-from interp.jit.native.schedule import Argument
+from interp.jit.native.buffers import Address
+from interp.jit.native.schedule import Argument, Handler, Label
 from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.images.detection import DetectionPostProcess, NonMaxSuppression
 from interp.plan.nodes import PlanNode
 
-_MOST_PAIRS = 2**33  # Some seconds. One call cannot be interrupted, and NumPy can.
+_MOST_CANDIDATES = 2**24  # Queuing them is one call.
+_TURN_WORK = 2**28
+_VISIT_WORK = 1000
 _FIELDS = 5  # Of a kept box: top, left, bottom, right and class.
 
 
@@ -56,6 +63,51 @@ class _Kept:
         return found.value
 
 
+class _Search:
+    """`memory` holds two sizes, the queue and the kept boxes that they count, and the `rest`."""
+
+    def __init__(self, code: Code, stable: bool) -> None:
+        self._sizes, room = code.pointer("memory", I64), code.integer("room")
+        boxes = self._sizes + 2 + code.integer("candidates")
+        self.waiting, self.kept = Heap(self._sizes + 2, stable), _Kept(boxes, room)
+        self.rest = boxes.cast(I32) + _FIELDS * room
+
+    def save(self) -> None:
+        self._sizes[0], self._sizes[1] = self.waiting.size.value, self.kept.count.value
+
+    def turn(self, wanted: Value) -> Iterator[Value]:
+        """A native loop over the best candidates. It signals if the turn ends before they do."""
+        code, waiting, kept = wanted.code, self.waiting, self.kept
+        waiting.size.value, kept.count.value = self._sizes[0], self._sizes[1]
+        left = Variable(code.integer("turn"))
+        with code.repeat_while(lambda: (waiting.size.value > 0) & (kept.count.value < wanted)):
+            with code.when(left.value.equals(0)):
+                self.save()
+                code.finish(1)
+            left.value -= 1
+            yield waiting.pop()
+
+
+def _search(
+    scope: Scope,
+    kernels: tuple[Kernel, Kernel],
+    arguments: Mapping[str, Argument],
+    *,
+    candidates: int,
+    room: int,
+    rest_bytes: int,
+    work_each: int,
+    on_signal: Handler | None = None,
+) -> None:
+    """Call the kernel that fills the queue, and then the other for as long as it signals."""
+    memory = Address.temporary(16 + 8 * candidates + 4 * _FIELDS * room + rest_bytes)
+    shared = {**arguments, "memory": memory, "candidates": candidates, "room": room}
+    scope.call(kernels[0], shared, work=_VISIT_WORK * candidates, on_signal=on_signal)
+    again, turn = Label(), min(candidates, _TURN_WORK // work_each) + 1
+    scope.schedule.place(again)
+    scope.call(kernels[1], shared, turn=turn, work=turn * work_each, on_signal=again)
+
+
 def _without_nan(corners: Sequence[Value]) -> list[Value]:
     """A box with a NaN overlaps nothing, and so does an empty one."""
     is_nan = reduce(or_, (corner.differs(corner) for corner in corners))
@@ -69,26 +121,33 @@ def _zero(place: Pointer, count: Value) -> None:
 
 @dataclass(frozen=True)
 class Suppress(Kernel):
-    """`NonMaxSuppression.run`. It signals if `sigma` is negative."""
+    """`NonMaxSuppression.run`: its start, which signals if `sigma` is negative, or else a turn."""
+
+    starts: bool
 
     def emit(self, code: Code) -> None:
-        count, limit = code.integer("count"), code.integer("limit")
-        least_score, most_overlap = (code.pointer(n, F32)[0] for n in ("least", "most_overlap"))
-        waiting = Heap(code.scratch, stable=False)
-        scores = code.scratch.cast(F32) + 2 * count  # As lowered so far.
-        compared = scores.cast(I32) + count
-        kept, chosen = _Kept(compared + count, count), code.pointer("chosen", I32)
+        search = _Search(code, stable=False)
+        scores = search.rest.cast(F32)  # As lowered so far.
+        compared = search.rest + code.integer("candidates")
+        (self._start if self.starts else self._turn)(code, search, scores, compared)
+
+    def _start(self, code: Code, search: _Search, scores: Pointer, compared: Pointer) -> None:
         if code.has("sigma"):
             code.signal_if(code.pointer("sigma", F32)[0] < 0)
-            _zero(code.pointer("kept_scores", F32), limit)
-        _zero(chosen, limit)
-        for box in code.range(count):
+            _zero(code.pointer("kept_scores", F32), code.integer("limit"))
+        _zero(code.pointer("chosen", I32), code.integer("limit"))
+        for box in code.range(code.integer("candidates")):
             scores[box], compared[box] = code.pointer("scores", F32)[box], 0
-            with code.when(scores[box] > least_score):
-                waiting.push(scores[box], box)
-        wanted = waiting.size.value.min(limit)
-        with code.repeat_while(lambda: (waiting.size.value > 0) & (kept.count.value < wanted)):
-            box = waiting.pop()
+            with code.when(scores[box] > code.pointer("least", F32)[0]):
+                search.waiting.push(scores[box], box)
+        search.save()
+        code.pointer("found", I32)[0] = search.waiting.size.value.min(code.integer("limit")).to(I32)
+
+    def _turn(self, code: Code, search: _Search, scores: Pointer, compared: Pointer) -> None:
+        """Until the last is over, `found` is the most that can be."""
+        least_score, most_overlap = (code.pointer(n, F32)[0] for n in ("least", "most_overlap"))
+        waiting, kept, chosen = search.waiting, search.kept, code.pointer("chosen", I32)
+        for box in search.turn(code.pointer("found", I32)[0].to(I64)):
             y0, x0, y1, x1 = _without_nan(
                 [code.pointer("boxes", F32)[4 * box + n] for n in range(4)]
             )
@@ -123,31 +182,33 @@ def lower_suppression(scope: Scope, node: PlanNode, step: NonMaxSuppression) -> 
     boxes, scores, _, most_overlap, least, *sigma = node.inputs
     chosen, *kept_scores, found = node.outputs
     count, limit = scope.size(scores), scope.size(chosen)
-    pairs = _require_few(count, min(count, limit))
-    soft = (
-        {"sigma": scope.read(sigma[0]), "kept_scores": scope.write(*kept_scores)} if sigma else {}
-    )
-    scope.call(
-        Suppress(),
-        soft,
-        work=2 * pairs + 1000 * count + limit,
-        scratch=4 * (4 + _FIELDS) * count,
-        boxes=scope.read(boxes),
-        scores=scope.read(scores),
-        most_overlap=scope.read(most_overlap),
-        least=scope.read(least),
-        chosen=scope.write(chosen),
-        found=scope.write(found),
-        count=count,
-        limit=limit,
+    _require_few(count)
+    arguments: dict[str, Argument] = {
+        "boxes": scope.read(boxes),
+        "scores": scope.read(scores),
+        "most_overlap": scope.read(most_overlap),
+        "least": scope.read(least),
+        "chosen": scope.write(chosen),
+        "found": scope.write(found),
+        "limit": limit,
+    }
+    if sigma:
+        arguments |= {"sigma": scope.read(sigma[0]), "kept_scores": scope.write(*kept_scores)}
+    _search(
+        scope,
+        (Suppress(starts=True), Suppress(starts=False)),
+        arguments,
+        candidates=count,
+        room=min(count, limit),
+        rest_bytes=8 * count,
+        work_each=_VISIT_WORK + (100 if sigma else 8) * min(count, limit),
         on_signal=scope.on_numpy(node),
     )
 
 
-def _require_few(candidates: int, kept: int) -> int:
-    if candidates * kept > _MOST_PAIRS or candidates >= 2**24:
-        raise NotCompiled("it has too many boxes to compare without a pause")
-    return candidates * kept
+def _require_few(candidates: int) -> None:
+    if candidates >= _MOST_CANDIDATES:
+        raise NotCompiled("it has too many boxes to queue without a pause")
 
 
 @dataclass(frozen=True)
@@ -158,13 +219,15 @@ class PostProcess(Kernel):
     scores: Type
     anchors: Type
     lanes: int  # For a box's scores.
+    starts: bool  # Or else it takes a turn.
 
     def emit(self, code: Code) -> None:
+        (self._start if self.starts else self._turn)(code, _Search(code, stable=True))
+
+    def _start(self, code: Code, search: _Search) -> None:
         count, classes, most = map(code.integer, ("count", "classes", "max_detections"))
-        per_class, waiting = code.has("per_class"), Heap(code.scratch, stable=True)
-        tally = code.scratch.cast(I32) + 2 * code.integer("candidates")
-        kept = _Kept(tally + classes, code.integer("room"))
-        _zero(tally, classes)
+        per_class = code.has("per_class")
+        _zero(search.rest, classes)
         for name, width in (("boxes", 4), ("labels", 1), ("values", 1)):
             _zero(code.pointer(name, F32), width * most * code.integer("classes_per_box"))
         for box in code.range(count):
@@ -172,9 +235,13 @@ class PostProcess(Kernel):
                 stored = self._row(box)[label] if per_class else self._greatest(box)
                 score = _real("scores", stored)
                 with code.when(score >= code.real("least_score")):
-                    waiting.push(score, label * count + box)
-        with code.repeat_while(lambda: (waiting.size.value > 0) & (kept.count.value < most)):
-            candidate = waiting.pop()
+                    search.waiting.push(score, label * count + box)
+        search.save()
+
+    def _turn(self, code: Code, search: _Search) -> None:
+        count, most = code.integer("count"), code.integer("max_detections")
+        per_class, kept, tally = code.has("per_class"), search.kept, search.rest
+        for candidate in search.turn(most):
             label, box = candidate // count, candidate % count
             limit = code.integer("per_class") if per_class else most
             with code.when(tally[label].to(I64) < limit):
@@ -247,7 +314,7 @@ def lower_post_process(scope: Scope, node: PlanNode, step: DetectionPostProcess)
     (_, count, encodings_pitch), (*_, scores_pitch) = map(scope.shape, node.inputs[:2])
     candidates = count * (step.classes if step.per_class else 1)
     room = min(candidates, step.max_detections)
-    pairs = _require_few(candidates, room + (0 if step.per_class else step.classes_per_box))
+    _require_few(candidates)
     arguments: dict[str, Argument] = {"per_class": step.per_class} if step.per_class else {}
     readings = (step.read_encodings, step.read_scores, step.read_anchors)
     for name, index, reading in zip(
@@ -259,19 +326,24 @@ def lower_post_process(scope: Scope, node: PlanNode, step: DetectionPostProcess)
     arguments |= {f"{axis}_scale": scale for axis, scale in zip("yxhw", step.scales, strict=True)}
     names = ("boxes", "labels", "values", "found")
     arguments |= {name: scope.write(index) for name, index in zip(names, node.outputs, strict=True)}
-    scope.call(
-        PostProcess(encodings, scores, anchors, lanes_for(step.classes, scores, scope.target)),
+    arguments |= {
+        "count": count,
+        "classes": step.classes,
+        "max_detections": step.max_detections,
+        "classes_per_box": step.classes_per_box,
+        "encodings_pitch": encodings_pitch,
+        "scores_pitch": scores_pitch,
+        "least_score": float(step.least_score),
+        "most_overlap": float(step.most_overlap),
+    }
+    types = encodings, scores, anchors, lanes_for(step.classes, scores, scope.target)
+    ranks = 0 if step.per_class else min(step.classes_per_box, step.classes)
+    _search(
+        scope,
+        (PostProcess(*types, starts=True), PostProcess(*types, starts=False)),
         arguments,
-        work=2 * pairs + 100 * candidates + 4 * count * step.classes,
-        scratch=4 * (2 * candidates + step.classes + _FIELDS * room),
-        count=count,
-        classes=step.classes,
         candidates=candidates,
         room=room,
-        max_detections=step.max_detections,
-        classes_per_box=step.classes_per_box,
-        encodings_pitch=encodings_pitch,
-        scores_pitch=scores_pitch,
-        least_score=float(step.least_score),
-        most_overlap=float(step.most_overlap),
+        rest_bytes=4 * step.classes,
+        work_each=_VISIT_WORK + 8 * room + 64 * ranks * step.classes,
     )
