@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import click
@@ -63,23 +63,26 @@ class Engine:
 
 
 def limit_options(command: Command) -> Command:
-    """Add a --max-NAME for each field of `Limits`, and pass the command `limits`."""
+    """Add --strict-limits and a --max-NAME for each field, and pass the command `limits`."""
 
     @functools.wraps(command)
-    def with_limits(**arguments: Any) -> Any:
-        chosen = {field.name: arguments.pop(f"max_{field.name}") for field in fields(Limits)}
-        return command(limits=Limits(**chosen), **arguments)
+    def with_limits(strict_limits: bool, **arguments: Any) -> Any:
+        given = {field.name: arguments.pop(f"max_{field.name}") for field in fields(Limits)}
+        chosen = {name: value for name, value in given.items() if value is not None}
+        limits = replace(Limits.strict() if strict_limits else Limits(), **chosen)
+        return command(limits=limits, **arguments)
 
-    for field in reversed(fields(Limits)):
+    for name, default in reversed(asdict(Limits()).items()):
         click.option(
-            f"--max-{field.name.replace('_', '-')}",
-            type=click.IntRange(0) if isinstance(field.default, int) else click.FloatRange(0),
-            default=field.default,
-            show_default=True,
+            f"--max-{name.replace('_', '-')}",
+            type=click.IntRange(0) if isinstance(default, int) else click.FloatRange(0),
+            show_default=default and f"{default:,}",
             metavar="N",
-            help=f"The {field.name.replace('_', ' ')} limit.",
+            help=f"The {name.replace('_', ' ')} limit.",
         )(with_limits)
-    return with_limits
+    return click.option(
+        "--strict-limits", is_flag=True, help="Tight limits, for a model that you do not trust."
+    )(with_limits)
 
 
 def engine_options(command: Command) -> Command:

@@ -38,17 +38,21 @@ class BackendChoice:
             raise InputError(f"backend is {self.backend!r}, but must be one of {list(BACKENDS)}")
 
     def make(self) -> Backend | None:
-        if self.backend == "numpy":
+        try:
+            return None if self.backend == "numpy" else self._compiled()
+        except UnsupportedModelError:
+            if self.backend == "jit":
+                raise
             return None
+
+    def _compiled(self) -> Backend:
         if not _compiler_is_installed():
-            if self.backend == "auto":
-                return None
             raise UnsupportedModelError(
                 "backend 'jit' needs the extra [jit]: pip install 'llvmlite>=0.45' platformdirs"
             )
-        from interp.jit.backend import CompiledBackend, is_available
+        from interp.jit.backend import CompiledBackend
 
-        return CompiledBackend(self.threads) if self.backend == "jit" or is_available() else None
+        return CompiledBackend(self.threads)
 
 
 def _compiler_is_installed() -> bool:

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 import interp.jit.ops
-from interp.errors import UnsupportedModelError
 from interp.jit.emit import Target
-from interp.jit.emit.targets import chosen_target
+from interp.jit.native.host import chosen_target
 from interp.jit.native.routine import Machine, Routine
 from interp.jit.stages import Aliases, Stage
 from interp.kernels.control.control_flow import CallOnce
@@ -38,21 +37,11 @@ _TOO_MANY = "it follows too many nodes whose shapes depend on data"
 Execute = Callable[[Routine], None]
 
 
-def is_available() -> bool:
-    """Whether this machine's processor is one of the targets."""
-    return chosen_target() is not None
-
-
 class CompiledBackend:
     """Serves one interpreter."""
 
     def __init__(self, threads: int, target: Target | None = None) -> None:
-        target = target or chosen_target()
-        if target is None:
-            raise UnsupportedModelError(
-                "this processor has no compiled target; use backend='numpy'"
-            )
-        self._machine = Machine(target, threads)
+        self._machine = Machine(target or chosen_target(), threads)
         self._uncompiled: dict[int, tuple[Stage, dict[Place, str]]] = {}
 
     def uncompiled(self, subgraph: int) -> dict[Place, str]:

@@ -5,7 +5,7 @@ import pytest
 
 from interp.graph import DType
 from interp.graph.builder import GraphBuilder
-from interp.jit.emit.targets import runnable_targets
+from interp.jit.native.host import runnable_targets
 from tests.jit.harness import check_compiled
 from tests.support.cases import Case, random_values
 from tests.support.quantized import QUANTIZED_TYPES, spanning

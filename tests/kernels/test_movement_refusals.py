@@ -37,7 +37,7 @@ def node(op, *operands, **options):
         (node("UNPACK", X, num=2), BrokenModelError, "num is 2, but it has 1 outputs"),
         (node("TRANSPOSE", X, [1, -1]), InputError, "names an axis twice"),
         (node("TILE", X, [1, -1]), InputError, "must not be negative"),
-        (node("TILE", X, [2**15, 2**15]), LimitError, "memory"),
+        (node("TILE", X, [2**20, 2**20]), LimitError, "memory"),
         (node("BROADCAST_TO", X, [2, 6]), InputError, "cannot broadcast"),
         (node("CONCATENATION", X, IMAGE), InputError, "cannot join"),
         (node("CONCATENATION", X, given([1])), BrokenModelError, "same type"),

@@ -24,9 +24,9 @@ def test_the_generated_files_follow_the_registry():
 
 def test_the_generated_files_say_what_is_compiled():
     needs("llvmlite")
-    from interp.jit.backend import is_available
+    from interp.jit.native.host import runnable_targets
 
-    if not is_available():
+    if not runnable_targets():
         pytest.skip("this processor has no compiled target")
     assert recorded_as_compiled() == compiled_operators(), f"{SCHEMA.name} {STALE}"
 

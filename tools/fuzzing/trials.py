@@ -23,7 +23,7 @@ from random import Random
 import numpy as np
 
 from fuzzing.mutations import mutate_bytes, mutate_fields, refill, wild_values
-from interp import InterpError, Interpreter
+from interp import InterpError, Interpreter, Limits
 from interp.analysis.inspection import inspect
 from interp.analysis.samples import sample_inputs
 from interp.formats.loading import Source, load_model
@@ -95,7 +95,10 @@ def exercise(mutant: Mutant, graph: Subgraph, backend: str) -> list[Array] | Non
     """Use the model as a program would. The first outputs, or None if it is refused."""
     try:
         interpreter = Interpreter(
-            model_content=mutant.content, backend=backend, arithmetic=mutant.arithmetic
+            model_content=mutant.content,
+            backend=backend,
+            arithmetic=mutant.arithmetic,
+            limits=Limits.strict(),
         )
     except InterpError:
         return None

@@ -9,10 +9,15 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 _DIGEST_BYTES = 32
+_NO_CACHE = (OSError, RuntimeError)  # The second is for a user without a home.
 
 
 def _folder() -> Path:
-    return Path(os.environ.get("INTERP_CACHE_DIR") or user_cache_path("interp"))
+    if chosen := os.environ.get("INTERP_CACHE_DIR"):
+        return Path(chosen)
+    if not (folder := user_cache_path("interp")).is_absolute():
+        raise OSError("there is no home folder")
+    return folder
 
 
 def _digest(key: str, code: bytes) -> bytes:
@@ -22,15 +27,15 @@ def _digest(key: str, code: bytes) -> bytes:
 def load(key: str) -> bytes | None:
     try:
         stored = (_folder() / key).read_bytes()
-    except OSError:
+    except _NO_CACHE:
         return None
     code = stored[_DIGEST_BYTES:]
     return code if stored[:_DIGEST_BYTES] == _digest(key, code) else None
 
 
 def save(key: str, code: bytes) -> None:
-    folder = _folder()
-    with suppress(OSError):
+    with suppress(*_NO_CACHE):
+        folder = _folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as staging:
             written = Path(staging, key)

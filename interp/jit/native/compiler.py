@@ -12,8 +12,8 @@ import llvmlite
 from llvmlite import binding as llvm
 
 from interp.jit.emit import Code, Kernel, Target
-from interp.jit.emit.targets import runnable_targets
 from interp.jit.native import cache as object_cache
+from interp.jit.native.host import require_executable_memory, runnable_targets
 
 _SIGNATURE = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 
@@ -31,6 +31,7 @@ def function_address(kernel: Kernel, names: tuple[str, ...], target: Target) -> 
             if code is None:
                 code = object_code(kernel, names, target)
                 object_cache.save(symbol, code)
+            require_executable_memory()
             engine = _engine()
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
