@@ -34,7 +34,14 @@ def builtin_nodes(node: Node, tensors: list[Tensor]) -> list[Node] | None:
             raise BrokenModelError(f"it has {len(node.inputs)} operands: {error}") from None
         results = twin.write(graph, *graph.operands, **attributes)
     except UnsupportedModelError:
-        if node.op in OPERATORS:
+        if _kernel_takes(node.op, graph.operands):
             return None
         raise
     return graph.finish([results] if isinstance(results, Symbol) else results, tensors)
+
+
+def _kernel_takes(op: str, operands: list[Symbol]) -> bool:
+    if op not in OPERATORS:
+        return False
+    declared = zip(OPERATORS[op].declarations(len(operands)), operands, strict=False)
+    return all(given.dtype in operand.types for (_, operand), given in declared)
