@@ -11,9 +11,11 @@ if [ ! -d "$windows/python" ]; then
     micromamba create -q -y -p "$windows/python" --platform win-64 \
         --override-channels -c conda-forge "python=$python"
 fi
+# Newer builds of these Rust packages need bcryptprimitives.dll, which Wine 8 lacks.
 uv pip install -q --target "$windows/python/Lib/site-packages" --only-binary :all: \
     --python-platform x86_64-pc-windows-msvc --python-version "$python" \
-    -r pyproject.toml --extra all --extra test
+    -r pyproject.toml --extra all --extra test \
+    --override <(printf '%s\n' rpds-py==0.18.0 tokenizers==0.19.1)
 
 export WINEPREFIX=$windows/wine WINEDEBUG=-all
 # Wine's own C runtime lacks functions that NumPy calls, so Microsoft's, from conda-forge, is used.
