@@ -216,11 +216,11 @@ def bench(
         threads=threads,
     )
     ((values,),) = given_or_seeded(subject, inputs, None)
-    runtime, options = "xnnpack" if against == "litert" else against, subject.options
-    choices = options.threads, options.backend, subject.arithmetic, options.limits
+    runtime, engine = "xnnpack" if against == "litert" else against, subject.engine
+    choices = engine.threads, engine.backend, subject.arithmetic, subject.limits
     with ExitStack() as closing:
         path = _plain_file(subject, closing)
-        runner = closing.enter_context(Bench(runtime, *choices, subject.operators))
+        runner = closing.enter_context(Bench(runtime, *choices, subject.settings.functions))
         result = runner.time(path, seconds, inputs=values, signature=signature)
         if result.ours.error:
             raise PeerError(result.ours.error)

@@ -106,7 +106,7 @@ def _open_files(path: Path, subject: Subject, closing: ExitStack) -> DumpFiles:
         raise InputError(
             f"{str(path)!r} is neither a runtime ({', '.join(RUNTIMES)}) nor a dump that exists"
         )
-    return DumpFiles(path, subject.options.limits, closing)
+    return DumpFiles(path, subject.limits, closing)
 
 
 def _as_it_was_traced(subject: Subject, files: DumpFiles) -> Subject:
@@ -120,10 +120,10 @@ def _as_it_was_traced(subject: Subject, files: DumpFiles) -> Subject:
     elif subject.interface.subgraph != traced:
         which = repr(manifest.signature) if manifest.signature else "the first subgraph"
         raise files.refusal(f"it is a trace of {which}, not of {subject.signature!r}")
-    if subject.options.stream is None:
-        subject = subject.choosing(stream=manifest.stream)
+    if subject.stream is None:
+        subject = replace(subject, stream=manifest.stream)
     if manifest.version == 1 and subject.arithmetic is None:  # There was always a profile then.
-        subject = subject.choosing(profile=Profile.named("reference"))
+        subject = subject.with_profile(Profile.named("reference"))
     return subject
 
 
@@ -155,7 +155,7 @@ class _Inquiry:
         blank = Comparison(
             self.subject.name,
             self.against,
-            self.subject.options.profile.runtime.value,
+            self.subject.rounding,
             self.subject.signature,
             len(lengths),
             max(lengths),
@@ -184,7 +184,7 @@ class _Inquiry:
             raise InputError("the other side has no tensor that the model computes")
         own = total if total.is_exact else judge.tally(self.runner, follow)
         outputs = total.only(graph.outputs)
-        if self.subject.options.backend != "numpy":
+        if self.subject.engine.backend != "numpy":
             outputs = judge.on_backend()
         nodes = compare_nodes(self.results, total, own)
         result = replace(

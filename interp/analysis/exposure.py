@@ -88,7 +88,7 @@ class OfficialRun:
         self, runtime: str, subject: Subject, runner: Runner, runs: Runs, folder: Path
     ) -> None:
         self.runtime, self.graph, self.runner, self.runs = runtime, subject.graph, runner, runs
-        self.keeps_nothing = subject.options.stream is False
+        self.keeps_nothing = subject.stream is False
         self.peer, self.folder, self._numbers = Peer(), folder, count()
         self.model = folder / "model.tflite"
         self.model.write_bytes(content_for_peer(subject))

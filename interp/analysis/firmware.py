@@ -1,6 +1,7 @@
 """Writes a test that proves a model on a board: one C++ file for TFLite Micro."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import resources
 from string import Template
 from textwrap import fill
@@ -8,7 +9,7 @@ from textwrap import fill
 import numpy as np
 
 from interp.analysis.inspection import inspect
-from interp.analysis.running import ModelFile, Runner, open_source
+from interp.analysis.running import ModelFile, open_source
 from interp.analysis.schedules import Inputs, given_or_seeded
 from interp.analysis.subject import open_subject
 from interp.errors import InputError, UnsupportedModelError
@@ -53,11 +54,9 @@ def firmware_test(
             "`interp inspect --for micro`, and test the result of `interp convert --for micro`"
         )
     resets = stream is None and needs.reset == "between windows"
-    runner, graph = (
-        Runner(parsed, "micro", limits, stream=not resets and stream is not False),
-        parsed.subgraphs[0],
-    )
-    subject = open_subject(content, stream=stream, limits=limits)
+    subject = open_subject(content, arithmetic="micro", stream=stream, limits=limits)
+    runner = replace(subject, stream=not resets and stream is not False).runner()
+    graph = subject.graph
     runs = given_or_seeded(subject, inputs, seed, steps, runner.keeps_state)
     given = [values for run in runs for values in run]
     frames = [runner.invoke(values) for values in given]

@@ -6,12 +6,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from interp.arithmetic.profiles import Profile
 from interp.formats.loading import Source
-from interp.graph import Array, DType, Model, Tensor
-from interp.limits import Limits
+from interp.graph import Array, DType, Tensor
 from interp.plan.nodes import PlanNode
-from interp.plan.preparing import Settings
 from interp.plan.program import Program
 from interp.runtime.session import Session
 from interp.runtime.state import initial_value
@@ -47,20 +44,9 @@ def results_of(node: PlanNode) -> list[int]:
 class Runner:
     """State carries over from one invoke to the next as `stream` has it, until `restart`."""
 
-    def __init__(
-        self,
-        model: Model,
-        arithmetic: Profile | str | None,
-        limits: Limits | None,
-        subgraph: int = 0,
-        functions: Mapping[str, Callable[..., Any]] | None = None,
-        stream: bool | None = True,
-    ) -> None:
-        self.model, self.graph = model, model.subgraphs[subgraph]
+    def __init__(self, program: Program, subgraph: int, stream: bool | None) -> None:
         self.subgraph, self.stream = subgraph, stream
-        profile = arithmetic if isinstance(arithmetic, Profile) else Profile.named(arithmetic)
-        self.settings = Settings(profile, limits or Limits(), functions or {})
-        self.session = Session(Program(model, self.settings))
+        self.graph, self.session = program.model.subgraphs[subgraph], Session(program)
         self.executor, self.bindings = self.session.executor, self.session.bindings[subgraph]
         self.prepared = self.executor.prepared(subgraph)
         self.nodes: dict[int, PlanNode] = {}  # Those that have run, by position.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from interp.analysis.samples import sample_inputs
 from interp.analysis.subject import Subject
 from interp.errors import InputError
 from interp.graph import Array, DType
+from interp.interpreter.options import BackendChoice
 from interp.pipeline import Failure, Preparation
 from interp.pipeline.feedback import Feedback
 from interp.pipeline.feeding import Feeder, Sample
@@ -57,7 +58,7 @@ class SeededRuns:
     steps: int
 
     def __iter__(self) -> Iterator[Steps]:
-        model, limits = self.subject.model, self.subject.options.limits
+        model, limits = self.subject.model, self.subject.limits
         subgraph = self.subject.interface.subgraph
         for seed in self.seeds:
             yield [
@@ -103,8 +104,8 @@ def given_feeds(
     feeds, size = [], 0
     for feed in islice(_feeds(subject, inputs, takes_real), steps):
         size += sum(value.nbytes for value in feed.stored)
-        subject.options.limits.check("memory", size, "the size of the inputs")
-        feeds.append(feed._replace(is_first=feed.is_first and not subject.options.stream))
+        subject.limits.check("memory", size, "the size of the inputs")
+        feeds.append(feed._replace(is_first=feed.is_first and not subject.stream))
     if steps and len(feeds) == 1:
         feeds += [feeds[0]._replace(is_first=False)] * (steps - 1)
     if len(feeds) < (steps or 1):
@@ -150,20 +151,20 @@ def _feeds(subject: Subject, inputs: Inputs, takes_real: bool) -> Iterator[Feed]
 
 def _from_files(subject: Subject, given: InputFiles) -> Iterator[Feed]:
     """What is fed back comes from a run of our own, so that both sides get the same."""
-    options, ports, tensors = subject.options, subject.interface, subject.graph.tensors
-    if options.stream is False:
+    ports, tensors = subject.interface, subject.graph.tensors
+    if subject.stream is False:
         refuse_unused("with --no-stream, since it carries state", feed=given.feed or None)
     feeder = Feeder(
-        subject.model, subject.signature, given.preparation, options.limits, options.stream
+        subject.model, subject.signature, given.preparation, subject.limits, subject.stream
     )
     feedback = Feedback(feeder, given.feed)
-    invoke = subject.choosing(backend="numpy").on_backend() if given.feed else None
+    invoke = replace(subject, engine=BackendChoice("numpy", 1)).on_backend() if given.feed else None
     for sample in feeder.samples(given.files, given.named, feedback.sources):
         if isinstance(sample, Failure):
             raise sample.error
         if given.watch:
             given.watch(sample)
-        if is_first := sample.first and not options.stream:
+        if is_first := sample.first and not subject.stream:
             feedback.forget()
         values = feedback.filled(sample.inputs)
         real = sample.real | {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -25,24 +25,13 @@ Operators: TypeAlias = Mapping[str, Callable[..., Any]]
 
 
 @dataclass(frozen=True)
-class Choices:
-    profile: Profile = field(default_factory=Profile)
-    limits: Limits = field(default_factory=Limits)
-    stream: bool | None = None
-    backend: str = "auto"
-    threads: int = 1
-
-    def __post_init__(self) -> None:
-        BackendChoice(self.backend, self.threads)  # It checks them.
-
-
-@dataclass(frozen=True)
 class Subject:
     model: Model
     source: Source | None  # None for an open interpreter, which does not keep its file.
     signature: str | None
-    options: Choices
-    operators: Operators
+    settings: Settings
+    engine: BackendChoice
+    stream: bool | None
 
     @cached_property
     def interface(self) -> Interface:
@@ -61,13 +50,21 @@ class Subject:
         return hashlib.sha256(self.source.content).hexdigest() if self.source else None
 
     @property
+    def limits(self) -> Limits:
+        return self.settings.limits
+
+    @property
+    def rounding(self) -> str:
+        """The profile in use, named or not."""
+        return self.settings.profile.runtime.value
+
+    @property
     def arithmetic(self) -> str | None:
         """The profile that was named, if one was."""
-        profile = self.options.profile
-        return profile.runtime.value if profile.on_fault else None
+        return self.rounding if self.settings.profile.on_fault else None
 
-    def choosing(self, **options: Any) -> Subject:
-        return replace(self, options=replace(self.options, **options))
+    def with_profile(self, profile: Profile) -> Subject:
+        return replace(self, settings=replace(self.settings, profile=profile))
 
     def with_graph(self, graph: Subgraph) -> Subject:
         graphs = list(self.model.subgraphs)
@@ -76,23 +73,17 @@ class Subject:
 
     def runner(self) -> Runner:
         """Runs it on the NumPy kernels, showing every value."""
-        options, subgraph = self.options, self.interface.subgraph
-        return Runner(
-            self.model, options.profile, options.limits, subgraph, self.operators, options.stream
-        )
+        return Runner(Program(self.model, self.settings), self.interface.subgraph, self.stream)
 
     def on_backend(self) -> Callable[[Sequence[Array], bool], Frame]:
         """Runs it as `Interpreter.run` does: from inputs, and whether to reset, to outputs."""
-        options = self.options
-        program = Program(self.model, Settings(options.profile, options.limits, self.operators))
-        session = Session(program, BackendChoice(options.backend, options.threads).make)
-        bindings = session.bindings[self.interface.subgraph]
+        session = Session(Program(self.model, self.settings), self.engine.make)
+        bindings, ports = session.bindings[self.interface.subgraph], self.interface.outputs
 
         def run(inputs: Sequence[Array], is_first: bool) -> Frame:
             values = dict(zip(self.graph.inputs, inputs, strict=True))
-            stream = False if is_first else self.options.stream
-            outputs = session.run(bindings, values, self.interface.outputs, stream)
-            return {index: outputs[name] for name, index in self.interface.outputs.items()}
+            outputs = session.run(bindings, values, ports, False if is_first else self.stream)
+            return {index: outputs[name] for name, index in ports.items()}
 
         return run
 
@@ -110,21 +101,18 @@ def open_subject(
 ) -> Subject:
     """An interpreter lends its operators and whatever is not chosen here, and is left as it is."""
     if isinstance(model, Interpreter):
-        program, engine = model.session.program, model.engine
-        settings = program.settings
-        lent = Choices(
-            settings.profile, settings.limits, model.stream, engine.backend, engine.threads
-        )
-        subject = Subject(program.model, None, signature, lent, settings.functions)
+        source, parsed, lent = None, model.session.model, model.session.program.settings
+        engine, stream = model.engine, model.stream if stream is None else stream
     else:
         source = open_source(model)
-        subject = Subject(source.parse(), source, signature, Choices(), {})
-    chosen = {
-        "profile": None if arithmetic is None else Profile.named(arithmetic),
-        "stream": stream,
-        "limits": limits,
-        "backend": backend,
-        "threads": None if threads is None else thread_count(threads),
-    }
-    subject = subject.choosing(**{k: value for k, value in chosen.items() if value is not None})
-    return replace(subject, operators={**subject.operators, **(operators or {})})
+        parsed, lent, engine = source.parse(), Settings(), BackendChoice("auto", 1)
+    settings = Settings(
+        lent.profile if arithmetic is None else Profile.named(arithmetic),
+        limits or lent.limits,
+        {**lent.functions, **(operators or {})},
+    )
+    engine = BackendChoice(
+        engine.backend if backend is None else backend,
+        engine.threads if threads is None else thread_count(threads),
+    )
+    return Subject(parsed, source, signature, settings, engine, stream)

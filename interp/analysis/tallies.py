@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Protocol
 
@@ -70,42 +70,40 @@ def _clamped(value: Array) -> Array:
     return np.asarray(value.clip(np.finfo(np.float32).min, np.finfo(np.float32).max))
 
 
-class _Disagreement(Exception):
-    pass
-
-
 class Judge:
     """Holds no tensor of its own: each is measured as it is made."""
 
     def __init__(self, subject: Subject, runs: Runs, other: OtherSide, tolerance: float) -> None:
         self.subject, self.runs, self.other, self.tolerance = subject, runs, other, tolerance
 
-    def tally(self, runner: Runner, steer: Steer | None = None, repeats: int = 0) -> Tally:
-        """With `repeats`, the first inputs are run so many times beforehand, unseen."""
+    def tally(self, runner: Runner, steer: Steer | None = None) -> Tally:
+        *_, last = self._tallies(runner, steer)
+        return last
+
+    def reproduces(self, runner: Runner, steer: Steer | None, repeats: int) -> bool:
+        """Whether all that the model computes agrees. It stops at the first invoke that does not.
+
+        The first inputs of each run are given `repeats` times beforehand, unseen.
+        """
+        inputs = set(self.subject.graph.inputs)
+        tallies = self._tallies(runner, steer, repeats)
+        return all(tally.agrees(tally.by_tensor.keys() - inputs) for tally in tallies)
+
+    def _tallies(self, runner: Runner, steer: Steer | None, repeats: int = 0) -> Iterator[Tally]:
+        """One growing tally, after each invoke."""
         tally = Tally(self.subject.graph, self.other, self.tolerance)
-        self._walk(runner, partial(_visit, tally, steer, ()), repeats)
-        return tally
 
-    def reproduces(self, runner: Runner, steer: Steer | None = None, repeats: int = 0) -> bool:
-        """Whether all that the model computes agrees. It stops at the first that does not."""
-        graph = self.subject.graph
-        tally = Tally(graph, self.other, self.tolerance)
-        computed = set(range(len(graph.tensors))) - set(graph.inputs)
-        try:
-            self._walk(runner, partial(_visit, tally, steer, computed), repeats)
-        except _Disagreement:
-            return False
-        return True
+        def visit(run: int, step: int, index: int, ours: Array) -> Array | None:
+            theirs = tally.add(run, step, index, ours)
+            return steer(index, ours, theirs) if steer else None
 
-    def _walk(
-        self, runner: Runner, visit: Callable[[int, int, int, Array], Array | None], repeats: int
-    ) -> None:
         for run, steps in enumerate(self.runs):
             runner.restart()
             for _ in range(repeats):
                 runner.walk(steps[0], lambda *_: None)
             for step, inputs in enumerate(steps):
                 runner.walk(inputs, partial(visit, run, step))
+                yield tally
 
     def on_backend(self) -> Tally:
         """The outputs, as an ordinary user of `Interpreter` gets them."""
@@ -116,18 +114,3 @@ class Judge:
                 for index, value in invoke(inputs, not step).items():
                     tally.add(run, step, index, value)
         return tally
-
-
-def _visit(
-    tally: Tally,
-    steer: Steer | None,
-    must_agree: Collection[int],
-    run: int,
-    step: int,
-    index: int,
-    ours: Array,
-) -> Array | None:
-    theirs = tally.add(run, step, index, ours)
-    if index in must_agree and not tally.agrees([index]):
-        raise _Disagreement
-    return steer(index, ours, theirs) if steer else None

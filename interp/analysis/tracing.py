@@ -139,9 +139,9 @@ def trace(
     runs = given_or_seeded(subject, inputs, seed, steps, runner.keeps_state)
     return Trace(
         tuple(recorder.invoke(values, not k) for run in runs for k, values in enumerate(run)),
-        subject.options.profile.runtime.value,
+        subject.rounding,
         signature,
-        subject.options.stream,
+        subject.stream,
         subject.sha256,
         recorder.scales,
         subject.graph,

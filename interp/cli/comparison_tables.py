@@ -38,7 +38,9 @@ class Table:
 
 
 def tabulate(result: Comparison | QuantizationReport) -> Table:
-    runs = f"{result.samples} sample(s) of {result.steps} step(s)"
+    runs = f"{result.samples} sample(s)"
+    if result.steps > 1:
+        runs = f"{result.samples} run(s) of " * (result.samples > 1) + f"{result.steps} invokes"
     if isinstance(result, Comparison):
         signature = f"signature {result.signature}, " if result.signature else ""
         return Table(

@@ -32,7 +32,7 @@ class _Mistake(NamedTuple):
 def reproduce_mistake(judge: Judge, runner: Runner, against: str) -> Cause | None:
     """Make each usual mistake in turn, in each arithmetic, until that gives the whole dump."""
     subject = judge.subject
-    ours = subject.options.profile.runtime.value
+    ours = subject.rounding
     names = [subject.arithmetic] if subject.arithmetic else [ours, *in_likely_order(against)]
     mistakes = [*_with_state(subject, runner, against), *_with_inputs(subject, against)]
     for name in dict.fromkeys(names):
@@ -58,14 +58,14 @@ def _with_state(subject: Subject, runner: Runner, against: str) -> Iterator[_Mis
         "Give neither --stream nor --no-stream.",
     }
     for stream, text in texts.items():
-        if stream is not subject.options.stream:
-            yield _Mistake(Cause("state", nodes, text), subject.choosing(stream=stream))
+        if stream is not subject.stream:
+            yield _Mistake(Cause("state", nodes, text), replace(subject, stream=stream))
     for repeats in _WARM_UPS:
         text = (
             f"The state was not reset: {against} had already run the same input {repeats} time(s). "
             "Reset the variables after a warm-up."
         )
-        yield _Mistake(Cause("state", nodes, text), subject.choosing(stream=True), None, repeats)
+        yield _Mistake(Cause("state", nodes, text), replace(subject, stream=True), None, repeats)
 
 
 def suspect_state(runner: Runner, nodes: Sequence[NodeComparison]) -> Cause | None:

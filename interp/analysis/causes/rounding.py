@@ -44,7 +44,7 @@ def in_likely_order(against: str) -> list[str]:
 def runner_under(subject: Subject, name: str, faults: list[Fault]) -> Runner | None:
     """It reproduces that runtime's faults, and lists them instead of warning."""
     with suppress(UnsupportedModelError):
-        return subject.choosing(profile=Profile(Runtime(name), faults.append)).runner()
+        return subject.with_profile(Profile(Runtime(name), faults.append)).runner()
     return None
 
 
@@ -54,7 +54,7 @@ def try_profiles(judge: Judge, against: str, own: Tally) -> dict[str, Attempt]:
     for name in in_likely_order(against):
         faults: list[Fault] = []
         if runner := runner_under(subject, name, faults):
-            is_ours = name == subject.options.profile.runtime.value
+            is_ours = name == subject.rounding
             is_same = is_ours and (subject.arithmetic or not faults)
             attempts[name] = Attempt(own if is_same else judge.tally(runner, follow), faults)
             if attempts[name].own.agrees(_computed(own)):
