@@ -1,4 +1,4 @@
-"""Writes schema/operators.json, the lists of operators in docs/ and the kernels' index.
+"""Writes schema/operators.json, the lists of operators in docs/ and the two indexes of modules.
 
 python -m tools.generate_schema
 """
@@ -20,6 +20,8 @@ from interp.formats.files import atomic_write
 from interp.formats.tflite.flex import PREFIX
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
+from interp.jit import ops
+from interp.jit.scope import lowered_steps
 from interp.kernels import checks
 from interp.kernels.registry import INDEX, OPERATORS, Operand, Operator
 from interp.kernels.select_tf.twins import TWINS
@@ -164,17 +166,24 @@ def index_text() -> str:
     )
 
 
+def lowerings_text() -> str:
+    prefix = f"{ops.__name__}."
+    return "".join(f"{step} {module.removeprefix(prefix)}\n" for step, module in lowered_steps())
+
+
 def generated(compiled: Collection[str]) -> dict[Path, str]:
     return {
         SCHEMA: schema_text(compiled),
         PAGE: page_text(compiled),
         SELECT_TF_PAGE: select_tf_text(),
         INDEX: index_text(),
+        ops.INDEX: lowerings_text(),
     }
 
 
 @click.command(help=__doc__)
 def main() -> None:
+    ops.import_every_lowering()
     for path, text in generated(compiled_operators()).items():
         with atomic_write(path) as file:
             file.write(text.encode())

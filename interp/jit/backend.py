@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -13,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-import interp.jit.ops
 from interp.jit.emit import Target
 from interp.jit.native.host import chosen_target
 from interp.jit.native.routine import Machine, Routine
@@ -26,10 +23,6 @@ from interp.plan.plan import Plan
 from interp.plan.specialising.evaluator import Holding
 from interp.runtime.bindings import Bindings, Values
 from interp.runtime.executor import Executor
-
-# Importing a module registers its lowerings.
-for _module in pkgutil.walk_packages(interp.jit.ops.__path__, "interp.jit.ops."):
-    importlib.import_module(_module.name)
 
 _MOST_STAGES = 7  # Past so many, planning the rest again costs more than NumPy does.
 _TOO_MANY = "it follows too many nodes whose shapes depend on data"

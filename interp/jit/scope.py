@@ -16,6 +16,7 @@ from interp.jit.allocation import Allocation
 from interp.jit.emit import Target
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Handler, Running
+from interp.jit.ops import import_every_lowering, import_lowerings
 from interp.kernels.checks import INTEGERS
 from interp.plan.budget import Budget
 from interp.plan.nodes import Place, PlanNode
@@ -107,6 +108,16 @@ class Scope(Allocation):
         return Handler(_OnNumpy(self.plan, node, places), list(places.values()))
 
 
+def can_lower(target: Target, budget: Budget, plan: Plan, node: PlanNode) -> bool:
+    """Try it, on its own."""
+    scope = Scope(plan.with_only(node), target, 1, budget, {})
+    for index in node.inputs:
+        if index is not None and not plan.is_known(index):
+            scope.port(index)
+    with np.errstate(all="ignore"):
+        return scope.refusal(node) is None
+
+
 @dataclass(frozen=True, eq=False)
 class _OnNumpy:
     plan: Plan
@@ -171,4 +182,12 @@ def lowering(*steps: type, types: Collection[DType] = PLAIN_TYPES) -> Callable[[
 
 
 def lowerings_for(step: type) -> list[tuple[Lower, Collection[DType]]]:
+    import_lowerings(step)
     return [candidate for base in step.__mro__ for candidate in _LOWERINGS.get(base, ())]
+
+
+def lowered_steps() -> list[tuple[str, str]]:
+    """Each class of step by name, with the module of each of its lowerings."""
+    import_every_lowering()
+    pairs = ((step, lower) for step, listed in _LOWERINGS.items() for lower, _ in listed)
+    return sorted({(step.__name__, lower.__module__) for step, lower in pairs})

@@ -9,18 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 from interp.graph import Array, Shape
 from interp.graph.memory import allocate, with_slack
-from interp.jit.emit import Target
 from interp.jit.native.binary import Binary
 from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.routine import Machine, Routine
-from interp.jit.scope import Scope
+from interp.jit.scope import Scope, can_lower
 from interp.passes.order import run_passes
-from interp.plan.budget import Budget
-from interp.plan.nodes import PlanNode
 from interp.plan.plan import Plan
 from interp.plan.program import Planner
 from interp.plan.specialising.evaluator import Holdings
@@ -114,13 +109,3 @@ class Stage:
             for index, i in self.results.items()
             if index not in self._results
         }
-
-
-def can_lower(target: Target, budget: Budget, plan: Plan, node: PlanNode) -> bool:
-    """Try it, on its own."""
-    scope = Scope(plan.with_only(node), target, 1, budget, {})
-    for index in node.inputs:
-        if index is not None and not plan.is_known(index):
-            scope.port(index)
-    with np.errstate(all="ignore"):
-        return scope.refusal(node) is None

@@ -2,8 +2,10 @@
 
 import ctypes
 import hashlib
+import os
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from threading import RLock
 from typing import Any
@@ -74,9 +76,11 @@ def _emitter_version() -> str:
     """Changes with any source file that can shape the code, so a stale object is never found."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()}".encode())
     package = Path(__file__).parents[2]
-    for layer in ("arithmetic", "kernels", "passes", "jit"):
-        for path in sorted((package / layer).rglob("*.py")):
-            digest.update(path.read_bytes())
+    layers = (os.walk(package / layer) for layer in ("arithmetic", "kernels", "passes", "jit"))
+    for folder, _, names in sorted(chain(*layers)):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.hexdigest()
 
 
