@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from interp.analysis.costs import Costs, NodeCost
+from interp.analysis.planning import SignaturePlan, plans_of
 from interp.analysis.running import ModelFile, display_name
 from interp.analysis.scale_faults import scale_faults
 from interp.analysis.verdict import Verdict, judge
@@ -106,9 +107,10 @@ class Inspection:
     bundle: tuple[PartInfo, ...]  # All that is in the .task or .litertlm file, if it is one.
     warnings: tuple[str, ...]  # Faults in the model that no runtime reports.
     verdict: Verdict | None  # If a target was named.
+    plans: tuple[SignaturePlan, ...]  # If they were asked for.
 
 
-def inspect(model: ModelFile, *, target: str | None = None) -> Inspection:
+def inspect(model: ModelFile, *, target: str | None = None, plan: bool = False) -> Inspection:
     """Figures are for the input shapes that the file declares. `target` is "micro" or "litert"."""
     device = device_named(target) if target else None
     source, parts = _open(model)
@@ -134,6 +136,7 @@ def inspect(model: ModelFile, *, target: str | None = None) -> Inspection:
         judge(parsed, len(source.content), [g.nodes for g in subgraphs], device)
         if device
         else None,
+        plans_of(source.parse()) if plan else (),
     )
 
 

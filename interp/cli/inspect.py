@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from interp.analysis.inspection import Inspection, TensorInfo, inspect
+from interp.analysis.planning import PlannedStep
 from interp.cli.options import json_option
 from interp.cli.output import print_json
 from interp.cli.tables import format_bytes, print_lines, print_table, shorten
@@ -16,6 +17,7 @@ from interp.devices import DEVICES
 @click.command("inspect")
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("--nodes", "show_nodes", is_flag=True, help="List every node with its tensors.")
+@click.option("--plan", is_flag=True, help="List the steps that the compiled backend would run.")
 @click.option(
     "--for",
     "target",
@@ -23,7 +25,7 @@ from interp.devices import DEVICES
     help="Say whether that runtime runs the model, and exit with 1 if not.",
 )
 @json_option
-def command(model: Path, show_nodes: bool, target: str | None, as_json: bool) -> None:
+def command(model: Path, show_nodes: bool, plan: bool, target: str | None, as_json: bool) -> None:
     """Describe a model, even one that cannot run.
 
     \b
@@ -31,7 +33,7 @@ def command(model: Path, show_nodes: bool, target: str | None, as_json: bool) ->
       interp inspect models/digits_bilstm.tflite
       interp inspect models/digits_bilstm.tflite --for micro
     """
-    found = inspect(model, target=target)
+    found = inspect(model, target=target, plan=plan)
     if as_json:
         print_json(found)
     else:
@@ -71,6 +73,10 @@ def _describe(found: Inspection, show_nodes: bool) -> None:
         _section(titles, _node_rows(found))
         titles = [">Subgraph", ">Node", "Role", ">Tensor", "Name", "Type", "Quantisation"]
         _section(titles, _operand_rows(found))
+    for plan in found.plans:
+        name = "" if plan.signature is None else f" of {plan.signature!r}"
+        print_lines(["", f"The plan{name} for {plan.target}, at the declared input shapes:"])
+        _section(["Step", "Outputs", "Stands for"], map(_step_row, plan.steps))
     if found.verdict:
         print_lines(["", *verdict_lines(found.verdict)])
     elif found.unsupported:
@@ -127,3 +133,11 @@ def _operand_rows(found: Inspection) -> Iterator[list[object]]:
                     if tensor:
                         named = [tensor.index, shorten(tensor.name)]
                         yield [index, node, f"{role} {k}", *named, *_type_cells(tensor)]
+
+
+def _step_row(step: PlannedStep) -> list[str]:
+    name = "| " * step.depth + step.step + f" (block {step.block})" * bool(step.block)
+    name += f", {step.turns} turns" * bool(step.turns) + " (late)" * step.is_late
+    shapes = ("?" if shape is None else str(list(shape)) for shape in step.output_shapes)
+    nodes = (f"{node.op} {node.subgraph}:{node.position}" for node in step.nodes)
+    return [name, " ".join(shapes), ", ".join(nodes)]
