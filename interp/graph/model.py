@@ -12,6 +12,9 @@ from interp.graph.dtypes import Array
 from interp.graph.tensor import Tensor
 
 ABSENT = -1
+# Ends the name of a variable tensor that holds a sequence layer's state, once the layer itself has
+# been replaced by other operators. No node then shows that the state is one window's.
+WINDOW_STATE = "/of_window"
 
 
 @dataclass(frozen=True, eq=False)

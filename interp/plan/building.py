@@ -18,6 +18,7 @@ from interp.kernels.step import Step
 from interp.plan.budget import Budget
 from interp.plan.nodes import Cost, PlanNode, placeholder
 from interp.plan.plan import Plan, TensorTable
+from interp.plan.structures import Store
 
 _WEIGHTS = 4096  # Elements from which a constant is not decoded until a backend reads it.
 
@@ -31,7 +32,8 @@ def build_plan(
 ) -> Plan:
     """Plan some of `base`'s nodes, from the shapes of the tensors that are live before them."""
     # State takes its shape from the node that updates it, since it follows the batch size.
-    updated = {index for node in nodes for index in node.updated if index in base.state}
+    layers = (node for node in nodes if not isinstance(node.step, Store))
+    updated = {index for node in layers for index in node.updated if index in base.state}
     shapes = {**{i: base.tensors[i].shape for i in base.state}, **base.shapes, **given}
     shapes = {index: shape for index, shape in shapes.items() if index not in updated}
     start = replace(base, inputs=tuple(i for i in given if i not in base.state), sequences={})

@@ -12,15 +12,16 @@ import numpy as np
 from interp.arithmetic.profiles import Profile
 from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
 from interp.graph import Constant, Model, Node, Subgraph, Tensor
-from interp.graph.model import ABSENT
-from interp.kernels.registry import OPERATORS, Operator, Setup
+from interp.graph.model import ABSENT, WINDOW_STATE
+from interp.kernels.registry import OPERATORS, Operand, Operator, Setup
 from interp.kernels.support import runnable_nodes, why_unsupported
 from interp.kernels.user import user_operator
 from interp.limits import Limits
 from interp.plan.budget import Budget
-from interp.plan.building import PlanBuilder, is_handle
+from interp.plan.building import PlanBuilder, derived_node, is_handle
 from interp.plan.nodes import Place, PlanNode, describe_node
 from interp.plan.plan import Plan
+from interp.plan.structures import Store
 
 _TOO_SMALL_TO_COUNT = 1024  # Bytes. A tensor's description takes about as many.
 
@@ -186,6 +187,8 @@ class _Preparer:
                 continue
             if operand.state:
                 self.claim_state(index, name)
+            elif self.tensors[index].is_variable and index not in self.defined:
+                self.state.setdefault(index, None)  # It reads what the last invoke left.
             self.require_defined(index, name)
             inputs[name] = index
         setup = Setup(
@@ -216,7 +219,9 @@ class _Preparer:
     def add(self, node: PlanNode) -> None:
         """Make constants of what follows from constants, for the later nodes' kernels to see."""
         self.ledger.use(node)
-        if not all(tensor is None or tensor.is_constant for tensor in node.setup.inputs.values()):
+        if not self.state.keys().isdisjoint(node.outputs):
+            self.add_with_stores(node)
+        elif not all(tensor is None or tensor.is_constant for tensor in node.setup.inputs.values()):
             self.builder.append(node)
         elif node.sets_variable and node.step.initializes():
             for index, value in zip(node.outputs, self.builder.compute(node), strict=True):
@@ -225,3 +230,18 @@ class _Preparer:
             self.budget.hold(self.builder.fold(node))
         else:
             self.builder.append(node)
+
+    def add_with_stores(self, node: PlanNode) -> None:
+        """The node writes tensors of its own, from which its results go into the state."""
+        builder = self.builder
+        own = {
+            index: builder.declare(replace(self.tensors[index], is_variable=False))
+            for index in node.outputs
+            if index in self.state
+        }
+        builder.append(node.on(node.inputs, (own.get(index, index) for index in node.outputs)))
+        for state, value in own.items():
+            step = Store(self.tensors[state].name.endswith(WINDOW_STATE))
+            store = derived_node(builder, node, step, [value, state], [])
+            operands = Operand("value"), Operand("state", state=True)
+            builder.append(replace(store, declarations=operands))

@@ -1,4 +1,4 @@
-"""The steps that only a specialised plan has: loops and branches with blocks, and rows."""
+"""The steps that no operator has: loops and branches with blocks, rows, and stores."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from interp.errors import InputError
 from interp.graph import Array, Shape
 from interp.kernels.movement.base import require_within
 from interp.kernels.movement.gathering import Gather
-from interp.kernels.step import EffectStep, Step
+from interp.kernels.step import Context, EffectStep, Step
 from interp.plan.nodes import PlanNode
 
 LATE = "its shapes depend on data"
@@ -34,6 +35,28 @@ class SetRow(Step):
         changed = rows.copy()
         changed[index.item()] = row.reshape(rows.shape[1:])
         return changed
+
+
+@dataclass(frozen=True)
+class Store(EffectStep):
+    """Keeps a node's result in a variable tensor that an earlier node reads on the next invoke."""
+
+    is_of_window: bool
+
+    def shape(self, context: Context, value: Array, state: Array) -> list[Shape]:
+        if value.size != state.size:
+            raise InputError(f"{value.size} values cannot replace a state of {state.size}")
+        return []
+
+    def state_shapes(self, value: Array, state: Array) -> Mapping[int, Shape]:
+        return {1: state.shape}
+
+    def takes_sequence(self, value: Array, state: Array) -> bool:
+        return self.is_of_window
+
+    def run(self, context: Context, value: Array, state: Array) -> list[Array]:
+        state[...] = value.reshape(state.shape)
+        return []
 
 
 class Pick(Gather):
