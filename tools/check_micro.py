@@ -1,10 +1,11 @@
 """Holds `inspect --for` against the runtimes themselves.
 
-    python -m tools.check_micro [--for litert] [--measure] [MODEL]...
+    python -m tools.check_micro [--for litert] [--measure] [--convert] [MODEL]...
 
 Without MODELS it tries the tests' one-operator cases, and each float case again in other types.
 It prints each verdict that the runtime contradicts, and each arena that is too small or too large.
-With --measure it first writes the column `bytes` of interp/devices/micro_kernels.csv.
+With --measure it first writes what is measured of the tables in interp/devices.
+With --convert it tries what `interp convert` makes of each model instead.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import re
 import signal
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,19 +27,25 @@ from typing import Any
 import numpy as np
 
 from interp import InterpError, Interpreter
-from interp.analysis import inspect, peer_worker
+from interp.analysis import convert, inspect
+from interp.analysis.peer import Peer, PeerError
 from interp.analysis.samples import sample_inputs
 from interp.devices import DEVICES
 from interp.devices.arena import arena_of
+from interp.devices.litert import gaps
 from interp.devices.micro import micro_kernels
+from interp.devices.objections import Use
 from interp.formats.loading import Source
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, DType, Model, Tensor
 from interp.graph.builder import quantization
+from interp.rewrites.targeting import with_twins
 
 TABLE = Path(__file__).resolve().parents[1] / "interp/devices/micro_kernels.csv"
 OTHER_TYPES = (DType.INT8, DType.UINT8, DType.INT16, DType.INT32, DType.INT64, DType.BOOL)
-SECONDS = 20
+GAPS = TABLE.with_name("litert_gaps.txt")
+SECONDS, MOST_ALIKE, LARGEST = 20, 12, 20_000
+PEER = Peer(SECONDS)
 Trial = tuple[str, bytes, Sequence[Array], Sequence[Array] | None]
 
 
@@ -85,25 +93,25 @@ def retyped(model: Model, dtype: DType) -> Model:
 
 
 def case_trials(target: str) -> Iterator[Trial]:
-    seen = set()
+    seen = Counter[tuple[object, ...]]()
+    others = OTHER_TYPES if target == "micro" else (*OTHER_TYPES, DType.FLOAT16, DType.FLOAT64)
     for case in importlib.import_module("tests.support.cases").all_cases():
-        graph, *callees = case.model.subgraphs
+        graph, *callees = (original := with_twins(case.model)).subgraphs
         if callees or len(graph.nodes) != 1 or case.state:
             continue
-        variants = [(case.name, case.model)]
-        if (op := graph.nodes[0].op) in micro_kernels() and graph.inputs:
-            form = (op, *(tensor.dtype for tensor in graph.tensors))
-            if DType.FLOAT32 in form and form not in seen and target == "micro":
-                variants += [(f"{case.name} as {t}", retyped(case.model, t)) for t in OTHER_TYPES]
-            seen.add(form)
-        elif target == "micro":
+        form = (graph.nodes[0].op, *(tensor.dtype for tensor in graph.tensors))
+        seen[form] += 1
+        if seen[form] > MOST_ALIKE or max(tensor.size for tensor in graph.tensors) > LARGEST:
             continue
+        variants = [(case.name, original)]
+        if DType.FLOAT32 in form and seen[form] == 1:
+            variants += [(f"{case.name} as {t}", retyped(original, t)) for t in others]
         for name, model in variants:
             main = model.subgraphs[0]
             types = (main.tensors[index].dtype for index in main.inputs)
             inputs = [dtype.cast(x) for dtype, x in zip(types, case.steps[0], strict=True)]
+            tensors = list(main.tensors)
             if (outputs := ours(write_tflite(model), inputs, target)) is not None:
-                tensors = list(main.tensors)
                 for index, value in zip(main.outputs, outputs, strict=True):
                     tensors[index] = replace(tensors[index], shape=value.shape)
                 shaped = Model((replace(main, tensors=tuple(tensors)),))
@@ -134,17 +142,25 @@ def close(expected: Array, found: Array) -> bool:
     return bool(np.abs(wanted - got).max(initial=0) <= 0.03 * np.abs(wanted).max(initial=0) + steps)
 
 
-def contradiction(trial: Trial, target: str) -> str | None:
+def attempt(trial: Trial, target: str) -> tuple[bool, str]:
+    """Whether the runtime gets the right results; and if not, what happened."""
     _, content, inputs, expected = trial
     runtime = "micro" if target == "micro" else "optimized"
-    steps, said = forked(peer_worker.run_model, runtime, content, [inputs], {})
-    runs = steps is not None and all(map(close, expected or (), steps[0]))
+    try:
+        (outputs,) = PEER.run(runtime, content, [inputs])
+    except PeerError as error:
+        return False, f"it fails: {' '.join(str(error).split())[-200:]}"
+    return all(map(close, expected or (), outputs)), "its results are wrong"
+
+
+def contradiction(trial: Trial, target: str) -> str | None:
+    content, (runs, failure) = trial[1], attempt(trial, target)
     verdict = inspect(content, target=target).verdict
     assert verdict
     if runs and not verdict.runs:
         return f"it runs, but: {verdict.blockers[0].reason}"
     if verdict.runs and not runs:
-        return "its results are wrong" if steps else f"it fails: {' '.join(said.split())[:200]}"
+        return failure
     if verdict.firmware:
         total, used = verdict.firmware.arena.total, arena_used(content) or 0
         if not arena_used(content, total) or total > max(1.15 * used, used + 4096):
@@ -152,13 +168,40 @@ def contradiction(trial: Trial, target: str) -> str | None:
     return None
 
 
-def measure(trials: Sequence[Trial]) -> None:
+def converted(trials: Sequence[Trial], target: str) -> Iterator[Trial]:
+    for name, content, inputs, expected in trials:
+        try:
+            result = convert(content, target)
+        except InterpError as error:
+            if "would" in str(error):  # A rewrite went wrong, and was caught.
+                print(f"{name}: {error}", flush=True)
+            continue
+        if result.is_rewritten:
+            yield name, result.content, inputs, expected
+
+
+def measure_gaps(trials: Sequence[Trial]) -> None:
+    """The forms of which the runtime refuses every trial."""
+    refused: dict[str, bool] = {}
+    for trial in trials:
+        (graph,) = Source(trial[1]).parse().subgraphs
+        form = f"{graph.nodes[0].op} {Use(graph.nodes[0], graph.tensors).types}"
+        if not graph.nodes[0].is_custom and refused.get(form, True):
+            runs, failure = attempt(trial, "litert")
+            refused[form] = not runs and "fails" in failure and "set tensor" not in failure
+    GAPS.write_text("".join(f"{form}\n" for form in sorted(refused) if refused[form]))
+    gaps.cache_clear()
+
+
+def measure_bytes(trials: Sequence[Trial]) -> None:
     """What each further copy of a node adds to the arena, beyond what `arena_of` explains."""
     copies, found, measured = 8, dict[str, int](), set()
     for _, content, _, _ in trials:
         (graph,) = (model := Source(content).parse()).subgraphs
         (node,) = graph.nodes
-        if (form := (node.op, graph.tensors[0].dtype)) in measured:
+        if (
+            form := (node.op, graph.tensors[0].dtype)
+        ) in measured or node.op not in micro_kernels():
             continue
         results, first = [graph.tensors[index] for index in node.outputs], len(graph.tensors)
         figures = []
@@ -185,16 +228,15 @@ def main() -> int:
     parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--for", dest="target", choices=DEVICES, default="micro")
     parser.add_argument("--measure", action="store_true")
+    parser.add_argument("--convert", action="store_true")
     given = parser.parse_args()
     warnings.simplefilter("ignore")
-    # Imported once here, rather than by every child.
-    importlib.import_module(
-        "ai_edge_litert.interpreter" if given.target != "micro" else "tflite_micro"
-    )
     target = given.target
     trials = list(file_trials(given.models, target) if given.models else case_trials(target))
     if given.measure:
-        measure(trials)
+        (measure_bytes if target == "micro" else measure_gaps)(trials)
+    if given.convert:
+        trials = list(converted(trials, target))
     found = 0
     for trial in trials:
         if text := contradiction(trial, target):
@@ -205,4 +247,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    with PEER:
+        raise SystemExit(main())

@@ -3,6 +3,7 @@
 from interp.analysis.benchmark import bench
 from interp.analysis.changes.diffing import diff
 from interp.analysis.comparison import compare
+from interp.analysis.converting import convert
 from interp.analysis.evaluation.evaluating import evaluate
 from interp.analysis.extraction import extract
 from interp.analysis.firmware import firmware_test
@@ -16,6 +17,7 @@ __all__ = [
     "bench",
     "compare",
     "compare_quantized",
+    "convert",
     "diff",
     "evaluate",
     "extract",

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from interp.graph import Model, Node, Subgraph, Tensor
+from interp.graph.calls import renumbered, without_uncalled
 from interp.graph.model import ABSENT
 
 
@@ -50,16 +51,5 @@ def _must_be_given(tensor: Tensor) -> bool:
 
 def with_callees(main: Subgraph, model: Model) -> Model:
     """`main`, and those subgraphs of `model` that it calls, renumbered."""
-    called = {callee for node in main.nodes for callee in node.called_subgraphs}
-    kept = sorted({index for callee in called for index in model.reachable_from(callee)})
-    now = {index: position for position, index in enumerate(kept, 1)}
-
-    def renumber(node: Node) -> Node:
-        named = (name for name in node.options if name.endswith("subgraph_index"))
-        calls: dict[str, object] = {name: now[node.options[name]] for name in named}
-        if branches := node.options.get("branch_subgraph_indices"):
-            calls["branch_subgraph_indices"] = tuple(now[index] for index in branches)
-        return replace(node, options={**node.options, **calls})
-
-    graphs = (main, *(model.subgraphs[index] for index in kept))
-    return Model(tuple(replace(g, nodes=tuple(map(renumber, g.nodes))) for g in graphs))
+    shifted = (renumbered(graph, lambda index: index + 1) for graph in (main, *model.subgraphs))
+    return without_uncalled(Model(tuple(shifted)))

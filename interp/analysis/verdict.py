@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -11,11 +11,14 @@ from typing import Literal, TypeAlias
 from interp.analysis.costs import NodeCost
 from interp.analysis.faults import known_faults
 from interp.devices import MICRO
-from interp.devices.arena import Arena, arena_of, resource_sizes
+from interp.devices.arena import Arena, arena_of, resource_sizes, scratch_sizes
 from interp.devices.micro import micro_kernels
 from interp.devices.objections import Device, Kind, Objection, Use
 from interp.errors import InterpError
 from interp.graph import Model, Shape, Subgraph
+from interp.graph.model import ABSENT, WINDOW_STATE
+from interp.limits import Limits
+from interp.rewrites.targeting import InconvertibleError, open_inputs, rewritten_for
 
 Reset: TypeAlias = Literal["never", "between windows", "between streams"]
 Place: TypeAlias = tuple[int, int]  # A subgraph, and a position in it.
@@ -25,7 +28,13 @@ _STREAMING = {
     *("CIRCULAR_BUFFER", "SignalDelay", "SignalFilterBankSpectralSubtraction", "SignalFramer"),
     *("SignalOverlapAdd", "SignalStacker", "ASSIGN_VARIABLE"),
 }
+_LARGEST_TRIED = 2**26  # Bytes of a model that is converted only to find the remedies.
 _FIX_SHAPES = "export the model with fixed shapes"
+_UNPLANNED = Objection(
+    "option",
+    "it crashes on a node that needs scratch memory outside the first signature",
+    "export the model with one signature",
+)
 
 
 @dataclass(frozen=True)
@@ -60,16 +69,39 @@ class Verdict:
 def judge(model: Model, size: int, costs: Sequence[Sequence[NodeCost]], device: Device) -> Verdict:
     """`costs` are those of each subgraph's nodes, and `size` is the file's."""
     places: dict[tuple[str, Objection], list[Place]] = defaultdict(list)
+    planned = model.reachable_from(0) if device is MICRO else range(len(model.subgraphs))
     for number, graph in enumerate(model.subgraphs):
         for node, cost in zip(graph.nodes, costs[number], strict=True):
-            for objection in _objections(model, Use(node, graph.tensors), cost, device):
+            use = Use(node, graph.tensors)
+            unplanned = [_UNPLANNED] if number not in planned and scratch_sizes(use) else []
+            for objection in _objections(model, use, cost, device) or unplanned:
                 places[node.op, objection].append((number, cost.position))
+    is_convertible = _convertible(model, device) if places and size < _LARGEST_TRIED else None
+    command = f"interp convert --for {device.name}" + " --shape ..." * bool(open_inputs(model, {}))
+
+    def remedy(found: Objection, nodes: Sequence[Place]) -> str:
+        if is_convertible and all(map(is_convertible, nodes)):
+            return f"`{command}` rewrites it"
+        return found.advice or "change this layer in the source model, and export it again"
+
     blockers = tuple(
-        Blocker(found.kind, op, found.reason, found.advice, tuple(nodes))
+        Blocker(found.kind, op, found.reason, remedy(found, nodes), tuple(nodes))
         for (op, found), nodes in places.items()
     )
     firmware = firmware_for(model, size) if device is MICRO and not blockers else None
     return Verdict(device.name, not blockers, blockers, tuple(_warnings(model, device)), firmware)
+
+
+def _convertible(model: Model, device: Device) -> Callable[[Place], bool] | None:
+    """Found by trying, so that no remedy is promised that would fail."""
+    try:
+        rewritten_for(model, device, {}, Limits())
+    except InconvertibleError as error:
+        stuck = set(error.places)
+        return (lambda place: place not in stuck) if stuck else None
+    except InterpError:
+        return None
+    return lambda place: True
 
 
 def _objections(model: Model, use: Use, cost: NodeCost, device: Device) -> list[Objection]:
@@ -132,8 +164,10 @@ def _lasting_state(graph: Subgraph) -> Iterator[Reset]:
         use = Use(node, graph.tensors)
         if node.op in _STREAMING:
             yield "between streams"
-        if any(graph.tensors[i].is_variable for i in set(node.inputs) - written if i >= 0):
-            time = use.inputs[0].shape[0 if use.option("time_major") else 1 :][:1]
-            takes_window = node.op.endswith(_SEQUENCE_LAYERS) and time != (1,)
-            yield "between windows" if takes_window else "between streams"
+        for tensor in (graph.tensors[i] for i in set(node.inputs) - written - {ABSENT}):
+            if tensor.is_variable:
+                time = use.inputs[0].shape[0 if use.option("time_major") else 1 :][:1]
+                takes_window = node.op.endswith(_SEQUENCE_LAYERS) and time != (1,)
+                is_of_window = takes_window or tensor.name.endswith(WINDOW_STATE)
+                yield "between windows" if is_of_window else "between streams"
         written.update(node.outputs)

@@ -52,7 +52,7 @@ class _Buffer(NamedTuple):
 def arena_of(model: Model) -> Arena:
     uses = [Use(node, graph.tensors) for graph in model.subgraphs for node in graph.nodes]
     main, tensors = model.subgraphs[0], [t for graph in model.subgraphs for t in graph.tensors]
-    requests = sum(len(_scratch(use)) for use in uses)
+    requests = sum(len(scratch_sizes(use)) for use in uses)
     persistent = (
         _ALLOCATORS
         + _SUBGRAPH * len(model.subgraphs)
@@ -140,7 +140,7 @@ def _tables(use: Use) -> Iterator[int]:
             yield prod(input.shape[:-1]) * (4 * length + 96)
 
 
-def _scratch(use: Use) -> list[int]:
+def scratch_sizes(use: Use) -> list[int]:
     """The buffers that a kernel asks for while it runs."""
     match use.node.op, use.inputs, use.outputs:
         case "CONV_2D" | "DEPTHWISE_CONV_2D" | "FULLY_CONNECTED", [_, weights, *_], _:
@@ -200,7 +200,7 @@ def _buffers(model: Model) -> list[_Buffer]:
                 now = next(clock)
                 walk(callee)
             touch(subgraph, node.inputs + node.outputs, creates=False)
-            sizes = _scratch(Use(node, graph.tensors))
+            sizes = scratch_sizes(Use(node, graph.tensors))
             scratch[subgraph, position] = [_Buffer(_aligned(size), began, now) for size in sizes]
         touch(subgraph, graph.outputs)
 

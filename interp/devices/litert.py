@@ -1,9 +1,12 @@
 """What the official runtime refuses, or computes wrongly, of all that `interp` runs.
 
-`tools/check_micro.py` holds these rules against `ai-edge-litert`.
+`tools/check_micro.py --for litert` holds these rules against `ai-edge-litert`, and with
+`--measure` writes `litert_gaps.txt`: the types that each of its kernels lacks.
 """
 
 from collections.abc import Iterator
+from functools import cache
+from importlib import resources
 
 from interp.devices.objections import Objection, Use
 from interp.graph import DType
@@ -11,6 +14,13 @@ from interp.graph import DType
 _CUSTOM = {"AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess"}
 _LSTMS = ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
 _RNNS = ("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN", "SVDF")
+
+
+@cache
+def gaps() -> frozenset[str]:
+    return frozenset(
+        (resources.files("interp.devices") / "litert_gaps.txt").read_text().split("\n")
+    )
 
 
 def objections(use: Use) -> Iterator[Objection]:
@@ -23,6 +33,8 @@ def objections(use: Use) -> Iterator[Objection]:
         yield Objection("operator", "it has no kernel for this custom operator", advice)
     elif node.op in (*_LSTMS, *_RNNS) and use.inputs:
         yield from _recurrent(use)
+    elif f"{node.op} {use.types}" in gaps():
+        yield Objection("type", f"its kernel lacks the types {use.types}", "export it as float32")
 
 
 def _recurrent(use: Use) -> Iterator[Objection]:

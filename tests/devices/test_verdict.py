@@ -37,14 +37,15 @@ REFUSED_BY_MICRO = {
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the check forks")
 @pytest.mark.parametrize("name", [*RUN_ON_MICRO, *REFUSED_BY_MICRO])
-def test_verdict_and_arena_agree_with_micro(peer, name):
+def test_verdict_and_arena_agree_with_micro(peer, monkeypatch, name):
     needs("tflite_micro")
     path = shared(f"{name}.tflite")
     verdict = inspect(path, target="micro").verdict
     assert verdict.runs == (name in RUN_ON_MICRO)
     assert verdict.runs or REFUSED_BY_MICRO[name] in {(b.kind, b.op) for b in verdict.blockers}
     (trial,) = check_micro.file_trials([path], "micro")
-    assert peer.call(check_micro.contradiction, trial, "micro") is None
+    monkeypatch.setattr(check_micro, "PEER", peer)
+    assert check_micro.contradiction(trial, "micro") is None
 
 
 def test_every_blocker_is_listed(tmp_path, peer):

@@ -38,6 +38,8 @@ class _Writer:
         self.buffers = [self.table("Buffer")]
         self.written: dict[Constant, int] = {}
         self.scale_tensors: dict[tuple[Quantization, DType], Constant | None] = {}
+        self.shapes: dict[tuple[int, ...], int] = {}
+        self.option_tables: dict[tuple[str, str], int] = {}
         self.opcodes: dict[tuple[str, bool, int], int] = {}
 
     def model(self, model: Model) -> bytes:
@@ -70,10 +72,16 @@ class _Writer:
         return int(self.builder.EndVector())
 
     def text(self, text: str) -> int:
-        return int(self.builder.CreateString(text))
+        return int(self.builder.CreateSharedString(text))
 
     def vector(self, values: Sequence[int] | Array, dtype: str = "<i4") -> int:
         return int(self.builder.CreateNumpyVector(np.asarray(values, dtype).reshape(-1)))
+
+    def shape(self, shape: Sequence[int]) -> int:
+        """Stored once, since an unrolled loop has thousands of tensors of a few shapes."""
+        if (key := tuple(shape)) not in self.shapes:
+            self.shapes[key] = self.vector(key)
+        return self.shapes[key]
 
     def constant(self, data: Constant | None) -> int:
         if data is not None and data not in self.written:
@@ -116,7 +124,7 @@ class _Writer:
         quantization, signature = tensor.quantization, tensor.shape_signature
         return self.table(
             "Tensor",
-            Shape=self.vector(tensor.shape),
+            Shape=self.shape(tensor.shape),
             Type=tensor.dtype.value,
             Buffer=self.constant(tensor.data),
             Name=self.text(tensor.name),
@@ -184,7 +192,9 @@ class _Writer:
             fields["CustomOptions"] = self.builder.CreateByteVector(node.custom_options)
         elif table := options_table(node.op):
             union = "BuiltinOptions2" if table.second_union else "BuiltinOptions"
-            fields = {f"{union}Type": table.code, union: table.write(self.builder, node.options)}
+            if (options := (node.op, repr(node.options))) not in self.option_tables:
+                self.option_tables[options] = table.write(self.builder, node.options)
+            fields = {f"{union}Type": table.code, union: self.option_tables[options]}
         key = (node.op, node.is_custom, node.version)
         return self.table(
             "Operator",

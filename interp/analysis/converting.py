@@ -1,0 +1,266 @@
+"""Makes a model that a device's runtime runs, and checks it against the original."""
+
+from __future__ import annotations
+
+import io
+import os
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from interp.analysis.inspection import inspect
+from interp.analysis.running import ModelFile, open_source
+from interp.analysis.samples import sample_inputs
+from interp.analysis.verdict import Verdict
+from interp.devices import MICRO, device_named
+from interp.devices.objections import Device, Use
+from interp.errors import InputError, UnsupportedModelError
+from interp.formats.c_arrays import C_SUFFIXES, model_as_c
+from interp.formats.files import atomic_write
+from interp.formats.loading import Source
+from interp.formats.tflite.metadata import ZIP_ERRORS
+from interp.formats.tflite.writer import write_tflite
+from interp.graph import Array, Model, Shape
+from interp.graph.calls import without_uncalled
+from interp.graph.interface import interface_of
+from interp.graph.validation import shape_fault
+from interp.interpreter import Interpreter
+from interp.limits import Limits
+from interp.rewrites.targeting import (
+    Shapes,
+    entry_points,
+    objections_to,
+    open_inputs,
+    rewritten_for,
+    with_twins,
+)
+
+GivenShapes = Sequence[int] | Mapping[str, Sequence[int]]
+
+_INVOKES = 3  # So that state is compared too.
+_TOLERANCE = 1e-3  # Of an output's largest value. Sums in another order stay far below it.
+
+
+@dataclass(frozen=True)
+class Conversion:
+    content: bytes
+    is_rewritten: bool
+    nodes_before: Mapping[str, int]  # By operator.
+    nodes: Mapping[str, int]
+    input_shapes: Mapping[str, Shape]  # With -1 where a size is still open.
+    differences: Mapping[
+        str, float
+    ]  # The largest in each output, if the original takes seeded inputs.
+    widened: bool  # Whether the original rounded activations that the result does not.
+    verdict: Verdict | None
+    dropped_signatures: tuple[str, ...] = ()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As a C array, if the name ends in `.cc`, `.h` or the like."""
+        is_c = Path(path).suffix.lower() in C_SUFFIXES
+        with atomic_write(path) as file:
+            file.write(model_as_c(self.content, Path(path)).encode() if is_c else self.content)
+
+
+def convert(
+    model: ModelFile,
+    target: str | None = None,
+    *,
+    shapes: GivenShapes | None = None,
+    limits: Limits | None = None,
+) -> Conversion:
+    """`target` is "micro" or "litert". `shapes` is one input's shape, or shapes by name."""
+    source, limits = open_source(model), limits or Limits()
+    original, device = source.parse(), device_named(target) if target else None
+    given = _by_tensor(original, shapes)
+    if given and not device:
+        raise InputError("shapes are fixed for a target; add --for micro or --for litert")
+    content = _whole_file(source, original)
+    try:
+        return _converted(original, content, device, given, limits)
+    except UnsupportedModelError:
+        if device is not MICRO or entry_points(original) == [0]:
+            raise
+    # TFLite Micro cannot call the other signatures, so they should not stand in the way.
+    kept = {key: each for key, each in original.signatures.items() if each.subgraph == 0}
+    first = without_uncalled(replace(original, signatures=kept))
+    result = _converted(first, _written(first), device, given, limits)
+    dropped = tuple(key for key in original.signatures if key not in kept)
+    return replace(result, is_rewritten=True, dropped_signatures=dropped)
+
+
+def _converted(
+    original: Model, content: bytes, device: Device | None, shapes: Shapes, limits: Limits
+) -> Conversion:
+    result = _rewritten(original, content, device, shapes, limits) if device else original
+    differences, widened = {}, False
+    if device and result is not original:
+        before, content = content, _written(result)
+        uses = (Use(node, graph.tensors) for graph in original.subgraphs for node in graph.nodes)
+        widened = any(use.is_dynamic_range and not device.accepts(use) for use in uses)
+        differences = dict(_differences(before, content, result, device, limits, widened))
+    verdict = inspect(content, target=device.name).verdict if device else None
+    if verdict and not verdict.runs:
+        first = verdict.blockers[0]
+        raise UnsupportedModelError(f"the result would not run: {first.op}: {first.reason}")
+    main = result.subgraphs[0].tensors
+    inputs = {
+        k: main[i].shape_signature or main[i].shape for k, i in interface_of(result).inputs.items()
+    }
+    counts = (Counter(n.op for g in each.subgraphs for n in g.nodes) for each in (original, result))
+    return Conversion(
+        content,
+        result is not original,
+        next(counts),
+        next(counts),
+        inputs,
+        differences,
+        widened,
+        verdict,
+    )
+
+
+def _whole_file(source: Source, model: Model) -> bytes:
+    """The file itself, unless it is in another format or has its weights in other files."""
+    if not source.is_openvino:
+        try:
+            Source(source.content).parse()
+            return bytes(source.content)
+        except InputError:
+            pass
+    return _written(model)
+
+
+def _written(model: Model) -> bytes:
+    """With the packed files, whose archive counts its offsets from the start of the model."""
+    file = io.BytesIO(write_tflite(model))
+    if model.archive:
+        try:
+            with (
+                zipfile.ZipFile(io.BytesIO(model.archive)) as old,
+                zipfile.ZipFile(file, "a") as new,
+            ):
+                for member in old.infolist():
+                    Limits().check("memory", member.file_size, f"the size of {member.filename!r}")
+                    new.writestr(member, old.read(member))
+        except ZIP_ERRORS as error:
+            raise UnsupportedModelError(f"its packed files cannot be copied: {error}") from None
+    return file.getvalue()
+
+
+def _by_tensor(model: Model, shapes: GivenShapes | None) -> Shapes:
+    interfaces = [interface_of(model, key) for key in (None, *model.signatures)]
+    if shapes is not None and not isinstance(shapes, Mapping):
+        if len(names := list(interfaces[0].inputs)) != 1:
+            raise InputError(f"give each shape as NAME=1,32,3; the model's inputs are {names}")
+        shapes = {names[0]: shapes}
+    found = {}
+    for name, sizes in (shapes or {}).items():
+        having = [each for each in interfaces if name in each.inputs or name in each.aliases]
+        for interface in having or interfaces[:1]:
+            index, shape = interface.inputs[interface.input_named(name)], tuple(map(int, sizes))
+            tensor = model.subgraphs[interface.subgraph].tensors[index]
+            if len(shape) != len(tensor.shape) or shape_fault(shape) or 0 in shape:
+                stated = list(tensor.shape_signature or tensor.shape)
+                raise InputError(f"{list(shape)} is no shape for input {name!r}, which is {stated}")
+            found[interface.subgraph, index] = shape
+    return found
+
+
+def _rewritten(
+    model: Model, content: bytes, device: Device, shapes: Shapes, limits: Limits
+) -> Model:
+    """A model that needs nothing is left alone, and so are open shapes if the device has them."""
+    verdict, unsized = inspect(content, target=device.name).verdict, open_inputs(model, shapes)
+    assert verdict
+    if not shapes and not (unsized and device.fixed_shapes):
+        inputs = (
+            model.subgraphs[k].tensors[i]
+            for k in entry_points(model)
+            for i in model.subgraphs[k].inputs
+        )
+        stays_open = not device.fixed_shapes and any(
+            -1 in (t.shape_signature or ()) for t in inputs
+        )
+        has_loops = any(node.op == "WHILE" for graph in model.subgraphs for node in graph.nodes)
+        if verdict.runs and (stays_open or not has_loops):
+            return model
+        if stays_open and not any(objections_to(twinned := with_twins(model), device)):
+            return twinned
+    if unsized:
+        raise InputError(f"give the shape of input {' and '.join(unsized)} with --shape")
+    return rewritten_for(model, device, shapes, limits)
+
+
+def _differences(
+    before: bytes, after: bytes, model: Model, device: Device, limits: Limits, widened: bool
+) -> Iterator[tuple[str, float]]:
+    """Runs both, and refuses a result that rounding does not explain."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # The verdict has the runtime's faults.
+        for sample in (sample_inputs, _ones):
+            try:
+                expected = _outputs(before, model, device, limits, sample)
+            except InputError:
+                continue  # Such as a divisor of zero, or an index that is out of range.
+            found = _outputs(after, model, device, limits, sample)
+            break
+        else:
+            return
+    is_exact = not any(t.dtype.numpy.kind in "fc" for g in model.subgraphs for t in g.tensors)
+    for name, values in expected.items():
+        if [value.shape for value in values] != [value.shape for value in found[name]]:
+            raise UnsupportedModelError(f"output {name!r} would change its shape")
+        old, new = (
+            np.concatenate([value.ravel() for value in side]) for side in (values, found[name])
+        )
+        if old.dtype.hasobject:
+            old, new = np.zeros(old.size), old != new
+        old, new = (side.astype(np.result_type(side, float)) for side in (old, new))
+        differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
+        largest = float(np.abs(old[differs] - new[differs]).max(initial=0))
+        # An integer that is rounded from floats may land on the next step.
+        allowed = max(
+            _TOLERANCE * np.abs(old[np.isfinite(old)]).max(initial=0),
+            1e-6,
+            values[0].dtype.kind in "iu",
+        )
+        if not largest <= (np.inf if widened else 0 if is_exact else allowed):
+            raise UnsupportedModelError(
+                f"output {name!r} of the result would differ from the original's by {largest:.3g}"
+            )
+        yield name, largest
+
+
+def _ones(model: Model, seed: tuple[int, int], subgraph: int, limits: Limits) -> list[Array]:
+    """Seeded inputs, but with one for each integer."""
+    values = sample_inputs(model, seed, subgraph, limits=limits)
+    return [np.ones_like(value) if value.dtype.kind in "iu" else value for value in values]
+
+
+def _outputs(
+    content: bytes, model: Model, device: Device, limits: Limits, sample: Callable[..., list[Array]]
+) -> dict[str, list[Array]]:
+    """Of successive invokes of each signature, on inputs that suit `model`."""
+    interpreter = Interpreter(
+        model_content=content,
+        backend="numpy",
+        arithmetic=device.arithmetic.value,
+        limits=limits,
+        stream=True,
+    )
+    outputs: dict[str, list[Array]] = {}
+    for invoke in range(_INVOKES):
+        for key in model.signatures or [None]:
+            interface = interface_of(model, key)
+            values = sample(model, (0, invoke), interface.subgraph, limits=limits)
+            run = interpreter.get_signature_runner(key) if key else interpreter.run
+            for name, value in run(**dict(zip(interface.inputs, values, strict=True))).items():
+                label = f"{key}/{name}" if len(model.signatures) > 1 else name
+                outputs.setdefault(label, []).append(np.asarray(value))
+    return outputs

@@ -1,0 +1,154 @@
+"""Rewrites a whole model for a device, or says which nodes stand in the way."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from interp.arithmetic.profiles import Profile
+from interp.devices.objections import Device, Objection, Use
+from interp.errors import InputError, UnsupportedModelError
+from interp.graph import Array, DType, Model, Node, Shape, Signature, Subgraph
+from interp.graph.calls import without_uncalled
+from interp.kernels.support import runnable_nodes
+from interp.limits import Limits
+from interp.plan.preparing import Settings
+from interp.plan.program import Planner, Program
+from interp.rewrites.editing import Descendant, Workspace
+from interp.rewrites.freezing import frozen
+from interp.rewrites.replacing import with_equivalents
+
+Shapes = Mapping[tuple[int, int], Shape]  # By subgraph and tensor.
+
+_OFFLINE_PLAN = "OfflineMemoryAllocation"  # It places tensors by their former indices.
+_WORTH_HALVING = 256
+
+
+class InconvertibleError(UnsupportedModelError):
+    """Some nodes have no equivalent on the device."""
+
+    def __init__(self, message: str, places: Sequence[tuple[int, int]] = ()) -> None:
+        super().__init__(message)
+        self.places = places
+
+
+def entry_points(model: Model) -> list[int]:
+    return sorted({0, *(signature.subgraph for signature in model.signatures.values())})
+
+
+def open_inputs(model: Model, shapes: Shapes) -> list[str]:
+    """Those with an open size, other than a batch's, for which the file has only a stand-in."""
+    return [
+        f"{tensor.name!r} {list(tensor.shape_signature)}"
+        for number in entry_points(model)
+        for index in model.subgraphs[number].inputs
+        if (number, index) not in shapes
+        if (tensor := model.subgraphs[number].tensors[index]).shape_signature
+        if (-1, 1) in zip(tensor.shape_signature[1:], tensor.shape[1:], strict=False)
+    ]
+
+
+def rewritten_for(model: Model, device: Device, shapes: Shapes, limits: Limits) -> Model:
+    """Inputs that are not in `shapes` keep those that the file declares."""
+    settings = Settings(Profile(device.arithmetic), limits)
+
+    def evaluate(graph: Subgraph) -> list[Array]:
+        plan = Planner(Program(Model((graph,)), settings)).plan(0, [])
+        if not all(map(plan.is_known, graph.outputs)):
+            raise InputError(f"{graph.nodes[0].op} gives no constant")
+        return [np.asarray(plan.value(index)) for index in graph.outputs]
+
+    workspace = Workspace(device, evaluate, list(model.subgraphs))
+    planner = Planner(Program(model, settings))
+    starters = {
+        callee
+        for graph in model.subgraphs
+        for node in graph.nodes
+        for callee in node.called_subgraphs
+        if node.op == "CALL_ONCE"
+    }
+    signatures = dict(model.signatures)
+    for number in sorted({*entry_points(model), *starters}):
+        before = model.subgraphs[number]
+        named = [key for key, signature in signatures.items() if signature.subgraph == number]
+        given = [shapes.get((number, i), before.tensors[i].shape) for i in before.inputs]
+        after = workspace.subgraphs[number] = frozen(workspace, planner, number, given)
+        signatures |= {key: _moved(signatures[key], before, after) for key in named}
+    metadata = {name: data for name, data in model.metadata.items() if name != _OFFLINE_PLAN}
+    result = replace(model, subgraphs=tuple(workspace.subgraphs), signatures=signatures)
+    result = replace(without_uncalled(result), metadata=metadata)
+    workspace.subgraphs[:] = result.subgraphs
+    signatures = dict(result.signatures)
+    halves = any(
+        t.dtype is DType.FLOAT16 and t.is_constant for g in model.subgraphs for t in g.tensors
+    )
+    for number, before in enumerate(result.subgraphs):
+        after = with_equivalents(workspace, before)
+        after = _with_half_weights(after) if halves and not device.fixed_shapes else after
+        workspace.subgraphs[number] = after
+        named = [key for key, signature in signatures.items() if signature.subgraph == number]
+        signatures |= {key: _moved(signatures[key], before, after) for key in named}
+    result = replace(result, subgraphs=tuple(workspace.subgraphs), signatures=signatures)
+    _require_accepted(result, device)
+    return result
+
+
+def with_twins(model: Model) -> Model:
+    """Select TF operators as the builtin ones that compute the same. Shapes stay open."""
+    subgraphs = []
+    for graph in model.subgraphs:
+        tensors = list(graph.tensors)
+        nodes = tuple(part for node in graph.nodes for part in runnable_nodes(node, tensors))
+        subgraphs.append(replace(graph, tensors=tuple(tensors), nodes=nodes))
+    return replace(model, subgraphs=tuple(subgraphs))
+
+
+def _moved(signature: Signature, before: Subgraph, after: Subgraph) -> Signature:
+    """Inputs and outputs keep their positions, though not their indices."""
+    inputs = dict(zip(before.inputs, after.inputs, strict=True))
+    outputs = dict(zip(before.outputs, after.outputs, strict=True))
+    if stray := [name for name, index in signature.outputs.items() if index not in outputs]:
+        raise UnsupportedModelError(f"the signature's output {stray[0]!r} is not its subgraph's")
+    return Signature(
+        signature.subgraph,
+        {name: inputs[index] for name, index in signature.inputs.items()},
+        {name: outputs[index] for name, index in signature.outputs.items()},
+    )
+
+
+def _with_half_weights(graph: Subgraph) -> Subgraph:
+    """Planning widened the file's float16 weights; store them as they were."""
+    tensors, nodes = list(graph.tensors), []
+    for index, tensor in enumerate(graph.tensors):
+        if tensor.is_constant and tensor.dtype is DType.FLOAT32 and tensor.size >= _WORTH_HALVING:
+            with np.errstate(over="ignore"):
+                half = replace(tensor, name="", dtype=DType.FLOAT16).holding(tensor.value)
+            if np.array_equal(half.value, tensor.value) and index not in graph.outputs:
+                nodes.append(Node("DEQUANTIZE", (len(tensors),), (index,), version=3))
+                tensors[index] = replace(tensor, data=None, sparsity=None)
+                tensors.append(half)
+    return replace(graph, tensors=tuple(tensors), nodes=(*nodes, *graph.nodes))
+
+
+def objections_to(model: Model, device: Device) -> Iterator[tuple[Node, Objection]]:
+    for graph in model.subgraphs:
+        for node in graph.nodes:
+            yield from ((node, found) for found in device.objections(Use(node, graph.tensors)))
+
+
+def _require_accepted(model: Model, device: Device) -> None:
+    found: dict[tuple[str, Objection], dict[tuple[int, int], None]] = defaultdict(dict)
+    for node, objection in objections_to(model, device):
+        found[node.op, objection] |= {node.origin: None} if isinstance(node, Descendant) else {}
+    lines = []
+    for (op, objection), places in found.items():
+        where = "".join(f"subgraph {s}, node {n} " for s, n in list(places)[:1])
+        more = f" and {len(places) - 1} more" * (len(places) > 1)
+        advice = f"; {objection.advice}" * bool(objection.advice)
+        lines.append(f"\n- {where}({op}){more}: {objection.reason}{advice}")
+    if lines:
+        message = f"{device.title} cannot run these nodes, and nothing can replace them:"
+        raise InconvertibleError(message + "".join(lines), [p for ps in found.values() for p in ps])
