@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from interp.passes.attention import fuse_attention
 from interp.passes.byte_tables import tabulate_bytes
 from interp.passes.chains import chain_elementwise
 from interp.passes.hoisting import hoist
@@ -18,6 +19,7 @@ from interp.plan.plan import Plan
 
 # An earlier one has the first choice of nodes, so the wider patterns come first.
 FUSIONS: tuple[Fusion, ...] = (
+    fuse_attention,
     absorb_padding,
     attach_tails,
     tabulate_bytes,

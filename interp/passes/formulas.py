@@ -1,0 +1,33 @@
+"""Questions that passes ask about the arithmetic of float32 nodes."""
+
+from interp.graph import DType
+from interp.kernels.elementwise.steps import Function
+from interp.kernels.fused_activation import UNBOUNDED
+from interp.plan.nodes import PlanNode
+from interp.plan.plan import TensorTable
+
+_MODERATE = 2.0**20  # Moving such a factor elsewhere changes only rounding, for all sane operands.
+
+
+def function_name(node: PlanNode | None) -> str | None:
+    """The elementwise function that gives its float32 result, if that is all that it does."""
+    if node is None or not isinstance(step := node.step, Function):
+        return None
+    is_plain = step.bounds == UNBOUNDED and node.setup.output.dtype is DType.FLOAT32
+    return step.name if is_plain else None
+
+
+def scalar(table: TensorTable, index: int | None) -> float | None:
+    """The value of a tensor that is one known number."""
+    value = table.value(index) if table.is_known(index) and table.size(index) == 1 else None
+    return None if value is None else float(value.item())
+
+
+def scaling(table: TensorTable, node: PlanNode) -> tuple[int, float] | None:
+    """The operand and the factor, if the node multiplies by a known number of moderate size."""
+    name = function_name(node)
+    for side in {"multiply": (1, 0), "divide": (1,)}.get(name or "", ()):
+        number, other = scalar(table, node.inputs[side]), node.inputs[1 - side]
+        if number is not None and other is not None and 1 / _MODERATE < abs(number) < _MODERATE:
+            return other, number if name == "multiply" else 1 / number
+    return None

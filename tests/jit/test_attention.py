@@ -1,0 +1,195 @@
+"""Attention in the forms that converters write, beside the NumPy kernels of its nodes."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given as drawing
+from hypothesis import settings
+from hypothesis import strategies as st
+
+from interp.graph import DType
+from interp.jit.scope import Scope
+from interp.passes.strides import Strides
+from tests.jit.harness import check_compiled
+from tests.support.cases import Case, assert_steps_match
+from tests.support.graphs import F32, Graph, floats, ints
+
+LEAST = np.finfo(np.float32).min
+
+
+class Fed(Graph):
+    def __init__(self):
+        super().__init__()
+        self.rng, self.fed = np.random.default_rng(0), []
+
+    def feed(self, values):
+        self.fed.append(values)
+        return self.input(values.shape, DType.of(values.dtype))
+
+    def normal(self, *shape):
+        return self.feed(self.rng.standard_normal(shape, np.float32))
+
+    def turn(self, tensor, *order):
+        return self.op("TRANSPOSE", tensor, ints(order))
+
+    def shaped(self, tensor, *shape):
+        return self.op("RESHAPE", tensor, ints(shape))
+
+    def case(self, *outputs):
+        return Case("", self.finish(*outputs), [self.fed])
+
+
+def lowered_steps(case):
+    """The class of each step that is lowered, once the results are checked."""
+    check_compiled(case)
+    with mock.patch.object(Scope, "_lower", autospec=True, side_effect=Scope._lower) as lower:
+        case.run(backend="jit")
+    return [type(call.args[1].step).__name__ for call in lower.call_args_list]
+
+
+def plain(g, rows, length, adjust, depth=8, width=5):
+    scores = g.op("BATCH_MATMUL", g.normal(2, rows, depth), g.normal(2, length, depth), adj_y=True)
+    weights = g.op("SOFTMAX", adjust(scores), beta=1.0)
+    return g.op("BATCH_MATMUL", weights, g.normal(2, length, width))
+
+
+def holes(rng, rows, length):
+    """Causal, with whole blocks and single keys missing, and a query that sees nothing."""
+    seen = np.arange(length) <= np.arange(length - rows, length)[:, None]
+    seen &= (rng.random(length) < 0.7) & (rng.random((rows, length)) < 0.9)
+    seen[:, :70] = False
+    seen[rows // 2] &= rows < 30
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("rows", "length", "depth", "width"),
+    [(1, 1, 1, 1), (3, 65, 32, 32), (16, 48, 7, 13), (24, 130, 17, 4), (150, 97, 8, 19)],
+)
+def test_sizes_around_every_edge(target, rows, length, depth, width):
+    g = Fed()
+    case = g.case(plain(g, rows, length, lambda scores: scores, depth, width))
+    assert lowered_steps(case) == ["Attention"]
+
+
+@pytest.mark.parametrize("rows", [2, 40])
+@pytest.mark.parametrize("out", [-np.inf, LEAST, -1e9, -1e4, -3.0])
+def test_added_masks(target, rows, out):
+    g = Fed()
+    seen = holes(g.rng, rows, 200)
+    seen[rows // 2, -1] |= out in (-1e9, -1e4)  # Or else the rounding of these sums would decide.
+    mask = g.feed(floats(np.where(seen, g.rng.random(seen.shape), out)))
+    case = g.case(plain(g, rows, 200, lambda scores: g.op("ADD", mask, scores)))
+    assert lowered_steps(case) == ["Attention"]
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+@pytest.mark.parametrize("fill", [-np.inf, -1e4, -250.0, 0.5])
+def test_masks_that_select(target, keeps, fill):
+    g = Fed()
+    mask = g.feed(holes(g.rng, 40, 200) == keeps)
+
+    def select(scores):
+        return g.op("SELECT_V2", mask, *[floats(fill), scores][:: -1 if keeps else 1], dtype=F32)
+
+    assert lowered_steps(g.case(plain(g, 40, 200, select))) == ["Attention"]
+
+
+def test_a_fill_that_outweighs_the_scores_is_not_left_out():
+    g = Fed()
+    mask = g.feed(np.arange(100) < 5)
+
+    def select(scores):
+        lowered = g.op("ADD", scores, g.feed(floats([-2e4] * 100)))
+        return g.op("SELECT_V2", mask, lowered, floats(-1e4), dtype=F32)
+
+    assert lowered_steps(g.case(plain(g, 3, 100, select))) == ["Attention"]
+
+
+def test_keys_that_are_ruled_out_are_not_read(target):
+    g = Fed()
+    seen = g.rng.random(150) < 0.5
+    mask = g.feed(floats(np.where(seen, 0, -np.inf)))
+    case = g.case(plain(g, 3, 150, lambda scores: g.op("ADD", scores, mask)))
+    expected = case.run(backend="numpy")
+    for cache in g.fed[-2:]:
+        cache[:, ~seen] = np.nan
+    assert_steps_match(case.run(backend="jit"), expected, 1e-5)
+
+
+def test_a_cap_and_a_bias_for_each_head_before_the_mask(target):
+    g = Fed()
+
+    def adjust(scores):
+        capped = g.op("MUL", floats(3), g.op("TANH", g.op("DIV", scores, floats(4))))
+        biased = g.op("ADD", capped, g.normal(2, 9, 70))
+        return g.op("ADD", biased, g.feed(floats(np.where(np.arange(70) % 3, 0, LEAST))))
+
+    assert lowered_steps(g.case(plain(g, 9, 70, adjust))) == ["Attention"]
+
+
+@pytest.mark.parametrize("rows", [1, 10])
+def test_grouped_heads_are_read_in_their_caches(target, rows):
+    g = Fed()
+
+    def repeated(cache):
+        spaced = g.shaped(g.turn(cache, 0, 2, 1, 3), 2, 2, 1, 20, 8)
+        return g.shaped(g.op("BROADCAST_TO", spaced, ints([2, 2, 3, 20, 8])), 12, 20, 8)
+
+    packed = g.op("SLICE", g.normal(2, rows, 7, 8), ints([0, 0, 1, 0]), ints([2, rows, 6, 8]))
+    queries = g.shaped(g.turn(g.op("MUL", packed, floats(0.5)), 0, 2, 1, 3), 12, rows, 8)
+    keys = g.turn(g.op("MUL", repeated(g.normal(2, 20, 2, 8)), floats(0.7)), 0, 2, 1)
+    scores = g.shaped(g.op("BATCH_MATMUL", queries, keys), 2, 6, rows, 20)
+    weights = g.op("SOFTMAX", g.op("ADD", scores, g.normal(2, 1, rows, 20)), beta=1.0)
+    mixed = g.op("BATCH_MATMUL", g.shaped(weights, 12, rows, 20), repeated(g.normal(2, 20, 2, 8)))
+    output = g.shaped(g.turn(g.shaped(mixed, 2, 6, rows, 8), 0, 2, 1, 3), 2, rows, 48)
+    assert lowered_steps(g.case(output)) == ["Attention"]
+
+
+def test_heads_folded_into_rows_with_transposed_values(target):
+    g = Fed()
+    scores = g.op("BATCH_MATMUL", g.normal(1, 2, 12, 8), g.normal(1, 1, 30, 8), adj_y=True)
+    mask = g.op("CONCATENATION", *[g.normal(1, 1, 4, 30)] * 3, axis=2)
+    weights = g.op("SOFTMAX", g.op("ADD", scores, mask), beta=1.0)
+    mixed = g.op("BATCH_MATMUL", weights, g.normal(1, 2, 8, 30), adj_y=True)
+    assert lowered_steps(g.case(g.turn(g.shaped(mixed, 6, 4, 8), 1, 0, 2))) == ["Attention"]
+
+
+@pytest.mark.parametrize("flaw", ["scores are wanted", "mask by query", "relu", "scaled mask"])
+def test_what_is_not_attention_is_left_alone(flaw):
+    g, extra = Fed(), []
+
+    def adjust(scores):
+        extra.extend([scores] * (flaw == "scores are wanted"))
+        mask = g.normal(4, 1 if flaw == "mask by query" else 6)
+        fused = "RELU" if flaw == "relu" else "NONE"
+        masked = g.op("ADD", scores, mask, fused_activation_function=fused)
+        return g.op("MUL", masked, floats(2)) if flaw == "scaled mask" else masked
+
+    assert "Attention" not in lowered_steps(g.case(plain(g, 4, 6, adjust), *extra))
+
+
+@st.composite
+def views(draw, size):
+    """Of a dense array: reshaped, sliced, transposed and repeated."""
+    shape = []
+    while size > 1:
+        shape.append(draw(st.sampled_from([n for n in range(2, size + 1) if size % n == 0])))
+        size //= shape[-1]
+    base = np.arange(int(np.prod(shape))).reshape(shape or [1])
+    cuts = [slice(draw(st.integers(0, 1)) % n, None, draw(st.integers(1, 2))) for n in base.shape]
+    view = base[tuple(cuts)].transpose(draw(st.permutations(range(base.ndim))))
+    view = np.broadcast_to(view[:, None], (len(view), draw(st.integers(1, 3)), *view.shape[1:]))
+    steps = [stride // view.itemsize for stride in view.strides]
+    return view, Strides.of(view.shape, steps, int(view.flat[0]))
+
+
+@settings(max_examples=300)
+@drawing(st.data())
+def test_strides_compose_as_numpys_views_do(data):
+    inner, under = data.draw(views(data.draw(st.sampled_from([12, 24, 36, 64]))))
+    outer, over = data.draw(views(inner.size))
+    if found := over.through(under):
+        places = found.start + sum(np.ix_(*map(found.offsets, range(outer.ndim))))
+        np.testing.assert_array_equal(places, inner.ravel()[outer])
