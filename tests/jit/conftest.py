@@ -8,8 +8,9 @@ if importlib.util.find_spec("llvmlite") is None:
     RUNNABLE = {}
 else:
     from interp.jit.emit import targets
+    from interp.jit.native import host
 
-    RUNNABLE = dict(targets.runnable_targets())
+    RUNNABLE = dict(host.runnable_targets())
     if "avx512vnni" in RUNNABLE:
         # The same IR runs here too, since AVX-512 has another encoding of its dot product.
         features = RUNNABLE["avx512vnni"].host_features
@@ -19,6 +20,6 @@ else:
 @pytest.fixture(params=list(RUNNABLE))
 def target(request, monkeypatch):
     """Each target that this machine can run, chosen for the test's interpreters."""
-    monkeypatch.setattr(targets, "runnable_targets", lambda: RUNNABLE)
+    monkeypatch.setattr(host, "runnable_targets", lambda: RUNNABLE)
     monkeypatch.setenv("INTERP_TARGET", request.param)
     return RUNNABLE[request.param]
