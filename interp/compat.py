@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import linecache
+import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
+from importlib.metadata import Distribution, DistributionFinder
+from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
 import interp
 from interp.arithmetic.profiles import Runtime
+from interp.interpreter.options import checked_folder
 
 __all__ = ["install"]
 
@@ -85,18 +89,26 @@ _NEVER_REAL = (
     "ai_edge_litert.environment",
     "ai_edge_litert.tensor_buffer",
 )
+# The newest release of each whose interpreter ours stands for.
+_RELEASES = {"tflite_runtime": "2.18.0", "ai_edge_litert": "2.4.1", "tensorflow": "2.18.0"}
 
 
 def install(
-    *, backend: str = "auto", arithmetic: str | None = None, limits: interp.Limits | None = None
+    *,
+    backend: str = "auto",
+    arithmetic: str | None = None,
+    limits: interp.Limits | None = None,
+    checkpoint_folder: str | os.PathLike[str] | None = None,
 ) -> None:
     """Make `tflite_runtime`, `ai_edge_litert` and `tensorflow.lite` give `interp`'s Interpreter.
 
     The arguments go to every interpreter that is made through those modules.
     """
     _defaults.update(backend=backend, arithmetic=arithmetic, limits=limits)
+    _defaults.update(checkpoint_folder=checked_folder(checkpoint_folder))
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+        sys.meta_path.append(_Catalogue())  # Last, so that an installed package answers first.
     for name in _MODULES.keys() & sys.modules.keys():
         _patch(name, sys.modules[name])
 
@@ -129,7 +141,7 @@ class _StandIn:
                 f"{name}.{attribute} is not available: interp stands in for only the interpreter"
             )
 
-        vars(module).update(__getattr__=missing, __version__=f"2.18.0+interp.{interp.__version__}")
+        vars(module).update(__getattr__=missing, __version__=_version(name.partition(".")[0]))
         _patch(name, module)
         for child in _children(name):
             __import__(child)
@@ -167,6 +179,35 @@ class _Finder:
         if real:  # A namespace package, whose other modules must still be found.
             spec.submodule_search_locations = real.submodule_search_locations
         return spec
+
+
+def _version(package: str) -> str:
+    return f"{_RELEASES[package]}+interp.{interp.__version__}"
+
+
+class _Listing(Distribution):
+    def __init__(self, package: str) -> None:
+        self._package = package
+
+    def read_text(self, filename: str) -> str | None:
+        name, version = self._package.replace("_", "-"), _version(self._package)
+        text = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        return text if filename == "METADATA" else None
+
+    def locate_file(self, path: str | os.PathLike[str]) -> Path:
+        return Path(path)
+
+
+class _Catalogue(DistributionFinder):
+    """Answers `importlib.metadata`, which some programs ask before they run pip."""
+
+    def find_spec(self, *_: object) -> None:
+        return None
+
+    def find_distributions(self, context: Any = None) -> Iterator[Distribution]:
+        package = re.sub(r"[-_.]+", "_", getattr(context, "name", None) or "").lower()
+        if package in _RELEASES:
+            yield _Listing(package)
 
 
 def _is_probing(frame: FrameType) -> bool:

@@ -80,6 +80,21 @@ def test_every_spelling_of_the_import():
     assert program(WITHOUT_RUNTIMES, TIE, body) == "0 0 1 1"
 
 
+def test_the_packages_seem_installed_so_that_no_program_runs_pip():
+    write({"tensorflow-1.0.dist-info/METADATA": "Name: tensorflow\nVersion: 1.0"})
+    body = """
+    from importlib import metadata
+    sys.path[1:] = [path for path in sys.path if "site-packages" not in path]
+    interp.compat.install()
+    import ai_edge_litert
+    assert metadata.version("ai-edge-litert") == ai_edge_litert.__version__
+    names = "tflite_runtime", "AI-Edge-LiteRT", "tensorflow"
+    print(*(metadata.version(name).partition("+")[0] for name in names), end=" ")
+    print(metadata.metadata("tflite_runtime")["Name"], [*metadata.distributions(name="keras")])
+    """
+    assert program(WITHOUT_RUNTIMES, body) == "2.18.0 2.4.1 1.0 tflite-runtime []"
+
+
 def test_a_probe_for_the_whole_of_tensorflow_still_fails():
     probe = "try:\n import tensorflow as tf\n found = {}\nexcept ImportError:\n found = False"
     write({"wants_keras.py": probe.format(True), "wants_less.py": probe.format("bool(tf.lite)")})

@@ -27,9 +27,12 @@ def cause(report: str) -> str:
 @click.option("--start", default=0, help="The first mutant's number.")
 @click.option("--seed", default=0)
 @click.option("--save", type=click.Path(path_type=Path), help="A folder for the mutants that fail.")
+@click.option("--operators", default="", metavar="REGEX", help="Take only these in turn.")
 @click.argument("models", nargs=-1, type=click.Path(path_type=Path))
-def main(count: int, start: int, seed: int, save: Path | None, models: tuple[Path, ...]) -> None:
-    groups, tally = [[from_file(path)] for path in models] or originals(), Counter[str]()
+def main(
+    count: int, start: int, seed: int, save: Path | None, operators: str, models: tuple[Path, ...]
+) -> None:
+    groups, tally = [[from_file(path)] for path in models] or originals(operators), Counter[str]()
     warm_up(groups)
     gc.freeze()  # Collecting in a child would copy all of the parent's pages.
     slowest, most_memory = (0.0, start), (0, start)

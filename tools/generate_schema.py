@@ -15,10 +15,8 @@ from typing import Any
 
 import click
 
-from interp import Interpreter
 from interp.formats.files import atomic_write
 from interp.formats.tflite.flex import PREFIX
-from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.jit import ops
 from interp.jit.scope import lowered_steps
@@ -49,7 +47,7 @@ def compiled_operators() -> set[str]:
     for case in importlib.import_module("tests.support.cases").all_cases():
         if case.operators <= compiled:
             continue
-        interpreter = Interpreter(model_content=write_tflite(case.model), backend="jit")
+        interpreter = case.open(backend="jit")
         results: list[Any] = []
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)

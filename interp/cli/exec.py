@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from interp import compat
-from interp.cli.options import arithmetic_option, backend_option, limit_options
+from interp.cli.options import arithmetic_option, backend_option, checkpoint_option, limit_options
 
 
 class _ShimmedPath(str):
@@ -39,6 +39,7 @@ def _shimmed(folder: str, options: dict[str, Any]) -> str:
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 @backend_option
 @arithmetic_option("xnnpack's rounding, unless the program names a resolver")
+@checkpoint_option
 @limit_options
 def command(as_module: bool, script: str, args: tuple[str, ...], **options: Any) -> None:
     """Run a Python program that was written for the official runtime, unmodified.

@@ -26,6 +26,11 @@ backend_option = click.option(
     show_default=True,
     help="auto compiles the model if llvmlite is installed.",
 )
+checkpoint_option = click.option(
+    "--checkpoint-folder",
+    type=click.Path(exists=True, file_okay=False),
+    help="The only folder in which the model may save and restore itself.",
+)
 
 
 def arithmetic_option(

@@ -45,6 +45,7 @@ from interp.pipeline.saving import saving
 @options.stream_option
 @options.feed_option
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For random inputs.")
+@options.checkpoint_option
 @engine_options
 def command(
     model: str,
@@ -60,6 +61,7 @@ def command(
     stream: bool | None,
     feed: dict[str, str],
     seed: int,
+    checkpoint_folder: str | None,
     engine: Engine,
     preparation: Preparation,
 ) -> None:
@@ -76,7 +78,7 @@ def command(
       interp run mobilenet.tflite photos --labels labels.txt -o results.csv
       interp run keywords.tflite meeting.wav --hop 0.1s --threshold 0.9
     """
-    interpreter = engine.open(model)
+    interpreter = engine.open(model, checkpoint_folder=checkpoint_folder)
     graph = interpreter.session.model
     interface = interface_of(graph, signature)
     sources, named = split_arguments(interface, files)

@@ -20,6 +20,7 @@ from interp.interpreter.details import Details, NodeResult, node_details
 from interp.interpreter.options import (
     BackendChoice,
     OpResolverType,
+    checked_folder,
     choose_profile,
     read_source,
     thread_count,
@@ -42,6 +43,7 @@ class Interpreter:
     runtime whose integer results to reproduce. `limits` bounds what the model may consume.
     `stream` makes `run` carry all state from call to call, or none; by default it carries what
     the model keeps on purpose, and a layer that is given a whole sequence starts from zero.
+    A model that saves and restores itself may use the files in `checkpoint_folder`, and no others.
     The flags that tune delegates are accepted and have no effect.
     """
 
@@ -65,6 +67,7 @@ class Interpreter:
         arithmetic: str | None = None,
         limits: Limits | None = None,
         stream: bool | None = None,
+        checkpoint_folder: str | os.PathLike[str] | None = None,
     ) -> None:
         if experimental_delegates:
             raise refuse_delegate("experimental_delegates")
@@ -77,7 +80,8 @@ class Interpreter:
             raise ArgumentTypeError(f"limits is {limits!r}, but must be an interp.Limits")
         check_nodes = partial(limits.check, "nodes", what="the node count")
         model = read_source(model_path, model_content).parse(check_nodes, own=True)
-        program = Program(model, Settings(profile, limits))
+        folder = checked_folder(checkpoint_folder)
+        program = Program(model, Settings(profile, limits, checkpoint_folder=folder))
         self.session = Session(program, self.engine.make, bool(experimental_preserve_all_tensors))
         self._stream, self._interface = stream, interface_of(model)
         self._compress = bool(experimental_compress_quantization_zero_points)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from importlib.util import find_spec
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from interp.arithmetic.profiles import Profile, Runtime
@@ -80,6 +81,14 @@ def read_source(path: Any, content: Any) -> Source:
         kind = type(content).__name__
         raise ArgumentTypeError(f"model_content must be bytes-like, not {kind}") from None
     return Source.from_bytes(content)
+
+
+def checked_folder(folder: Any) -> Path | None:
+    if folder is None:
+        return None
+    if not (isinstance(folder, str | os.PathLike) and os.path.isdir(folder)):
+        raise InputError(f"checkpoint_folder is {folder!r}, but must be a folder that exists")
+    return Path(os.path.realpath(folder))
 
 
 def thread_count(num_threads: Any) -> int:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from interp.graph import Array, Shape
@@ -17,6 +18,10 @@ class Context(Protocol):
     @property
     def resources(self) -> dict[Hashable, Any]:
         """State other than variable tensors. Values are copied and pickled with the interpreter."""
+
+    @property
+    def checkpoint_folder(self) -> Path | None:
+        """The only folder whose files the model may use. The path is absolute and has no links."""
 
     record: Callable[[str, Array], None] | None
     """While tracing, takes a named value from inside the running node, such as an LSTM gate."""

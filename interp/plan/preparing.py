@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Settings:
     profile: Profile = field(default_factory=Profile)
     limits: Limits = field(default_factory=Limits)
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # Users' operators.
+    checkpoint_folder: Path | None = None
 
     def why_unsupported(self, node: Node) -> str | None:
         return None if node.op in self.functions else why_unsupported(node)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,10 @@ class Executor(Planner):
     @property
     def resources(self) -> dict[Hashable, Any]:
         return self.state.resources
+
+    @property
+    def checkpoint_folder(self) -> Path | None:
+        return self.program.settings.checkpoint_folder
 
     @contextmanager
     def hooked(self, hook: Hook | None, record: Record | None = None) -> Iterator[None]:

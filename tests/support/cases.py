@@ -9,6 +9,7 @@ import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from interp import Interpreter
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType, Model, Quantization
 from interp.graph.builder import GraphBuilder
+
+scratch = cache(TemporaryDirectory)
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,13 @@ class Case:
     def operators(self):
         return {node.op for subgraph in self.model.subgraphs for node in subgraph.nodes}
 
+    def open(self, **options):
+        content = write_tflite(self.model)
+        return Interpreter(model_content=content, checkpoint_folder=scratch().name, **options)
+
     def run(self, **options):
         """The outputs of each step on `interp`."""
-        interpreter = Interpreter(model_content=write_tflite(self.model), stream=True, **options)
+        interpreter = self.open(stream=True, **options)
         for index, value in self.state.items():
             interpreter.set_tensor(index, value)
         results = []

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 from flatbuffers import flexbuffers
 
-from interp.errors import BrokenModelError
+from interp.errors import BrokenModelError, InterpError
+from interp.formats.tflite.flex import read_attributes, write_attributes
 from interp.formats.tflite.flexbuffer import read_options
 from interp.formats.tflite.option_tables import ENUMERATIONS, members, options_table
 from interp.graph import Array, DType, Model, Node, Quantization, Shape, Subgraph, Tensor
@@ -194,7 +195,17 @@ def _custom_options(rng: Random, raw: bytes) -> bytes:
     with suppress(BrokenModelError):
         if rng.random() < 0.8 and (options := read_options(raw)):
             return bytes(flexbuffers.Dumps(_anything(rng, options)))
+    with suppress(InterpError):
+        found = read_attributes(raw).items()
+        attributes = {name: value for name, value in found if _is_plain(value)}
+        if attributes and rng.random() < 0.8:
+            return write_attributes("", _anything(rng, attributes))
     return mutate_bytes(rng, raw)
+
+
+def _is_plain(value: Any) -> bool:
+    values = value if isinstance(value, tuple) else (value,)
+    return all(type(each) in (bool, int, float, bytes) for each in values)
 
 
 def _node(rng: Random, node: Node, tensors: int) -> Node:

@@ -6,6 +6,7 @@ import faulthandler
 import importlib
 import importlib.util
 import os
+import re
 import resource
 import signal
 import struct
@@ -19,6 +20,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -35,6 +37,7 @@ MEMORY = 6 * 2**30  # Of address space.
 BACKENDS = ("numpy", "jit") if importlib.util.find_spec("llvmlite") else ("numpy",)
 RAN, REFUSED = "ran", "refused"
 ROOT = Path(__file__).resolve().parents[2]
+_CHECKPOINTS = TemporaryDirectory()
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def from_file(path: Path) -> Original:
     return Original(path.name, model, sample_inputs(model))
 
 
-def originals() -> list[list[Original]]:
+def originals(operators: str = "") -> list[list[Original]]:
     """The comparison cases and the shipped models, in a group for each operator that they use."""
     sys.path.append(str(ROOT))
     cases = importlib.import_module("tests.support.cases").all_cases()
@@ -67,7 +70,7 @@ def originals() -> list[list[Original]]:
     for original in found:
         for op in {node.op for graph in original.model.subgraphs for node in graph.nodes}:
             groups[op].append(original)
-    return [groups[op] for op in sorted(groups)]
+    return [groups[op] for op in sorted(groups) if re.match(operators, op)]
 
 
 def make_mutant(groups: Sequence[Sequence[Original]], seed: int, number: int) -> Mutant:
@@ -98,6 +101,7 @@ def exercise(mutant: Mutant, graph: Subgraph, backend: str) -> list[Array] | Non
             model_content=mutant.content,
             backend=backend,
             arithmetic=mutant.arithmetic,
+            checkpoint_folder=_CHECKPOINTS.name,
             limits=Limits.strict(),
         )
     except InterpError:

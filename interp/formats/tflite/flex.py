@@ -5,41 +5,15 @@ the converter left as a custom operator keeps the same attributes in a FlexBuffe
 """
 
 from collections.abc import Mapping
-from functools import cache
-from math import prod
 from typing import Any
 
-import numpy as np
 from flatbuffers import flexbuffers
 
 from interp.errors import BrokenModelError, UnsupportedModelError
+from interp.formats.tensorflow.messages import TYPES, message_class, shape_in, tensor_in
 from interp.formats.tflite.flexbuffer import DAMAGE, read_options
-from interp.graph import Array, DType, Shape, storage
-from interp.graph.validation import shape_fault
 
 PREFIX = "Flex"
-
-# The fields of TensorFlow's messages that matter here, by number. A star marks a repeated one.
-_VALUES = {2: "bytes s", 3: "int64 i", 4: "float f", 5: "bool b", 6: "int32 type"}
-_VALUES |= {7: "Shape shape", 8: "Tensor tensor"}
-_MESSAGES = {
-    "NodeDef": {1: "bytes name", 2: "bytes op", 5: "*Entry attr"},
-    "Entry": {1: "bytes key", 2: "AttrValue value"},
-    "AttrValue": {1: "List list", **_VALUES, 9: "bytes placeholder", 10: "Function func"},
-    "List": {number: f"*{field}" for number, field in (_VALUES | {9: "Function func"}).items()},
-    "Function": {1: "bytes name"},
-    "Shape": {2: "*Dimension dim", 3: "bool unknown_rank"},
-    "Dimension": {1: "int64 size"},
-    "Tensor": {1: "int32 dtype", 2: "Shape shape", 4: "bytes content", 5: "*float floats"}
-    | {6: "*double doubles", 7: "*int32 ints", 8: "*bytes strings", 10: "*int64 longs"}
-    | {11: "*bool flags"},
-}
-_TYPE_NAMES = """
-    - FLOAT32 FLOAT64 INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL - - - BFLOAT16 - - UINT16
-    COMPLEX128 FLOAT16 RESOURCE VARIANT UINT32 UINT64
-"""
-_TYPES = {code: DType[name] for code, name in enumerate(_TYPE_NAMES.split()) if name != "-"}
-_MOST_REPEATS = 2**20  # A tensor attribute may list one value for all its elements.
 
 
 def read_attributes(raw: bytes) -> dict[str, Any]:
@@ -55,7 +29,7 @@ def read_attributes(raw: bytes) -> dict[str, Any]:
         root = flexbuffers.GetRoot(raw)
         if root.IsMap:
             return {name: _from_map(value) for name, value in read_options(raw).items()}
-        node = _node_def().FromString(bytes(root.AsVector[1].AsStringBytes))
+        node = message_class("NodeDef").FromString(bytes(root.AsVector[1].AsStringBytes))
         return {entry.key.decode(): _attribute(entry.value) for entry in node.attr}
     except UnsupportedModelError:
         raise
@@ -65,7 +39,7 @@ def read_attributes(raw: bytes) -> dict[str, Any]:
 
 def write_attributes(op: str, attributes: Mapping[str, Any]) -> bytes:
     """A Select TF node's options, from numbers, flags, `bytes`, and tuples of them."""
-    node = _node_def()(op=op.encode())
+    node = message_class("NodeDef")(op=op.encode())
     fields = {bool: "b", int: "i", float: "f", bytes: "s"}
     for name, value in attributes.items():
         if isinstance(value, tuple):
@@ -87,27 +61,6 @@ def wrap_node_def(op: str, node_def: bytes) -> bytes:
     return bytes(raw)
 
 
-@cache
-def _node_def() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    file = descriptor_pb2.FileDescriptorProto(name="node_def.proto")
-    kinds = descriptor_pb2.FieldDescriptorProto
-    for message, fields in _MESSAGES.items():
-        described = file.message_type.add(name=message)
-        for number, declaration in fields.items():
-            kind, name = declaration.lstrip("*").split()
-            label = kinds.LABEL_REPEATED if declaration[0] == "*" else kinds.LABEL_OPTIONAL
-            field = described.field.add(name=name, number=number, label=label)
-            if kind in _MESSAGES:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = kinds.Type.Value(f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("NodeDef"))
-
-
 def _from_map(value: Any) -> Any:
     if isinstance(value, list):
         return tuple(map(_from_map, value))
@@ -124,27 +77,11 @@ def _attribute(message: Any) -> Any:
 def _value(kind: str, value: Any) -> Any:
     match kind:
         case "type":
-            return _TYPES.get(value)
+            return TYPES.get(value)
         case "shape":
-            return _shape(value)
+            return shape_in(value)
         case "tensor":
-            return _tensor(value)
+            return tensor_in(value)
         case "func":
             return value.name
     return value
-
-
-def _shape(message: Any) -> Shape | None:
-    return None if message.unknown_rank else tuple(axis.size for axis in message.dim)
-
-
-def _tensor(message: Any) -> Array:
-    dtype, shape = _TYPES[message.dtype], _shape(message.shape) or ()
-    if fault := shape_fault(shape):
-        raise ValueError(fault)
-    if message.content:
-        return storage.decode(np.frombuffer(message.content, np.uint8), dtype, shape)
-    listed = [v for field, values in message.ListFields() if field.number > 4 for v in values]
-    if not 0 <= prod(shape) - len(listed) <= _MOST_REPEATS * bool(listed):
-        raise UnsupportedModelError(f"an attribute is a {dtype}{list(shape)} that cannot be read")
-    return np.array(listed + listed[-1:] * (prod(shape) - len(listed)), dtype.numpy).reshape(shape)

@@ -62,8 +62,10 @@ class Outcome:
 class Job:
     """Holds one run of a kernel to the limits."""
 
-    def __init__(self, context: Context, dtypes: tuple[DType, ...]) -> None:
-        self.context, self.dtypes = context, dtypes
+    def __init__(
+        self, context: Context, operand_types: tuple[DType, ...], dtypes: tuple[DType, ...]
+    ) -> None:
+        self.context, self.operand_types, self.dtypes = context, operand_types, dtypes
         self._held = 0
 
     def spend(self, work: int) -> None:
@@ -155,17 +157,18 @@ class DefinedStep(_Defined, Step):
 
 @dataclass(frozen=True, eq=False)
 class MeteredStep(_Defined, EffectStep):
+    operand_types: tuple[DType, ...]
     knows_shapes: bool
     keeps_state: bool
 
     only_moves = False
 
     def shape(self, context: Context, *operands: Array) -> Shapes:
-        job = Job(context, self.dtypes)
+        job = Job(context, self.operand_types, self.dtypes)
         return self.shapes(self.call(job, *operands)) if self.knows_shapes else None
 
     def run(self, context: Context, *operands: Array) -> list[Array]:
-        job = Job(context, self.dtypes)
+        job = Job(context, self.operand_types, self.dtypes)
         for operand in operands:  # Enough for a few copies of each, and a look at each string.
             job.hold(8 * operand.nbytes, operand.size * (operand.dtype == object))
             if operand.dtype == object:
@@ -189,13 +192,14 @@ def custom_operator(names: str, keeps_state: bool = False) -> Callable[[_Functio
             for p in positional[is_metered:]
         ]
 
-        def prepare(setup: Setup, *_: Tensor) -> Step:
+        def prepare(setup: Setup, *tensors: Tensor) -> Step:
             attributes = attributes_of(setup.node, declared)
             dtypes = tuple(output.dtype for output in setup.outputs)
             if not is_metered:
                 return DefinedStep(function, attributes, dtypes)
             knows_shapes = described.return_annotation is Outcome
-            return MeteredStep(function, attributes, dtypes, knows_shapes, keeps_state)
+            given = tuple(tensor.dtype for tensor in tensors)
+            return MeteredStep(function, attributes, dtypes, given, knows_shapes, keeps_state)
 
         prepare.__module__ = function.__module__  # For the registry's index.
         for name in names.split():

@@ -3,6 +3,7 @@
 import gzip
 import json
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,14 @@ import numpy as np
 from interp.formats.tflite.flex import wrap_node_def
 from interp.graph import DType
 from interp.graph.builder import GraphBuilder
-from tests.support.cases import Case
+from tests.support.cases import Case, result, single
 
 RECORDED = Path(__file__).parents[1] / "recorded"
+# TFLite Support's names for the same operators.
+ALIASES = {
+    "FlexTFText>FastSentencepieceTokenize": "TFSentencepieceTokenizeOp",
+    "FlexTFText>FastSentencepieceDetokenize": "TFSentencepieceDetokenizeOp",
+}
 
 
 def decoded(value, dtype):
@@ -48,8 +54,21 @@ def case_of(record, seen):
     return Case(f"Flex{op}-{seen[op]}", graph.model(*outputs), [inputs], expected=[expected])
 
 
+def renamed(case, op):
+    (graph,) = case.model.subgraphs
+    graph = replace(graph, nodes=(replace(graph.nodes[0], op=op, custom_options=b""),))
+    return case.but(name=f"{op}-{case.name}", model=replace(case.model, subgraphs=(graph,)))
+
+
 def cases():
     seen = Counter()
     for path in sorted(RECORDED.glob("*.jsonl.gz")):
         for line in gzip.decompress(path.read_bytes()).splitlines():
-            yield case_of(json.loads(line), seen)
+            yield (case := case_of(json.loads(line), seen))
+            for op in case.operators & ALIASES.keys():
+                yield renamed(case, ALIASES[op])
+    # As TensorFlow writes tf.constant([7, 7]).
+    node_def = "2a0b0a056474797065120230032a150a0576616c7565120c420a08031204120208023807"
+    options = wrap_node_def("Const", bytes.fromhex(node_def))
+    case = single("1", "FlexConst", [], result(DType.INT32), custom_options=options)
+    yield case.but(expected=[[np.int32([7, 7])]])

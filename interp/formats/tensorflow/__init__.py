@@ -1,0 +1,1 @@
+"""TensorFlow's own formats: protocol buffers and checkpoints."""
