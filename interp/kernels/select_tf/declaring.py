@@ -132,7 +132,10 @@ class _Defined:
                 raise BrokenModelError(f"output {position} is {dtype}, but must hold {array.dtype}")
             if isinstance(shapes, list) and shapes[position] not in (None, array.shape):
                 raise InputError("the shapes of its operands do not fit each other")
-        return arrays
+        return [
+            a if a.size else np.empty(a.shape, t.numpy)
+            for a, t in zip(arrays, self.dtypes, strict=True)
+        ]
 
     def _one_each(self, given: Any) -> list[Any]:
         listed = given if isinstance(given, list) else [given]
