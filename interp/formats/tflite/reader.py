@@ -6,11 +6,25 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.table import Table
 
 from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
 from interp.formats.tflite import fields, schema_additions
 from interp.formats.tflite.allowance import Allowance
 from interp.formats.tflite.option_tables import members, options_table, tensor_type
+from interp.formats.tflite.table_layouts import (
+    BufferField,
+    DimensionField,
+    ModelField,
+    NamedIndexField,
+    OpcodeField,
+    OperatorField,
+    QuantizationField,
+    SignatureField,
+    SparsityField,
+    SubgraphField,
+    TensorField,
+)
 from interp.graph import (
     Array,
     Constant,
@@ -28,6 +42,7 @@ from interp.graph.validation import shape_fault, validate
 
 SCHEMA_VERSION = 3
 OPERATOR_NAMES = members(tflite.BuiltinOperator) | schema_additions.OPERATOR_NAMES
+_SPARSE_INDEX_TYPES = {1: "Int32", 2: "Uint16", 3: "Uint8"}
 
 ReadExternal = Callable[[schema_additions.ExternalBuffer], Array]
 
@@ -56,11 +71,6 @@ def read_tflite(
     return model
 
 
-def _vector(table: Any, field: str) -> Array:
-    vector = getattr(table, f"{field}AsNumpy")()
-    return vector if isinstance(vector, np.ndarray) else np.empty(0, np.uint8)
-
-
 def _item(items: list[Any], index: int, what: str) -> Any:
     if not 0 <= index < len(items):
         raise BrokenModelError(f"{what} {index} does not exist; there are {len(items)}")
@@ -72,10 +82,10 @@ class _Reader:
         self, content: Any, read_external: ReadExternal, keep: Callable[[Array], Array]
     ) -> None:
         self.bytes = np.frombuffer(content, np.uint8)
-        self.root = tflite.Model.GetRootAs(content)
-        if self.root.Version() != SCHEMA_VERSION:
+        self.root = Table(content, int.from_bytes(content[:4], "little"))
+        if (version := fields.scalar(self.root, ModelField.VERSION, "Uint32")) != SCHEMA_VERSION:
             raise UnsupportedModelError(
-                f"the file has schema version {self.root.Version()}, not {SCHEMA_VERSION}"
+                f"the file has schema version {version}, not {SCHEMA_VERSION}"
             )
         self.read_external, self.keep = read_external, keep
         self.constants: dict[Hashable, Constant] = {}
@@ -83,33 +93,42 @@ class _Reader:
         self.quantizations: dict[Hashable, Quantization] = {}
         self.allowance = Allowance(self.bytes.size)
         self.external = schema_additions.external_buffers(self.root, self.allowance)
-        self.buffers = [self.buffer(table) for table in self.children(self.root, "Buffers")]
-        self.opcodes = [self.opcode(table) for table in self.children(self.root, "OperatorCodes")]
+        self.buffers = [
+            self.buffer(table) for table in self.children(self.root, ModelField.BUFFERS)
+        ]
+        self.opcodes = [
+            self.opcode(table) for table in self.children(self.root, ModelField.OPERATOR_CODES)
+        ]
 
-    def integers(self, table: Any, field: str) -> tuple[int, ...]:
-        return tuple(self.allowance.take(_vector(table, field)).tolist())
+    def integers(self, table: Table, slot: int) -> tuple[int, ...]:
+        return tuple(self.allowance.take(fields.vector(table, slot, "Int32")).tolist())
 
-    def text(self, raw: bytes | None) -> str:
-        return self.allowance.take(raw or b"").decode(errors="replace")
+    def text(self, table: Table, slot: int) -> str:
+        raw = self.allowance.take(fields.vector(table, slot, "Uint8"))
+        return raw.tobytes().decode(errors="replace")
 
-    def children(self, table: Any, field: str) -> Iterator[Any]:
-        count = getattr(table, f"{field}Length")()
-        self.allowance.take_tables(count)
-        return map(getattr(table, field), range(count))
+    def children(self, table: Table, slot: int) -> Iterator[Table]:
+        self.allowance.take_tables(fields.length(table, slot))
+        return fields.tables(table, slot)
+
+    def named_indices(self, table: Table, slot: int) -> dict[str, int]:
+        name, index = NamedIndexField.NAME, NamedIndexField.INDEX
+        entries = self.children(table, slot)
+        return {self.text(entry, name): fields.scalar(entry, index, "Uint32") for entry in entries}
 
     def model(self, check_nodes: Callable[[int], None] | None) -> Model:
-        subgraphs = list(self.children(self.root, "Subgraphs"))
-        count = sum(subgraph.OperatorsLength() for subgraph in subgraphs)
+        subgraphs = list(self.children(self.root, ModelField.SUBGRAPHS))
+        count = sum(fields.length(subgraph, SubgraphField.OPERATORS) for subgraph in subgraphs)
         if check_nodes and 4 * count < self.bytes.size:  # A greater count is damage.
             check_nodes(count)
         return Model(
             self.each("subgraph", self.subgraph, iter(subgraphs)),
-            dict(map(self.signature, self.children(self.root, "SignatureDefs"))),
+            dict(map(self.signature, self.children(self.root, ModelField.SIGNATURES))),
             {
-                self.text(entry.Name()): self.constant(entry.Buffer(), "metadata buffer").read()
-                for entry in self.children(self.root, "Metadata")
+                name: self.constant(index, "metadata buffer").read()
+                for name, index in self.named_indices(self.root, ModelField.METADATA).items()
             },
-            self.text(self.root.Description()),
+            self.text(self.root, ModelField.DESCRIPTION),
         )
 
     def each(self, what: str, read: Callable[[Any], Any], tables: Iterator[Any]) -> tuple[Any, ...]:
@@ -129,49 +148,53 @@ class _Reader:
             )
         return self.bytes[offset : offset + size]
 
-    def buffer(self, table: Any) -> Array:
+    def buffer(self, table: Table) -> Array:
         # Offset 1 is the converter's placeholder for "none".
-        offset = table.Offset()
-        return self.span(offset, table.Size()) if offset > 1 else _vector(table, "Data")
+        if (offset := fields.scalar(table, BufferField.OFFSET, "Uint64")) > 1:
+            return self.span(offset, fields.scalar(table, BufferField.SIZE, "Uint64"))
+        return fields.vector(table, BufferField.DATA, "Uint8")
 
-    def subgraph(self, table: Any) -> Subgraph:
-        read = self.each("tensor", self.tensor, self.children(table, "Tensors"))
+    def subgraph(self, table: Table) -> Subgraph:
+        read = self.each("tensor", self.tensor, self.children(table, SubgraphField.TENSORS))
         plain = [tensor for tensor, _ in read]
         return Subgraph(
             tuple(
                 self.with_scales(tensor, place, plain) if place else tensor
                 for tensor, place in read
             ),
-            self.each("node", self.node, self.children(table, "Operators")),
-            self.integers(table, "Inputs"),
-            self.integers(table, "Outputs"),
-            self.text(table.Name()),
+            self.each("node", self.node, self.children(table, SubgraphField.OPERATORS)),
+            self.integers(table, SubgraphField.INPUTS),
+            self.integers(table, SubgraphField.OUTPUTS),
+            self.text(table, SubgraphField.NAME),
         )
 
-    def tensor(self, table: Any) -> tuple[Tensor, schema_additions.ScalesInTensors | None]:
-        shape, parameters = self.integers(table, "Shape"), table.Quantization()
-        data = self.data(table)
+    def tensor(self, table: Table) -> tuple[Tensor, schema_additions.ScalesInTensors | None]:
+        shape, data = self.integers(table, TensorField.SHAPE), self.data(table)
+        parameters = fields.child(table, TensorField.QUANTIZATION)
+        sparsity = fields.child(table, TensorField.SPARSITY)
         tensor = Tensor(
-            self.text(table.Name()),
-            tensor_type(table.Type()),
+            self.text(table, TensorField.NAME),
+            tensor_type(fields.scalar(table, TensorField.TYPE, "Int8")),
             shape,
             self.quantization(parameters, shape) if parameters else None,
             data if data and data.size else None,
-            table.IsVariable(),
-            self.integers(table, "ShapeSignature") or None,
-            self.sparsity(sparsity) if (sparsity := table.Sparsity()) else None,
+            bool(fields.scalar(table, TensorField.IS_VARIABLE, "Bool")),
+            self.integers(table, TensorField.SHAPE_SIGNATURE) or None,
+            self.sparsity(sparsity) if sparsity else None,
         )
         place = parameters and schema_additions.scales_in_tensors(parameters, self.allowance)
         return tensor, place
 
-    def data(self, tensor: Any) -> Constant | None:
-        if identifier := schema_additions.external_buffer_id(tensor):
+    def data(self, tensor: Table) -> Constant | None:
+        if identifier := fields.scalar(tensor, TensorField.EXTERNAL_BUFFER, "Uint32"):
             if identifier not in self.external:
                 raise BrokenModelError(f"external buffer {identifier} is not declared")
             if (place := self.external[identifier]) not in self.constants:
                 self.constants[place] = Constant(self.read_external(place))
             return self.constants[place]
-        return self.constant(index, "buffer") if (index := tensor.Buffer()) else None
+        index = fields.scalar(tensor, TensorField.BUFFER, "Uint32")
+        has_data = index and _item(self.buffers, index, "buffer").size
+        return self.constant(index, "buffer") if has_data else None
 
     def constant(self, index: int, what: str) -> Constant:
         stored = _item(self.buffers, index, what)
@@ -179,40 +202,42 @@ class _Reader:
             self.constants[place] = Constant(self.keep(self.allowance.take(stored)))
         return self.constants[place]
 
-    def node(self, table: Any) -> Node:
-        op, is_custom, version = _item(self.opcodes, table.OpcodeIndex(), "operator code")
+    def node(self, table: Table) -> Node:
+        opcode = fields.scalar(table, OperatorField.OPCODE_INDEX, "Uint32")
+        op, is_custom, version = _item(self.opcodes, opcode, "operator code")
         custom_options = b""
         if is_custom:
-            offset = table.LargeCustomOptionsOffset()
-            stored = _vector(table, "CustomOptions")
-            large = self.span(offset, table.LargeCustomOptionsSize()) if offset > 1 else stored
-            custom_options = self.allowance.take(large).tobytes()
+            stored = fields.vector(table, OperatorField.CUSTOM_OPTIONS, "Uint8")
+            if (offset := fields.scalar(table, OperatorField.LARGE_OFFSET, "Uint64")) > 1:
+                stored = self.span(offset, fields.scalar(table, OperatorField.LARGE_SIZE, "Uint64"))
+            custom_options = self.allowance.take(stored).tobytes()
         return Node(
             op,
-            self.integers(table, "Inputs"),
-            self.integers(table, "Outputs"),
+            self.integers(table, OperatorField.INPUTS),
+            self.integers(table, OperatorField.OUTPUTS),
             {} if is_custom else self.options(table, op),
             is_custom,
             custom_options,
-            self.integers(table, "Intermediates"),
+            self.integers(table, OperatorField.INTERMEDIATES),
             version,
         )
 
-    def opcode(self, table: Any) -> tuple[str, bool, int]:
-        # Old files fill only the one-byte field and some new ones only the wide field, which the
-        # package's own accessor would then ignore.
-        code = max(table.DeprecatedBuiltinCode(), schema_additions.wide_opcode(table))
+    def opcode(self, table: Table) -> tuple[str, bool, int]:
+        # Old files fill only the one-byte field, and some new ones only the wide field.
+        narrow = fields.scalar(table, OpcodeField.NARROW_CODE, "Int8")
+        code = max(narrow, fields.scalar(table, OpcodeField.WIDE_CODE, "Int32"))
+        version = fields.scalar(table, OpcodeField.VERSION, "Int32", default=1)
         if code == tflite.BuiltinOperator.CUSTOM:
-            return self.text(table.CustomCode()), True, table.Version()
-        return OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), False, table.Version()
+            return self.text(table, OpcodeField.CUSTOM_CODE), True, version
+        return OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), False, version
 
-    def options(self, operator: Any, op: str) -> dict[str, Any]:
+    def options(self, operator: Table, op: str) -> dict[str, Any]:
         """Like the official runtime, ignore a table that is meant for another operator."""
         if (expected := options_table(op)) is None:
             return {}
-        union = "BuiltinOptions2" if expected.second_union else "BuiltinOptions"
-        table = getattr(operator, union)()
-        if table is None or getattr(operator, f"{union}Type")() != expected.code:
+        union = OperatorField.OPTIONS_2 if expected.second_union else OperatorField.OPTIONS
+        table = fields.child(operator, union)
+        if table is None or fields.scalar(operator, union - 1, "Uint8") != expected.code:
             return {}
         options = expected.read(table) | schema_additions.extra_options(expected.name, table)
         for value in options.values():
@@ -220,15 +245,17 @@ class _Reader:
                 self.allowance.take(value)
         return options
 
-    def quantization(self, table: Any, shape: tuple[int, ...]) -> Quantization | None:
-        scales = self.allowance.take(_vector(table, "Scale")).astype(np.float32)
+    def quantization(self, table: Table, shape: tuple[int, ...]) -> Quantization | None:
+        scales = self.allowance.take(fields.vector(table, QuantizationField.SCALE, "Float32"))
         if not scales.size:
             return None
-        zero_points = self.allowance.take(_vector(table, "ZeroPoint")).astype(np.int64)
+        scales = scales.astype(np.float32)
+        stored = fields.vector(table, QuantizationField.ZERO_POINT, "Int64")
+        zero_points = self.allowance.take(stored).astype(np.int64)
         if zero_points.size <= 1:  # One shared zero point may stand for all.
             zero_points = np.full(scales.size, zero_points.sum())
         # Old converters gave a bias its filter's quantised dimension.
-        axis = 0 if len(shape) == 1 else table.QuantizedDimension()
+        axis = 0 if len(shape) == 1 else fields.scalar(table, QuantizationField.DIMENSION, "Int32")
         key = scales.tobytes(), zero_points.tobytes(), axis
         return self.quantizations.setdefault(key, Quantization(scales, zero_points, axis))
 
@@ -262,33 +289,29 @@ class _Reader:
             raise BrokenModelError(f"quantisation parameters {source} are not constant numbers")
         return self.allowance.take(source.value.reshape(-1))
 
-    def sparsity(self, table: Any) -> Sparsity:
-        levels = tuple(
-            Level(level.DenseSize())
-            if level.Format() == tflite.DimensionType.DENSE
-            else Level(
-                0,
-                self.sparse_indices(level, "ArraySegments"),
-                self.sparse_indices(level, "ArrayIndices"),
-            )
-            for level in self.children(table, "DimMetadata")
-        )
+    def sparsity(self, table: Table) -> Sparsity:
         return Sparsity(
-            self.integers(table, "TraversalOrder"), self.integers(table, "BlockMap"), levels
+            self.integers(table, SparsityField.TRAVERSAL_ORDER),
+            self.integers(table, SparsityField.BLOCK_MAP),
+            tuple(map(self.level, self.children(table, SparsityField.DIMENSIONS))),
         )
 
-    def sparse_indices(self, level: Any, field: str) -> Array:
-        kind = members(tflite.SparseIndexVector).get(getattr(level, f"{field}Type")(), "NONE")
-        table = getattr(level, field)()
-        if kind == "NONE" or table is None:
+    def level(self, table: Table) -> Level:
+        if fields.scalar(table, DimensionField.FORMAT, "Int8") == tflite.DimensionType.DENSE:
+            return Level(fields.scalar(table, DimensionField.DENSE_SIZE, "Int32"))
+        segments = self.sparse_indices(table, DimensionField.SEGMENTS)
+        return Level(0, segments, self.sparse_indices(table, DimensionField.INDICES))
+
+    def sparse_indices(self, level: Table, union: int) -> Array:
+        kind = _SPARSE_INDEX_TYPES.get(fields.scalar(level, union - 1, "Uint8"))
+        table = fields.child(level, union)
+        if kind is None or table is None:
             raise BrokenModelError("a compressed sparse dimension lacks its indices")
-        vector = getattr(tflite, kind)()
-        vector.Init(table.Bytes, table.Pos)
-        return self.allowance.take(_vector(vector, "Values"))
+        return self.allowance.take(fields.vector(table, 0, kind)).copy()
 
-    def signature(self, table: Any) -> tuple[str, Signature]:
-        inputs, outputs = (
-            {self.text(entry.Name()): entry.TensorIndex() for entry in self.children(table, side)}
-            for side in ("Inputs", "Outputs")
+    def signature(self, table: Table) -> tuple[str, Signature]:
+        return self.text(table, SignatureField.KEY), Signature(
+            fields.scalar(table, SignatureField.SUBGRAPH, "Uint32"),
+            self.named_indices(table, SignatureField.INPUTS),
+            self.named_indices(table, SignatureField.OUTPUTS),
         )
-        return self.text(table.SignatureKey()), Signature(table.SubgraphIndex(), inputs, outputs)

@@ -11,6 +11,7 @@ from flatbuffers.table import Table
 from interp.errors import UnsupportedModelError
 from interp.formats.tflite import fields
 from interp.formats.tflite.allowance import Allowance
+from interp.formats.tflite.table_layouts import ModelField, QuantizationField
 
 OPERATOR_NAMES = {209: "STABLEHLO_CASE"}
 BLOCKWISE, MULTI_AXIS = 2, 3  # Members of the QuantizationDetails union.
@@ -34,9 +35,9 @@ class ExternalBuffer:
     length: int
 
 
-def scales_in_tensors(parameters: Any, allowance: Allowance) -> ScalesInTensors | None:
-    kind, table = parameters.DetailsType(), parameters.Details()
-    if kind == 0 or table is None:
+def scales_in_tensors(parameters: Table, allowance: Allowance) -> ScalesInTensors | None:
+    kind = fields.scalar(parameters, QuantizationField.DETAILS_TYPE, "Uint8")
+    if kind == 0 or (table := fields.child(parameters, QuantizationField.DETAILS)) is None:
         return None
     if kind not in (BLOCKWISE, MULTI_AXIS):
         raise UnsupportedModelError(f"quantisation details of kind {kind} are not supported")
@@ -59,24 +60,17 @@ def write_scales_in_tensors(builder: Builder, place: ScalesInTensors) -> tuple[i
     return MULTI_AXIS if place.axes else BLOCKWISE, builder.EndObject()
 
 
-def wide_opcode(operator_code: Any) -> int:
-    return fields.scalar(operator_code._tab, 3, "Int32")
-
-
-def external_buffer_id(tensor: Any) -> int:
-    return fields.scalar(tensor._tab, 10, "Uint32")
-
-
-def external_buffers(model: Any, allowance: Allowance) -> dict[int, ExternalBuffer]:
+def external_buffers(model: Table, allowance: Allowance) -> dict[int, ExternalBuffer]:
     def text(table: Table, slot: int) -> str:
         return (
             allowance.take(fields.vector(table, slot, "Uint8")).tobytes().decode(errors="replace")
         )
 
-    allowance.take_tables(sum(fields.vector(model._tab, slot, "Uint32").size for slot in (8, 9)))
-    files = [text(group, 0) for group in fields.tables(model._tab, 8)]
+    groups, listed = ModelField.EXTERNAL_GROUPS, ModelField.EXTERNAL_BUFFERS
+    allowance.take_tables(fields.length(model, groups) + fields.length(model, listed))
+    files = [text(group, 0) for group in fields.tables(model, groups)]
     buffers = {}
-    for table in fields.tables(model._tab, 9):
+    for table in fields.tables(model, listed):
         identifier, group = (fields.scalar(table, slot, "Uint32") for slot in (0, 1))
         offset, length = (fields.scalar(table, slot, "Uint64") for slot in (2, 3))
         if (packing := text(table, 4)) not in ("", "unpacked"):

@@ -30,8 +30,7 @@ class Vocabulary:
         self.table = Table(data, _read(struct.unpack_from, "<I", data)[0])
 
     def number(self, slot: int, kind: str = "Int32", default: int = 0) -> Any:
-        is_there = _read(self.table.Offset, 4 + 2 * slot)
-        return _read(fields.scalar, self.table, slot, kind) if is_there else default
+        return _read(fields.scalar, self.table, slot, kind, default)
 
     def vector(self, slot: int, kind: str) -> Any:
         return _read(fields.vector, self.table, slot, kind)
