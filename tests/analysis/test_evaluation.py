@@ -98,6 +98,20 @@ def test_a_column_is_named_where_several_could_be_the_truth():
     assert {scored(MODEL, "x.npy", f"y.csv:{name}").accuracy for name in ("animal", 2)} == {0.6}
 
 
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("1,cow 1,dog 2,dog 2,cow 2,cow", r"columns \[1, 2\] could be the truth"),
+        ("0,cow 1,dog 2,dog 3,cow 4,cow", "'cow' is none of the model's labels"),
+        ("0,kat 1,cat 2,cat 3,cat 4,cat", r"\[0\]: the truth 'kat' is none"),
+    ],
+)
+def test_unknown_names_do_not_make_another_column_the_truth(rows, message):
+    Path("y.csv").write_text("subject,animal\n" + rows.replace(" ", "\n"))
+    with pytest.raises(InputError, match=message):
+        scored(MODEL, "x.npy", "y.csv", labels=NAMES)
+
+
 def test_the_truth_beside_the_data_in_one_archive():
     np.savez("set.npz", features=SCORES, target=TRUTH)
     assert scored(MODEL, "set.npz", "target").confusion == CONFUSION

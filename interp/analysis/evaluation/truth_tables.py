@@ -106,25 +106,41 @@ class TruthTable:
         def holds_truth(column: int) -> bool:
             return 2 * sum(self._is_truth(row.cells.get(column, "")) for row in data) > len(data)
 
-        columns = [k for k in self.other_columns if holds_truth(k)] or self.other_columns[-1:]
-        if len(columns) > 1 and _counts_rows(data, columns[0]) and len(columns) != width:
+        last = data[-1].cells
+        present = [k for k in self.other_columns if not _FILE_NAME.fullmatch(last.get(k, ""))]
+        columns = list(filter(holds_truth, self.other_columns))
+        is_one_hot = 1 < len(columns) == width and (width > 2 or len(data) <= 2)
+        is_alone = len(columns) == 1 and (len(data) <= 2 or len(present) <= 1)
+        if columns and _counts_rows(data, columns[0]) and not (is_one_hot or is_alone):
             columns = columns[1:]
-        elif len(columns) == 2 and len(data) > 2 and _counts_rows(data, columns[0]):
-            return columns[1:]
-        if len(columns) > 1 and len(columns) != width:
-            named = [k for k in columns if k not in data[-1].numbers]
-            if len(named) != 1:
-                raise InputError(
-                    f"any of its columns {[k + 1 for k in columns][:12]} could be the truth; name "
-                    f"one by heading or number, as in --truth {self._path.name}:{columns[-1] + 1}"
-                )
+        if len(named := [k for k in columns if k not in data[-1].numbers]) == 1:
             return named
-        return columns
+        if len(columns) > 1 and len(columns) == width:
+            return columns
+        # Names that the model lacks may be the truth as well as a subject's number beside them.
+        columns = sorted({*columns, *(k for k in present if _holds_categories(data, k))})
+        if len(columns) > 1:
+            raise InputError(
+                f"any of its columns {[k + 1 for k in columns][:12]} could be the truth; name "
+                f"one by heading or number, as in --truth {self._path.name}:{columns[-1] + 1}"
+            )
+        return columns or (present or self.other_columns)[-1:]
 
     def _is_data(self, row: TableRow, data: Sequence[TableRow]) -> bool:
         # A data frame heads its unnamed column 0, and leaves that of its row numbers empty.
-        lacks_number = 0 not in row.cells and all(0 in other.cells for other in data)
-        return not lacks_number and all(map(self._is_truth, self.truth_in(row)))
+        if 0 not in row.cells and all(0 in other.cells for other in data):
+            return False
+        # A first truth that is misspelt must not pass for a heading.
+        beside = set(data[-1].numbers) - set(self.columns)
+        is_numbered = bool(beside) and beside <= set(row.numbers)
+        return is_numbered or all(map(self._is_truth, self.truth_in(row)))
+
+
+def _holds_categories(rows: Sequence[TableRow], column: int) -> bool:
+    """Words that differ and repeat, unlike dates or a remark on every row."""
+    cells = [row.cells.get(column, "") for row in rows]
+    are_words = all(cell[:1].isalpha() for cell in cells)
+    return are_words and 1 < len(set(cells)) < len(cells)
 
 
 def _counts_rows(rows: Sequence[TableRow], column: int) -> bool:
