@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -52,8 +53,13 @@ class Costs:
         for part in base.nodes:
             self._parts[part.position].append(part)
         # Constants, and what is computed from them alone.
-        self.fixed = {i for i, t in enumerate(graph.tensors) if t.data and not t.is_variable}
-        self.fixed -= set(graph.inputs)
+        # Each has a key, which is the same for all that hold the same values.
+        self.fixed: dict[int, Hashable] = {
+            index: tensor.data
+            for index, tensor in enumerate(graph.tensors)
+            if tensor.data and not tensor.is_variable and index not in graph.inputs
+        }
+        self.weights: dict[str, dict[Hashable, int]] = defaultdict(dict)  # Sizes, by operator.
         # Tensors whose shapes are only the file's hints, so that a misfit is no fault.
         self.guessed = {
             i for i in graph.inputs if is_called or -1 in (graph.tensors[i].shape_signature or ())
@@ -68,10 +74,13 @@ class Costs:
         operands, builder = set(node.inputs) - {ABSENT}, self._builder
         for index in operands:
             builder.assume_declared_shape(index)
-        parameters = sum(map(builder.size, operands & self.fixed))
-        if operands and operands <= self.fixed and not node.called_subgraphs:
-            self.fixed.update(node.outputs)
-            parameters = 0  # They are counted at the node that uses the result.
+        weights = {self.fixed[i]: builder.size(i) for i in operands if i in self.fixed}
+        if operands and operands <= self.fixed.keys() and not node.called_subgraphs:
+            origin = hash((node.op, *weights))
+            self.fixed |= {index: (origin, k) for k, index in enumerate(node.outputs)}
+            weights = {}  # They are counted at the node that uses the result.
+        self.weights[node.op] |= weights
+        parameters = sum(weights.values())
         multiply_adds, problem = None, None
         try:
             multiply_adds = self._plan(position, node)
@@ -105,7 +114,7 @@ class Costs:
                 dies[index] = end if lasts else position
         dies |= dict.fromkeys(graph.outputs, end)
         changes = [0] * (end + 2)
-        for index in born.keys() - self.fixed:
+        for index in born.keys() - self.fixed.keys():
             size = storage.stored_size(graph.tensors[index].dtype, self._builder.size(index))
             changes[born[index]] += size
             changes[dies[index] + 1] -= size

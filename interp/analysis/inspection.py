@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -66,7 +66,7 @@ class OperatorTotal:
     op: str
     nodes: int
     multiply_adds: int  # For one pass through each subgraph.
-    parameters: int
+    parameters: int  # Those that its nodes share count once.
 
 
 @dataclass(frozen=True)
@@ -116,8 +116,8 @@ def inspect(model: ModelFile, *, target: str | None = None, plan: bool = False) 
     source, parts = _open(model)
     parsed = source.parse(to_describe=True)
     called = {i for g in parsed.subgraphs for node in g.nodes for i in node.called_subgraphs}
-    subgraphs = tuple(_subgraph(parsed, i, i in called) for i in range(len(parsed.subgraphs)))
-    operators = tuple(_totals(subgraphs))
+    costs = [Costs(parsed, index, index in called) for index in range(len(parsed.subgraphs))]
+    subgraphs, operators = tuple(map(_subgraph, costs)), tuple(_totals(costs))
     return Inspection(
         display_name(source),
         len(source.content),
@@ -172,8 +172,8 @@ def _block_size(tensor: Tensor) -> int:
     return tensor.quantization.block_size if tensor.quantization else 0
 
 
-def _subgraph(model: Model, subgraph: int, is_called: bool) -> SubgraphInfo:
-    graph, costs = model.subgraphs[subgraph], Costs(model, subgraph, is_called)
+def _subgraph(costs: Costs) -> SubgraphInfo:
+    graph = costs.graph
     variables = [index for index, tensor in enumerate(graph.tensors) if tensor.is_variable]
     inputs, outputs, state = (
         tuple(_tensor(graph, index) for index in indices)
@@ -223,17 +223,20 @@ def _text(data: Array) -> str | None:
     return text if text.isprintable() and "\ufffd" not in text else None
 
 
-def _totals(subgraphs: tuple[SubgraphInfo, ...]) -> list[OperatorTotal]:
+def _totals(subgraphs: list[Costs]) -> list[OperatorTotal]:
     by_op: dict[str, list[NodeCost]] = defaultdict(list)
-    for graph in subgraphs:
-        for node in graph.nodes:
+    weights: dict[str, dict[Hashable, int]] = defaultdict(dict)
+    for costs in subgraphs:
+        for node in costs.nodes:
             by_op[node.op].append(node)
+        for op, sizes in costs.weights.items():
+            weights[op] |= sizes
     totals = (
         OperatorTotal(
             op,
             len(nodes),
             sum(node.multiply_adds or 0 for node in nodes),
-            sum(node.parameters for node in nodes),
+            sum(weights[op].values()),
         )
         for op, nodes in by_op.items()
     )

@@ -32,6 +32,14 @@ def test_counts_follow_the_shapes(chain):
     assert graph["inputs"][0]["scales"] == [pytest.approx(1 / 127)]
 
 
+def test_weights_that_nodes_share_count_once():
+    graph = Graph()
+    weights = graph.constant(np.ones((4, 4), np.float32))
+    once = graph.op("FULLY_CONNECTED", graph.input((1, 4)), weights)
+    found = inspect(write_tflite(graph.model(graph.op("FULLY_CONNECTED", once, weights))))
+    assert (found.parameters, [total.parameters for total in found.operators]) == (16, [16])
+
+
 def test_signatures_and_state_are_listed():
     found = validated(interp("inspect", DIGITS, "--json").stdout, "inspect")
     assert found["signatures"][0]["inputs"]["image"]["shape_signature"] == [-1, 8, 8]
