@@ -8,6 +8,7 @@ import numpy as np
 from interp.passes.attention import fuse_attention
 from interp.passes.byte_tables import tabulate_bytes
 from interp.passes.chains import chain_elementwise
+from interp.passes.expansions import fuse_expansions
 from interp.passes.hoisting import hoist
 from interp.passes.padded_windows import absorb_padding
 from interp.passes.tails import attach_tails
@@ -22,6 +23,7 @@ FUSIONS: tuple[Fusion, ...] = (
     fuse_attention,
     absorb_padding,
     attach_tails,
+    fuse_expansions,
     tabulate_bytes,
     fuse_variances,
     chain_elementwise,

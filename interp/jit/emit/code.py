@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from interp.jit.emit.pointers import Pointer
 from interp.jit.emit.targets import Target
-from interp.jit.emit.types import BOOL, F32, F64, I32, I64, U8, Type
+from interp.jit.emit.types import BOOL, F32, I32, I64, U8, Type
 from interp.jit.emit.values import Index, Value
 
 
@@ -68,11 +68,19 @@ class Code:
         slot = Pointer(self, I64, "%arguments") + self._names.index(name)
         return self.instruction(I64, f"load i64, {slot}, !invariant.load !0").to(type)
 
-    def real(self, name: str, type: Type = F32) -> Value:
-        return self.integer(name).reinterpret(F64).to(type)
+    def real(self, name: str) -> Value:
+        return self.integer(name, I32).reinterpret(F32)
+
+    def number(self, name: str, type: Type) -> Value:
+        return self.real(name).to(type) if type.is_float else self.integer(name, type)
 
     def pointer(self, name: str, element: Type) -> Pointer:
         return Pointer.at(self.integer(name), element)
+
+    def prefixed(self, prefix: str) -> dict[str, Value]:
+        """The call's arguments whose names begin so, by the rest of their names."""
+        names = (name for name in self._names if name.startswith(prefix))
+        return {name.removeprefix(prefix): self.integer(name) for name in names}
 
     def inline(
         self, kernel: Kernel, begin: Index, end: Index, arguments: Mapping[str, Index | Pointer]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Hashable
+from ctypes import c_float, c_uint32
 from itertools import pairwise
 
 import numpy as np
@@ -91,5 +91,5 @@ def _ranges(call: Call) -> list[tuple[int, int]]:
 
 def _word(argument: float) -> int:
     if isinstance(argument, float | np.floating):
-        return int(struct.unpack("q", struct.pack("d", argument))[0])
+        return c_uint32.from_buffer(c_float(argument)).value
     return int(argument)

@@ -21,8 +21,7 @@ class Numbers:
     prefix: str = ""
 
     def get(self, name: str, type: Type = I32) -> Value:
-        read = self.code.real if type.is_float else self.code.integer
-        return read(self.prefix + name, type).splat(self.lanes)
+        return self.code.number(self.prefix + name, type).splat(self.lanes)
 
     def pointer(self, name: str, element: Type) -> Pointer:
         return self.code.pointer(self.prefix + name, element)

@@ -40,8 +40,7 @@ class Pooling(Kernel):
         number, lanes = code.integer, self.lanes
         input, output = code.pointer("input", self.element), code.pointer("output", self.element)
         channels, rows, columns = map(number, ("channels", "output_height", "output_width"))
-        read = code.real if self.element.is_float else code.integer
-        low, high = (read(name, self.element).splat(lanes) for name in ("low", "high"))
+        low, high = (code.number(name, self.element).splat(lanes) for name in ("low", "high"))
         pitch = number("width") * channels
         for item in code.items():
             image = input + item // rows * number("height") * pitch

@@ -274,7 +274,7 @@ class PostProcess(Kernel):
         encoding = code.pointer("encodings", self.encodings) + box * code.integer("encodings_pitch")
         anchors = code.pointer("anchors", self.anchors) + 4 * box
         change = [
-            _real("encodings", encoding[n]).to(F64) / code.real(f"{axis}_scale", F64)
+            _real("encodings", encoding[n]).to(F64) / code.real(f"{axis}_scale").to(F64)
             for n, axis in enumerate("yxhw")
         ]
         anchor = [_real("anchors", anchors[n]).to(F64) for n in range(4)]

@@ -63,6 +63,11 @@ class Factor:
         return replace(self, tile=replace(self.tile, flips=flips))
 
 
+def prefetch_step(tile: Tile, rows: int) -> int:
+    """The pace that has all the next weights fetched once these have met so many rows."""
+    return -(-4 * UNROLLED * tile.held * tile.lanes * tile.rows // rows)
+
+
 def multiply(
     scope: Scope, factor: Factor, rows: int, batch: Array | None = None, **places: Argument
 ) -> None:
@@ -85,8 +90,6 @@ def multiply(
         blocks += -blocks % scope.threads
     block_rows = -(-rows // (blocks * tile.rows)) * tile.rows
     blocks = -(-rows // block_rows)
-    # The next group's weights are fetched at the pace that has them all there when it starts.
-    ahead_step = -(-4 * UNROLLED * tile.held * tile.lanes * tile.rows // block_rows)
     if batch is not None:
         offsets = batch[:, [0, 1, 1, 2]] * (1, *factor.strides, 1)
         places |= {
@@ -98,7 +101,7 @@ def multiply(
         {"output_ahead": 0, **factor.arguments, **places},
         items=matrices * blocks * groups,
         group=group,
-        ahead_step=ahead_step * (groups > 1),
+        ahead_step=prefetch_step(tile, block_rows) * (groups > 1),
         work=matrices * (rows + 2) * panels * tile.width * (depth + 4),
         weights=factor.weights,
         columns=factor.columns,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -33,21 +33,39 @@ from interp.kernels.products.convolution import (
 )
 from interp.kernels.step import Step
 from interp.passes.padded_windows import CONVOLUTIONS, PaddedConvolution
-from interp.passes.tails import Tail
+from interp.passes.tails import ProductWithTail, Tail
 from interp.plan.nodes import PlanNode, placeholder
 
 _CACHED_BYTES = 2**19
 
 
-@lowering(*CONVOLUTIONS, PaddedConvolution)
-def convolution(scope: Scope, node: PlanNode, step: Step, tail: Tail | None = None) -> None:
+@dataclass(frozen=True)
+class PlacedConvolution:
+    """One of the file's convolutions, with what the passes have joined to it."""
+
+    node: PlanNode
+    step: WindowedProduct
+    at: Placement
+    tail: Tail
+
+
+def placed(scope: Scope, node: PlanNode) -> PlacedConvolution:
+    step = node.step
+    if isinstance(step, ProductWithTail):
+        return replace(placed(scope, node.parts[0]), tail=step.tail)
     product = node.parts[-1] if isinstance(step, PaddedConvolution) else node
     assert isinstance(product.step, WindowedProduct) and node.inputs[0] is not None
     at, source = _placement(scope, product, product.step), node.inputs[0]
     if isinstance(step, PaddedConvolution):
         before = tuple(np.add(step.before, at.before).tolist())
         at = replace(at, source=source, shape=scope.shape(source), before=before)
-    _convolve(scope, product, product.step, at, tail or Tail(node.outputs[0]))
+    return PlacedConvolution(product, product.step, at, Tail(node.outputs[0]))
+
+
+@lowering(*CONVOLUTIONS, PaddedConvolution)
+def convolution(scope: Scope, node: PlanNode, step: Step) -> None:
+    found = placed(scope, node)
+    _convolve(scope, found.node, found.step, found.at, found.tail)
 
 
 def _placement(scope: Scope, node: PlanNode, step: WindowedProduct) -> Placement:

@@ -9,11 +9,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
+from math import inf
 from typing import NamedTuple
 
 from interp.jit.emit import F32, I32, I64, Code, Index, Pointer, Target, Type, Value
 from interp.jit.emit.requantize import Rescaler, narrow
+from interp.kernels.fused_activation import Bounds
 
 
 class Destination(NamedTuple):
@@ -62,8 +65,23 @@ def _store_vectors(
                 (output + ahead + place.offset + line).prefetch()
 
 
-def _bounds(code: Code, lanes: int, prefix: str = "") -> list[Value]:
-    return [code.real(f"{prefix}{end}").splat(lanes) for end in ("low", "high")]
+def clamp_arguments(bounds: Bounds, prefix: str = "") -> dict[str, float]:
+    """An infinite bound is left out, since a clamp takes as long as a multiplication."""
+    ends = zip(("low", "high"), map(float, bounds), (-inf, inf), strict=True)
+    return {prefix + end: bound for end, bound, idle in ends if bound != idle}
+
+
+def _clamper(code: Code, lanes: int, prefix: str = "") -> Callable[[Value], Value]:
+    low, high = (
+        code.real(name).splat(lanes) if code.has(name) else None
+        for name in (f"{prefix}low", f"{prefix}high")
+    )
+
+    def clamp(value: Value) -> Value:
+        value = value if low is None else value.max(low)
+        return value if high is None else value.min(high)
+
+    return clamp
 
 
 @dataclass(frozen=True)
@@ -79,24 +97,25 @@ class FloatEpilogue(Epilogue):
     def store(
         self, code: Code, sums: Sums, columns: Pointer, rows: Sequence[Destination], count: Value
     ) -> None:
-        lanes = sums[0][0].type.lanes
-        bounds = _bounds(code, lanes)
-        later_bounds = _bounds(code, lanes, "residual_") if self.residual else []
-        residual = code.pointer("residual" if self.residual else "output", F32)
-
-        def finisher(vector: int) -> Callable[[Value, Destination], Value]:
-            slopes = self.slot(columns, vector, 1, lanes).cast(F32).load(lanes)
-
-            def finish(value: Value, place: Destination) -> Value:
-                value = value.clamp(*bounds)
-                if self.residual:
-                    value += (residual + place.offset).load(lanes)
-                    value = value.clamp(*later_bounds)
-                return (value < 0).select(value * slopes, value) if self.slopes else value
-
-            return finish
-
+        finisher = partial(self.finisher, columns, lanes=sums[0][0].type.lanes)
         _store_vectors(code.pointer("output", F32), sums, rows, count, finisher)
+
+    def finisher(
+        self, columns: Pointer, vector: int, lanes: int
+    ) -> Callable[[Value, Destination], Value]:
+        """Loads the numbers for one vector of channels, and gives what finishes its sums."""
+        code = columns.code
+        clamp, clamp_again = _clamper(code, lanes), _clamper(code, lanes, "residual_")
+        residual = code.pointer("residual" if self.residual else "output", F32)
+        slopes = self.slot(columns, vector, 1, lanes).cast(F32).load(lanes)
+
+        def finish(value: Value, place: Destination) -> Value:
+            value = clamp(value)
+            if self.residual:
+                value = clamp_again(value + (residual + place.offset).load(lanes))
+            return (value < 0).select(value * slopes, value) if self.slopes else value
+
+        return finish
 
 
 @dataclass(frozen=True)
@@ -110,7 +129,7 @@ class DynamicRangeEpilogue(Epilogue):
         self, code: Code, sums: Sums, columns: Pointer, rows: Sequence[Destination], count: Value
     ) -> None:
         lanes = sums[0][0].type.lanes
-        bounds = _bounds(code, lanes)
+        clamp = _clamper(code, lanes)
 
         def finisher(vector: int) -> Callable[[Value, Destination], Value]:
             totals, scales, bias = (
@@ -122,7 +141,7 @@ class DynamicRangeEpilogue(Epilogue):
                 pair = code.pointer("ranges", I32) + code.integer("range_step") * place.row
                 centred = (value - totals * pair[1].to(totals.type.scalar)).to(F32)
                 # Unfused, so that the next layer quantises the very floats that NumPy gives it.
-                return (centred * (scales * pair.cast(F32)[0]) + bias).clamp(*bounds)
+                return clamp(centred * (scales * pair.cast(F32)[0]) + bias)
 
             return finish
 

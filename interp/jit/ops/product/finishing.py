@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
-from interp.jit.ops.product.epilogues import Epilogue, FloatEpilogue
+from interp.jit.ops.product.epilogues import Epilogue, FloatEpilogue, clamp_arguments
 from interp.jit.scope import Scope
 from interp.passes.tails import Tail
 
@@ -15,12 +15,14 @@ def tail_epilogue(tail: Tail, epilogue: Epilogue) -> Epilogue:
     return epilogue
 
 
+def tail_limits(tail: Tail) -> dict[str, float]:
+    prefix = "" if tail.residual is None else "residual_"
+    return {} if tail.bounds is None else clamp_arguments(tail.bounds, prefix)
+
+
 def tail_arguments(scope: Scope, tail: Tail) -> tuple[Address, dict[str, Argument]]:
     """The final output, and the epilogue's further arguments."""
-    arguments: dict[str, Argument] = {}
-    prefix = "" if tail.residual is None else "residual_"
-    if tail.bounds is not None:
-        arguments[f"{prefix}low"], arguments[f"{prefix}high"] = map(float, tail.bounds)
+    arguments: dict[str, Argument] = {**tail_limits(tail)}
     if tail.residual is not None:
         arguments["residual"] = scope.read(tail.residual)
     return scope.write(tail.output), arguments

@@ -121,6 +121,17 @@ def runs_of(window: Window, groups: int) -> Shape:
     return (*window.size[:-1], 1 if joined else window.size[-1])
 
 
+def window_places(
+    scope: Scope, values: Activations, padded: Shape, window: Window, steps: int, groups: int = 1
+) -> dict[str, Argument]:
+    """Where a window's steps are, unless they lie end to end."""
+    strides = dense_strides(padded)[1:-1] * values.element.size
+    runs = grid_offsets(runs_of(window, groups), strides * window.dilation)
+    if len(runs) == 1:
+        return {}
+    return {"places": scope.table((runs[:, None] + 4 * np.arange(steps)).astype(np.int32))}
+
+
 def window_rows(
     scope: Scope,
     values: Activations,
@@ -139,9 +150,7 @@ def window_rows(
     if counts != padded[1:-1]:
         starts = grid_offsets((padded[0], *counts), strides * (1, *window.stride))
         places = {"input_rows": scope.table(starts.astype(np.int32))}
-    runs = grid_offsets(runs_of(window, groups), strides[1:] * window.dilation)
-    if len(runs) > 1:
-        places["places"] = scope.table((runs[:, None] + 4 * np.arange(steps)).astype(np.int32))
+    places |= window_places(scope, values, padded, window, steps, groups)
     if values.ranges:
         places |= {"ranges": values.ranges, "range_step": 0}
     return places

@@ -20,6 +20,7 @@ class MatrixProduct(Kernel):
     A row starts `input_stride` bytes after the last, or at its entry in `input_rows`; likewise
     for the output, in elements. With `places`, a row's `steps` are at those offsets in bytes.
     `batch` has each matrix's offsets into the input, weights, columns (all bytes) and output.
+    Without `channels`, whole panels are stored.
     """
 
     tile: Tile
@@ -40,7 +41,7 @@ class MatrixProduct(Kernel):
             weights = code.pointer("weights", U8) + offsets[1]
             following = (panel + group < panels).select(panel + group, 0)
             ahead = weights + following * code.integer("panel_bytes")
-            matrices = _Matrices(
+            matrices = ItemOperands(
                 code.pointer("input", U8) + offsets[0],
                 weights,
                 (code.pointer("columns", U8) + offsets[2]).cast(I32),
@@ -48,9 +49,9 @@ class MatrixProduct(Kernel):
                 (panel, (panel + group).min(panels)),
                 Prefetcher(ahead, code.integer("ahead_step")),
             )
-            self._block(code, matrices, first, (first + block).min(code.integer("rows")))
+            self.multiply_block(code, matrices, first, (first + block).min(code.integer("rows")))
 
-    def _block(self, code: Code, matrices: _Matrices, first: Value, last: Value) -> None:
+    def multiply_block(self, code: Code, matrices: ItemOperands, first: Value, last: Value) -> None:
         """Tall tiles and then a few shorter ones, so that hardly a row of any tile is idle."""
         count, tall = last - first, self.tile.rows
         short = tall - max(tall // 3, 1)
@@ -65,12 +66,14 @@ class MatrixProduct(Kernel):
             for row in code.range(middle, last, short):  # A row beyond the block repeats the last.
                 self._across(code, matrices, [(row + n).min(last - 1) for n in range(short)])
 
-    def _across(self, code: Code, matrices: _Matrices, rows: list[Value]) -> None:
+    def _across(self, code: Code, matrices: ItemOperands, rows: list[Value]) -> None:
         inputs = [matrices.input + _offset(code, "input", row) for row in rows]
         outputs = [_offset(code, "output", row) + matrices.output for row in rows]
         (start, stop), size = matrices.panels, code.integer("panel_bytes")
         paired = len(rows) == 1 and self.tile.needs_twin(1)
-        channels = code.integer("channels").min(stop * self.tile.width)
+        channels = (
+            code.integer("channels").min(stop * self.tile.width) if code.has("channels") else None
+        )
         for number in code.range(start, stop, 1 + paired):
             channel = number * self.tile.width
             panel = Panel(
@@ -81,7 +84,8 @@ class MatrixProduct(Kernel):
             )
             sums = self.sum_rows(code, panel, inputs)
             places = [Destination(row, at + channel) for row, at in zip(rows, outputs, strict=True)]
-            self.epilogue.store(code, sums, panel.columns, places, channels - channel)
+            count = code.index(self.tile.width) if channels is None else channels - channel
+            self.epilogue.store(code, sums, panel.columns, places, count)
 
     def sum_rows(self, code: Code, panel: Panel, inputs: list[Pointer]) -> list[list[Value]]:
         tile, epilogue = self.tile, self.epilogue
@@ -142,7 +146,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class _Matrices:
+class ItemOperands:
     """What one item works on."""
 
     input: Pointer

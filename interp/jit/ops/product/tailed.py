@@ -14,4 +14,4 @@ def product_with_tail(scope: Scope, node: PlanNode, step: ProductWithTail) -> No
     if isinstance(product.step, FullyConnected):
         fully_connected(scope, product, product.step, step.tail)
     else:
-        convolution(scope, product, product.step, step.tail)
+        convolution(scope, node, step)

@@ -17,6 +17,7 @@ from interp.jit.ops.product.epilogues import (
     Epilogue,
     FloatEpilogue,
     IntegerEpilogue,
+    clamp_arguments,
 )
 from interp.jit.ops.product.tiles import Tile
 from interp.jit.scope import NotCompiled
@@ -189,7 +190,7 @@ def epilogue_for(
 
 def limits_of(arithmetic: Arithmetic) -> dict[str, float]:
     if not isinstance(arithmetic, IntegerArithmetic):
-        return {"low": float(arithmetic.bounds[0]), "high": float(arithmetic.bounds[1])}
+        return clamp_arguments(arithmetic.bounds)
     if (requantizer := arithmetic.requantizer) is None:
         return {}
     return {"zero_point": requantizer.zero_point, "low": requantizer.low, "high": requantizer.high}

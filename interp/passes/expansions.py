@@ -1,0 +1,69 @@
+"""A depthwise convolution takes its image from the convolution before it, while that is in cache.
+
+narrow - CONV_2D - wide - DEPTHWISE_CONV_2D - y      =>      narrow - ExpandedDepthwise - y
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+from interp.graph import DType
+from interp.kernels.products.arithmetic import FloatArithmetic
+from interp.kernels.products.convolution import Convolution, DepthwiseConvolution
+from interp.kernels.windows import Window
+from interp.passes.tails import ProductWithTail
+from interp.passes.wiring import Fused, Wiring
+from interp.plan.nodes import PlanNode
+
+_SHALLOW = 4  # Channels, as of a picture. A window on more has faster ways on its own.
+_WIDTHS = range(4, 513)  # Shorter rows are all overhead, and longer ones outgrow the cache.
+
+
+@dataclass(frozen=True)
+class ExpandedDepthwise(Fused):
+    """Its two parts are the convolutions, each with any padding and tail of its own."""
+
+
+def fuse_expansions(wiring: Wiring) -> None:
+    for node in wiring:
+        if _expands(wiring, node):
+            user = wiring.sole_consumer(node.outputs[0])
+            if user and _slides(wiring, user) and user.inputs[0] == node.outputs[0]:
+                wiring.fuse([node, user], ExpandedDepthwise(), outputs=user.outputs)
+
+
+def _convolution(wiring: Wiring, node: PlanNode, kind: type) -> tuple[PlanNode, Window] | None:
+    """The float convolution in the node, if its weights are constant and it adds no residual."""
+    if isinstance(node.step, ProductWithTail):
+        return (
+            _convolution(wiring, node.parts[0], kind) if node.step.tail.residual is None else None
+        )
+    inner = node.parts[-1] if node.parts else node
+    step = inner.step
+    if not (isinstance(step, Convolution | DepthwiseConvolution) and isinstance(step, kind)):
+        return None
+    constant = all(index is None or wiring.tensor(index).is_constant for index in inner.inputs[1:])
+    floats = isinstance(step.arithmetic, FloatArithmetic)
+    is_usual = wiring.dtype(inner.inputs[0]) is DType.FLOAT32 and wiring.size(inner.outputs[0])
+    return (inner, step.window) if constant and floats and is_usual else None
+
+
+def _expands(wiring: Wiring, node: PlanNode) -> bool:
+    if isinstance(node.step, ExpandedDepthwise) or not (
+        found := _convolution(wiring, node, Convolution)
+    ):
+        return False
+    image, weights = map(wiring.shape, found[0].inputs[:2])
+    return image[-1] == weights[-1] and (prod(found[1].size) == 1 or image[-1] <= _SHALLOW)
+
+
+def _slides(wiring: Wiring, node: PlanNode) -> bool:
+    if not (found := _convolution(wiring, node, DepthwiseConvolution)):
+        return False
+    inner, window = found
+    *_, width, channels = wiring.shape(inner.outputs[0])
+    is_plain = max(window.size) <= 5 and max(window.stride) <= min(*window.size, 2)
+    is_plain = is_plain and 1 in (max(window.stride), max(window.dilation))
+    fits = width >= window.size[1] * window.dilation[1] and width in _WIDTHS
+    return is_plain and fits and channels == wiring.shape(inner.inputs[0])[-1] >= 8
