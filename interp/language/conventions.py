@@ -30,10 +30,12 @@ class Conventions:
     template: str = ""  # In Jinja.
     affixes: tuple[str, str] = ("", "")  # Older bundles put these around the prompt instead.
 
+    def as_chat(self, prompt: str) -> str:
+        return self._rendered(prompt) if self.template else prompt.join(self.affixes)
+
     def prompt_tokens(self, prompt: str, use_template: bool) -> list[int]:
-        if use_template:
-            prompt = self._rendered(prompt) if self.template else prompt.join(self.affixes)
-        tokens, opening = self.vocabulary.encode(prompt), self._opening
+        text = self.as_chat(prompt) if use_template else prompt
+        tokens, opening = self.vocabulary.encode(text), self._opening
         return tokens if tokens[: len(opening)] == opening else opening + tokens
 
     @property

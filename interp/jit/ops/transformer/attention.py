@@ -39,6 +39,9 @@ RULED_OUT = -1e9  # Adding so much to a float32 score leaves nothing of it.
 _UNDERFLOW = 104.0  # A score so far below the greatest has a weight of exactly 0.
 _LEAST = float(np.finfo(np.float32).min)
 _ROWS_IN_ITEM = 144  # They share each block of keys while it is in cache.
+_LINE = 16  # Floats.
+_UNROLLED = 4
+_TOGETHER = 4  # Keys whose exponentials hide each other's delays.
 _QUERY, _RESULT, _MASKS = range(3)  # The columns of `places`.
 
 Vectors = list[Value]  # One number for each query of a tile.
@@ -80,8 +83,9 @@ class Attend(Kernel):
                     for tile in tiles():
                         tile.start()
                     for key in code.range(0, code.integer("length"), self.block):
+                        fetched = Variable(code.index(0))
                         for tile in tiles():
-                            tile.attend(key, attempt > 0)
+                            tile.attend(key, attempt > 0, fetched)
                     for tile in tiles():
                         tile.finish()
                         if code.has("floor"):
@@ -149,21 +153,47 @@ class _Queries:
         for column in code.range(code.integer("state") - code.integer("results_row")):
             self._store(self._row(self.results, column), self._filled(0))
 
-    def attend(self, first: Value, takes_all: Value) -> None:
+    def attend(self, first: Value, takes_all: Value, fetched: Variable) -> None:
+        """`fetched` has a bit for each key of the block that an earlier tile has used."""
         code, kernel = self.code, self.kernel
         present = (code.integer("length") - first).min(kernel.block)
         wanted = (code.index(-1).to(U64) >> (64 - present).to(U64)).to(I64)
         if code.has("floor"):
             wanted &= takes_all.select(-1, self._admitted(first))
         with code.when(wanted.differs(0)):
+            self._fetch(first, wanted & ~fetched.value)
+            fetched.value |= wanted
             listed, count = code.local(I64, kernel.block), Variable(code.index(0))
             for key in each_bit(wanted):
                 listed[count.value] = key
                 count.value += 1
             for n in range(len(kernel.masks)):
                 self._turn_in(self._mask_rows(n), self._mask(n) + first, _MASKS + n, present, None)
-            tops = self._score(first, listed, count.value)
-            self._mix(first, listed, count.value, self._weigh(tops, count.value))
+            self._score(first, listed, count.value)
+            self._mix(first, listed, count.value, self._weigh(count.value))
+
+    def _fetch(self, first: Value, wanted: Value) -> None:
+        """Ask for keys and values in order, since the products would wait for each in turn."""
+        code = self.code
+        for number, (name, size) in enumerate((("keys", "depth"), ("values", "width"))):
+            start, columns = self._operand(name, number, first), code.integer(size)
+            column_step = code.integer(f"{name}_column_step")
+            with code.when(column_step.equals(1)):
+                for key in each_bit(wanted):
+                    row = start + key * code.integer(f"{name}_step")
+                    if name == "values" and code.has("copies_row"):
+                        for at in code.range(0, columns, self.lanes):
+                            (self._copies() + key * code.integer("copies_step") + at).store((row + at).load(self.lanes))
+                    else:
+                        for at in code.range(0, columns, _LINE):
+                            (row + at).prefetch()
+            with code.when(column_step.differs(1) & wanted.differs(0)):
+                for column in code.range(columns):
+                    for at in range(0, self.kernel.block, _LINE):
+                        (start + column * column_step + at).prefetch()
+
+    def _copies(self) -> Pointer:
+        return self._row(self.scores, self.code.integer("copies_row"))
 
     def _mask(self, number: int) -> Pointer:
         is_real = self.kernel.masks[number] is Masking.ADD
@@ -217,15 +247,14 @@ class _Queries:
                     added = number.multiply_add(vector, total.value)
                     total.value = added.pinned() if code.target.registers < 32 else added
 
-        for step in code.range(0, count & -2, 2):
+        for step in code.range(0, count & -_UNROLLED, _UNROLLED):
+            for n in range(_UNROLLED):
+                add(step + n)
+        for step in code.range(count & -_UNROLLED, count):
             add(step)
-            add(step + 1)
-        with code.when((count & 1).differs(0)):
-            add(count - 1)
         return [[total.value for total in row] for row in totals]
 
-    def _score(self, first: Value, listed: Pointer, count: Value) -> Vectors:
-        """Gives the greatest scores so far."""
+    def _score(self, first: Value, listed: Pointer, count: Value) -> None:
         code, span, keys = self.code, self.kernel.span, self._operand("keys", 0, first)
         for done in code.range(0, count, span):
             chosen = (listed[(done + n).min(count - 1)] for n in range(span))
@@ -239,15 +268,9 @@ class _Queries:
             )
             for n, row in enumerate(sums):
                 self._store(self._row(self.scores, done + n), row)
-        tops = [Variable(top) for top in self._load(self.top)]
-        for n in code.range(count):
-            scores = self._load(self._row(self.scores, n))
-            if self.kernel.is_capped or self.kernel.masks:
-                scores = self._adjusted(scores, listed[n])
-                self._store(self._row(self.scores, n), scores)
-            for top, score in zip(tops, scores, strict=True):
-                top.value = top.value.max(score)
-        return [top.value for top in tops]
+        for n in code.range(count) if self.kernel.is_capped or self.kernel.masks else ():
+            row = self._row(self.scores, n)
+            self._store(row, self._adjusted(self._load(row), listed[n]))
 
     def _adjusted(self, scores: Vectors, key: Value) -> Vectors:
         if self.kernel.is_capped:
@@ -262,31 +285,41 @@ class _Queries:
                 scores = [stays(entry, 0).select(score, fill) for score, entry in pairs]
         return scores
 
-    def _weigh(self, tops: Vectors, count: Value) -> Vectors:
+    def _weigh(self, count: Value) -> Pointer:
         """Turn the scores into weights. Gives the factors by which the earlier ones shrink."""
-        earlier = zip(self._load(self.top), tops, strict=True)
-        factors = [exp_nonpositive(old - new) for old, new in earlier]
-        self._store(self.top, tops)
-        totals = [Variable(zero) for zero in self._filled(0)]
-        for n in self.code.range(count):
-            row = self._row(self.scores, n)
-            scores = zip(self._load(row), tops, strict=True)
-            weights = [exp_nonpositive(score - top) for score, top in scores]
-            self._store(row, weights)
-            for total, weight in zip(totals, weights, strict=True):
-                total.value += weight
-        added = [total.value for total in totals]
-        self._store(
-            self.total, list(map(Value.multiply_add, self._load(self.total), factors, added))
-        )
+        code, lanes, factors = self.code, self.lanes, self.code.local(F32, self.height)
+        for n in code.range(count, (count + _TOGETHER - 1) & -_TOGETHER):
+            self._store(self._row(self.scores, n), self._filled(-np.inf))
+        for at in code.range(0, self.height, lanes):
+
+            def groups(at: Value = at) -> Iterator[tuple[list[Pointer], Vectors]]:
+                for first in code.range(0, count, _TOGETHER):
+                    places = [self._row(self.scores, first + n) + at for n in range(_TOGETHER)]
+                    yield places, [place.load(lanes) for place in places]
+
+            earlier = (self.top + at).load(lanes)
+            top, total = Variable(earlier), Variable(earlier.like(0))
+            for _, scores in groups():
+                top.value = top.value.max(reduce(Value.max, scores))
+            for places, scores in groups():
+                weights = exp_nonpositive(_joined([score - top.value for score in scores]))
+                parts = [weights.shuffle(range(n * lanes, (n + 1) * lanes)) for n in range(_TOGETHER)]
+                for place, part in zip(places, parts, strict=True):
+                    place.store(part)
+                total.value += reduce(Value.__add__, parts)
+            factor = exp_nonpositive(earlier - top.value)
+            (factors + at).store(factor)
+            (self.top + at).store(top.value)
+            (self.total + at).store((self.total + at).load(lanes).multiply_add(factor, total.value))
         return factors
 
-    def _mix(self, first: Value, listed: Pointer, count: Value, factors: Vectors) -> None:
+    def _mix(self, first: Value, listed: Pointer, count: Value, factors: Pointer) -> None:
         code, span, width = self.code, self.kernel.span, self.code.integer("width")
-        values, kept = self._operand("values", 1, first), code.local(F32, self.height)
-        self._store(kept, factors)
+        values, step = self._operand("values", 1, first), code.integer("values_step")
+        if code.has("copies_row"):
+            values, step = self._copies(), code.integer("copies_step")
         for n in code.range(count):
-            listed[n] *= code.integer("values_step")
+            listed[n] *= step
         for done in code.range(0, width, span):
             columns = ((done + n).min(width - 1) for n in range(span))
             sources = [values + column * code.integer("values_column_step") for column in columns]
@@ -296,7 +329,7 @@ class _Queries:
             for n, added in enumerate(sums):
                 row = self._row(self.results, done + n)
                 self._store(
-                    row, list(map(Value.multiply_add, self._load(row), self._load(kept), added))
+                    row, list(map(Value.multiply_add, self._load(row), self._load(factors), added))
                 )
 
     def finish(self) -> None:
@@ -313,6 +346,11 @@ class _Queries:
 
     def is_starved(self) -> Value:
         return reduce(Value.min, self._load(self.top)).reduce(Value.min) < self.code.real("floor")
+
+
+def _joined(vectors: Vectors) -> Value:
+    half = len(vectors) // 2
+    return _joined(vectors[:half]).joined(_joined(vectors[half:])) if half else vectors[0]
 
 
 @lowering(Attention)
@@ -342,12 +380,17 @@ def attention(scope: Scope, node: PlanNode, step: Attention) -> None:
         arguments["floor"] = RULED_OUT / 2
     elif masks and masks[-1].fill < -2 * _UNDERFLOW:
         arguments["floor"] = max(masks[-1].fill, RULED_OUT) / 2
+    scratch = kernel.scratch_floats(lanes, tiles, state)
+    if tiles > 1 and step.values.strides.step(2) == 1:
+        padded = (-(-width // _LINE) | 1) * _LINE
+        arguments |= {"copies_row": scratch // height, "copies_step": padded}
+        scratch += kernel.block * padded
     scope.call(
         kernel,
         arguments,
         items=len(matrices) * -(-rows // (tiles * height)),
         work=len(matrices) * -(-rows // height) * height * length * (depth + width + 16),
-        scratch=4 * kernel.scratch_floats(lanes, tiles, state),
+        scratch=4 * scratch,
         queries=scope.read(step.queries.tensor),
         output=scope.write(step.output.tensor),
         matrices=scope.table(matrices),
