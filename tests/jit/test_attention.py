@@ -48,7 +48,7 @@ def lowered_steps(case):
     return [type(call.args[1].step).__name__ for call in lower.call_args_list]
 
 
-def plain(g, rows, length, adjust, depth=8, width=5):
+def plain(g, rows, length, adjust, depth=16, width=16):
     scores = g.op("BATCH_MATMUL", g.normal(2, rows, depth), g.normal(2, length, depth), adj_y=True)
     weights = g.op("SOFTMAX", adjust(scores), beta=1.0)
     return g.op("BATCH_MATMUL", weights, g.normal(2, length, width))
@@ -65,7 +65,15 @@ def holes(rng, rows, length):
 
 @pytest.mark.parametrize(
     ("rows", "length", "depth", "width"),
-    [(1, 1, 1, 1), (3, 65, 32, 32), (16, 48, 7, 13), (24, 130, 17, 4), (150, 97, 8, 19)],
+    [
+        (1, 1, 1, 1),
+        (3, 65, 32, 48),
+        (7, 16, 16, 16),
+        (4, 20, 8, 5),
+        (16, 48, 7, 13),
+        (24, 130, 17, 4),
+        (150, 97, 8, 19),
+    ],
 )
 def test_sizes_around_every_edge(target, rows, length, depth, width):
     g = Fed()
@@ -86,14 +94,15 @@ def test_added_masks(target, rows, out):
 
 @pytest.mark.parametrize("keeps", [True, False])
 @pytest.mark.parametrize("fill", [-np.inf, -1e4, -250.0, 0.5])
-def test_masks_that_select(target, keeps, fill):
+@pytest.mark.parametrize("rows", [2, 40])
+def test_masks_that_select(target, keeps, fill, rows):
     g = Fed()
-    mask = g.feed(holes(g.rng, 40, 200) == keeps)
+    mask = g.feed(holes(g.rng, rows, 203) == keeps)
 
     def select(scores):
         return g.op("SELECT_V2", mask, *[floats(fill), scores][:: -1 if keeps else 1], dtype=F32)
 
-    assert lowered_steps(g.case(plain(g, 40, 200, select))) == ["Attention"]
+    assert lowered_steps(g.case(plain(g, rows, 203, select))) == ["Attention"]
 
 
 def test_a_fill_that_outweighs_the_scores_is_not_left_out():
@@ -107,11 +116,12 @@ def test_a_fill_that_outweighs_the_scores_is_not_left_out():
     assert lowered_steps(g.case(plain(g, 3, 100, select))) == ["Attention"]
 
 
-def test_keys_that_are_ruled_out_are_not_read(target):
+@pytest.mark.parametrize(("rows", "run"), [(3, 16), (20, 1)])
+def test_keys_that_are_ruled_out_are_not_read(target, rows, run):
     g = Fed()
-    seen = g.rng.random(150) < 0.5
+    seen = np.repeat(g.rng.random(160 // run) < 0.5, run)
     mask = g.feed(floats(np.where(seen, 0, -np.inf)))
-    case = g.case(plain(g, 3, 150, lambda scores: g.op("ADD", scores, mask)))
+    case = g.case(plain(g, rows, 160, lambda scores: g.op("ADD", scores, mask)))
     expected = case.run(backend="numpy")
     for cache in g.fed[-2:]:
         cache[:, ~seen] = np.nan
@@ -145,6 +155,18 @@ def test_grouped_heads_are_read_in_their_caches(target, rows):
     mixed = g.op("BATCH_MATMUL", g.shaped(weights, 12, rows, 20), repeated(g.normal(2, 20, 2, 8)))
     output = g.shaped(g.turn(g.shaped(mixed, 2, 6, rows, 8), 0, 2, 1, 3), 2, rows, 48)
     assert lowered_steps(g.case(output)) == ["Attention"]
+
+
+@pytest.mark.parametrize("share", [1, 4])
+@pytest.mark.parametrize(("keys_first", "values_first"), [(0, 0), (0, 1), (1, 0)])
+def test_a_few_queries_read_caches_of_either_layout(target, share, keys_first, values_first):
+    g = Fed()
+    keys, values = (g.normal(2, *[32, 77][:: -1 if f else 1]) for f in (keys_first, values_first))
+    scores = g.op("BATCH_MATMUL", g.normal(2, share, 32), keys, adj_y=bool(keys_first))
+    mask = g.feed(floats(np.where(np.arange(77) // 20 == 1, -np.inf, 0)))
+    weights = g.op("SOFTMAX", g.op("ADD", scores, mask), beta=1.0)
+    mixed = g.op("BATCH_MATMUL", weights, values, adj_y=not values_first)
+    assert lowered_steps(g.case(mixed)) == ["Attention"]
 
 
 def test_heads_folded_into_rows_with_transposed_values(target):

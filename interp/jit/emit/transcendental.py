@@ -13,6 +13,8 @@ _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4  # Whole multiples of the firs
 _ROUNDER = 1.5 * 2**23 + 127
 # A least-squares fit of (exp(r) - 1 - r) / r**2 for |r| <= ln(2) / 2, highest power first.
 _COEFFICIENTS = (0.00139412156, 0.00836682783, 0.0416663516, 0.166665406, 0.500000005)
+# Likewise for 2**r, for |r| <= 1 / 2.
+_POWER_OF_TWO = (0.00132647273, 0.00967151305, 0.0555073375, 0.240222421, 0.693146978, 1.0)
 # Likewise for (sin(r) / r - 1) / r**2 in terms of r**2, for |r| <= pi / 2.
 _SINE = (-2.40794016e-08, 2.75364338e-06, -0.000198410863, 0.00833333277, -0.166666667)
 _SQRT_HALF_BITS = 0x3F3504F3
@@ -40,6 +42,14 @@ def exp_nonpositive(x: Value) -> Value:
     """For x <= 0, as in softmax. Gives 0 where the result would be subnormal."""
     power, excess = _split(x.max(-88.0))
     return power.multiply_add(excess, power)
+
+
+def quick_exp_nonpositive(x: Value) -> Value:
+    """Quicker, for weights in a sum. Its relative error grows as the result vanishes."""
+    x = x.max(-88.0)
+    shifted = x.multiply_add(_LOG2_E, _ROUNDER)
+    series = polynomial(x.multiply_add(_LOG2_E, _ROUNDER - shifted), _POWER_OF_TWO)
+    return series * (shifted.reinterpret(I32) << 23).reinterpret(F32)
 
 
 def exp(x: Value) -> Value:
