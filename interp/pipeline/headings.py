@@ -68,11 +68,12 @@ def _tidied(line: str, separator: str) -> str:
 def find_separator(opening: Sequence[str], names: Sequence[str]) -> str:
     """`names` are headings that the table is known to have."""
     opening = [line[:_LINE_SAMPLE] for line in opening]
+    with_digits = [line for line in opening if any(map(str.isdigit, line))]
 
     def merit(separator: str) -> tuple[float, bool, int]:
         """How much of the table reads as numbers, then how evenly, then in how many columns."""
-        rows = [row for row in split_rows(opening, separator) if row.numbers][-10:]
-        widths = {len(row.cells) for row in rows}
+        rows = [row for row in split_rows(with_digits, separator) if row.cells][-10:]
+        widths = {len(row.cells) for row in rows if row.numbers}
         share = fmean([len(row.numbers) / len(row.cells) for row in rows[len(rows) // 2 :]] or [0])
         return share, len(widths) == 1, min(widths, default=0)
 
@@ -84,7 +85,7 @@ def find_separator(opening: Sequence[str], names: Sequence[str]) -> str:
     if set(widths.values()) == {1}:
         return ONE_COLUMN
     # Unlike commas, these never turn up inside a number.
-    last = next((line for line in reversed(opening) if any(map(str.isdigit, line))), "")
+    last = "".join(with_digits[-1:])
     certain = [mark for mark in ";\t|" if mark in last.strip().rstrip(";")]
     named = [separator for separator, width in widths.items() if width > 1]
     return max(named or certain or SEPARATORS, key=merit)

@@ -100,6 +100,7 @@ def test_encodings(table, text, encoding):
         ("walk,,,\nwalk,1,2,3\nwalk,4,5,6\n", "line 1, column 2 is empty"),
         ("walk,1,2,3\nwalk,bad,bad,bad\nwalk,4,5,6\n", "line 2, column 2: 'bad'"),
         ("a,b,c,d\n1,nan,2,3\n1,nan,2,3\n", "line 2, column 2 (b): 'nan'"),
+        (PLAIN + "7,8", "line 4, column 3 (c) is empty"),
         (PLAIN + "Total,1,2\n", "line 4, column 1 (a): 'Total'"),
         (PLAIN + "1,2,3\n" * 100 + "1,2,3,4\n", "line 104, column 4 has a number"),
         ("1;2;3.000\n4;5;6\n", "'3.000' could be a fraction or thousands"),
