@@ -9,7 +9,7 @@ from typing import Any, get_args
 import click
 
 from interp.analysis.evaluation.evaluating import evaluate
-from interp.analysis.evaluation.figures import Task, percent
+from interp.analysis.evaluation.figures import Task
 from interp.analysis.evaluation.scoreboard import Evaluation
 from interp.analysis.evaluation.wording import (
     Cells,
@@ -20,6 +20,7 @@ from interp.analysis.evaluation.wording import (
 )
 from interp.cli import options
 from interp.cli.inputs import split_arguments
+from interp.cli.interruption import Interruption
 from interp.cli.output import note, print_json
 from interp.cli.page import framed
 from interp.cli.progress import progress_bar
@@ -102,7 +103,9 @@ def command(
     others = filter(None, (choices[key] for key in ("truth", "labels", "against")))
     refuse_overwriting([Path(html)] if html else [], Path(model), [*data, *others])
     files, named = split_arguments(interface_of(load_model(model), choices["signature"]), data)
-    with progress_bar() as advance:
+    interruption = Interruption()
+    choices["should_stop"] = interruption.is_requested
+    with interruption.watching(), progress_bar() as advance:
         result = evaluate(model, files, named=named, progress=advance, **choices, **engine.keywords)
     if result.accuracy is None and (min_accuracy, max_drop) != (None, None):
         raise InputError("this is a regression, which has no accuracy to set a limit on")
@@ -123,7 +126,7 @@ def command(
         _print(result)
     for line in missed:
         note(line)
-    sys.exit(2 if result.failed else 1 if missed else 0)
+    sys.exit(2 if result.failed else 1 if missed or result.partial else 0)
 
 
 def _missed(result: Evaluation, min_accuracy: float | None, max_drop: float | None) -> list[str]:
@@ -145,7 +148,7 @@ def _print(result: Evaluation) -> None:
         _section(*_confusion(result), _WIDEST_MATRIX)
     _section("worst mistakes", mistake_table(result), len(result.mistakes))
     if result.against and result.drop is not None:
-        change = f"{percent(abs(result.drop))} {'below' if result.drop > 0 else 'above'}"
+        change = f"{100 * abs(result.drop):.3g} points {'below' if result.drop > 0 else 'above'}"
         heading = (
             f"{change if result.drop else 'as accurate as'} {result.against.model}: "
             f"{result.lost} flipped to wrong, {result.gained} to right"

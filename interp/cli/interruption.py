@@ -5,8 +5,10 @@ from __future__ import annotations
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import FrameType
+from typing import TypeVar
 
 _Item = TypeVar("_Item")
 _PATIENCE = 2  # Seconds. `timeout` sends its signal twice, and people press twice.
@@ -15,25 +17,29 @@ _SIGNALS = [
 ]
 
 
+@contextmanager
+def handling_signals(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    """Those that ask a program to end, unless it was started to ignore them."""
+    with ExitStack() as restoring:
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                restoring.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
 class Interruption:
-    """Inside the block, a signal breaks off the computing at once, but waits for printing and
+    """While it watches, a signal breaks off the computing at once, but waits for printing and
     saving. One that comes seconds after another waits for nothing."""
 
     def __init__(self) -> None:
         self._computing = False
         self._first: float | None = None
-        self._previous: dict[int, Any] = {}
 
-    def __enter__(self) -> Interruption:
-        if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._previous[number] = signal.signal(number, self._handle)
-        return self
+    def watching(self) -> AbstractContextManager[None]:
+        return handling_signals(self._handle)
 
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
+    def is_requested(self) -> bool:
+        return self._first is not None
 
     def _handle(self, *_: object) -> None:
         self._first = self._first or time.monotonic()

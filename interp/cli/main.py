@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import signal
 import sys
 import warnings
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from interp import __version__
+from interp.cli.interruption import handling_signals
 from interp.cli.output import describe_error, discard_further_output, is_closed_pipe, note
 from interp.cli.parts import with_part_option
 from interp.errors import InterpError
@@ -71,7 +73,10 @@ def main(context: click.Context) -> None:
     """
     if context.invoked_subcommand == "exec":
         return  # The user's program runs as it would on its own.
+    # However a command is asked to end, it removes its drafts and child processes.
+    context.with_resource(handling_signals(signal.default_int_handler))
     context.with_resource(warnings.catch_warnings())
+    warnings.filterwarnings("ignore", "the invoke stopped part-way")  # No command goes on then.
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -109,10 +109,10 @@ def command(
         if as_json
         else TextReport(top, threshold, bool(output or draw))
     )
-    partial = True
+    partial, interruption = True, Interruption()
     try:
         with ExitStack() as stack:
-            interruption = stack.enter_context(Interruption())
+            stack.enter_context(interruption.watching())
             collection = stack.enter_context(saving(output)) if output else None
             stack.callback(lambda: report.finish(partial))
             advance = stack.enter_context(progress_bar())

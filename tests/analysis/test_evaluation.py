@@ -1,7 +1,9 @@
 """`interp evaluate`. The models give their inputs back, so the data are the predictions."""
 
 import json
+import signal
 import tracemalloc
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +112,17 @@ def test_unknown_names_do_not_make_another_column_the_truth(rows, message):
     Path("y.csv").write_text("subject,animal\n" + rows.replace(" ", "\n"))
     with pytest.raises(InputError, match=message):
         scored(MODEL, "x.npy", "y.csv", labels=NAMES)
+
+
+def test_an_interrupted_evaluation_gives_the_figures_so_far(monkeypatch):
+    def advance(done):
+        if done > 0.5:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr("interp.cli.evaluate.progress_bar", lambda: nullcontext(advance))
+    printed = interp("evaluate", "m.tflite", "x.npy", "--truth", "y.npy", "--json", status=1)
+    found = validated(printed.stdout, "evaluate")
+    assert (found["partial"], found["samples"], found["accuracy"]) == (True, 2, 1)
 
 
 def test_the_truth_beside_the_data_in_one_archive():

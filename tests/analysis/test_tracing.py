@@ -1,3 +1,4 @@
+import signal
 import zipfile
 
 import numpy as np
@@ -98,6 +99,14 @@ def test_gates_obey_the_lstm_equations_at_every_time_step(direction, order):
     assert cell.shape == (8, 1, 24)
     np.testing.assert_allclose(cell[1:], f[1:] * cell[:-1] + i[1:] * g[1:], atol=1e-5)
     np.testing.assert_allclose(hidden, o * np.tanh(cell), atol=1e-5)
+
+
+def test_a_request_to_terminate_leaves_no_draft(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "interp.analysis.tracing.npy", lambda _: signal.raise_signal(signal.SIGTERM)
+    )
+    interp("trace", DIGITS, "-o", tmp_path / "golden", status=1)
+    assert not list(tmp_path.iterdir())
 
 
 def test_each_turn_of_a_loop_is_kept():

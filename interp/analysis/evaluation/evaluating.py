@@ -41,6 +41,7 @@ def evaluate(
     top: int | None = None,
     worst: int = 10,
     progress: Callable[[float], object] | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
     **options: Any,
 ) -> Evaluation:
     """Score a model on `data`: an array, a file, a folder, or a list of them.
@@ -86,6 +87,6 @@ def evaluate(
         board.note("the output is taken for a logit: above 0 is the second class")
     if isinstance(answers, truths.InColumn):
         answers.takes_last = task == "regression"
-    board.score(chain([first], results), scorers, answers, numbers)
+    board.score(chain([first], results), scorers, answers, numbers, should_stop)
     figures = [s.tally.figures(m.name) for s, m in zip(scorers, models, strict=True)]
     return board.evaluation(figures, first[0].preparation)

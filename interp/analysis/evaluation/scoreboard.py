@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 
-from interp.analysis.contenders import (
-    Results,
-)
+from interp.analysis.contenders import Results
 from interp.analysis.evaluation import truths
 from interp.analysis.evaluation.class_names import ClassNames
 from interp.analysis.evaluation.figures import Figures, Flip, Task
@@ -37,6 +35,7 @@ class Evaluation(Figures):
     failures: tuple[str, ...]  # The first thousand.
     preparation: tuple[str, ...]  # Of the first sample.
     notes: tuple[str, ...]
+    partial: bool  # Whether it was stopped before the data's end.
 
     def __repr__(self) -> str:
         others = f" against {self.against.headline}" if self.against else ""
@@ -75,6 +74,7 @@ class Scoreboard:
         self._failures: list[str] = []
         self._flipped: list[Flip] = []
         self._failed = self._lost = self._gained = 0
+        self._partial = False
 
     def note(self, text: str) -> None:
         if text not in self.notes and len(self.notes) < _MOST_NOTES:
@@ -109,9 +109,14 @@ class Scoreboard:
         scorers: Sequence[Scorer],
         answers: truths.Truths,
         numbers: NumberReader,
+        should_stop: Callable[[], bool],
     ) -> None:
         width, needed, skipped, scored = answers.opening.shape[1], 1, self._failed, 0
         for results in stream:
+            if scored and should_stop():
+                self._partial = True
+                self.notes.insert(0, "it was interrupted, so the figures are partial")
+                break
             if not (good := self._good(results)):
                 skipped += 1
                 continue
@@ -140,7 +145,7 @@ class Scoreboard:
                 self.note(warning)
         if not scored:
             raise InputError(self._nothing_ran())
-        if isinstance(answers, truths.InOrder):
+        if isinstance(answers, truths.InOrder) and not self._partial:
             # A file that could not be read may have held any number of samples.
             with naming(self._nothing_ran() if self._failed else ""):
                 answers.take(None, skipped * needed)
@@ -179,4 +184,5 @@ class Scoreboard:
             failures=tuple(self._failures),
             preparation=tuple(preparation),
             notes=tuple(self.notes),
+            partial=self._partial,
         )
