@@ -58,7 +58,7 @@ def test_compare_reads_a_trace_back(tmp_path, form):
     output, *flags = form
     interp("trace", DIGITS, DIGIT_SAMPLE, "--steps", 2, "-o", tmp_path / output, *flags)
     text = interp("compare", DIGITS, "--against", tmp_path / output, "--backend", "numpy").output
-    assert "2 step(s)" in text
+    assert "2 invokes" in text
     assert "agree exactly on the 6 nodes" in text
 
 
