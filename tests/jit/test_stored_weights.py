@@ -7,8 +7,9 @@ import pytest
 
 from interp.graph import DType, Quantization
 from interp.graph.builder import quantization
-from interp.jit.emit import I8, I32, targets
+from interp.jit.emit import I8, I32
 from interp.jit.emit.dot import Dot
+from interp.jit.native import host
 from tests.jit.harness import check_compiled
 from tests.support.cases import constant, given, random_values, result, single
 
@@ -80,9 +81,9 @@ def test_wide_vectors_with_a_dot_product_of_bytes_in_plain_instructions(monkeypa
         products = left.to(I32) * right.to(I32)
         return sum((products.shuffle(range(n, 4 * lanes, 4)) for n in range(4)), sums)
 
-    host = next(iter(targets.runnable_targets().values()))
-    wide = replace(host, name="emulated", vector_bytes=64, registers=16, byte_dot=True)
-    monkeypatch.setattr(targets, "runnable_targets", lambda: {wide.name: wide})
+    best = next(iter(host.runnable_targets().values()))
+    wide = replace(best, name="emulated", vector_bytes=64, registers=16, byte_dot=True)
+    monkeypatch.setattr(host, "runnable_targets", lambda: {wide.name: wide})
     monkeypatch.setattr(Dot, "accumulate", accumulate)
     monkeypatch.setattr("interp.jit.emit.Value.opaque", lambda value: value)
     monkeypatch.setattr("interp.jit.emit.Value.pinned", lambda value: value)

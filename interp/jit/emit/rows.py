@@ -13,14 +13,15 @@ Combine: TypeAlias = Callable[[Value, Value], Value]
 
 
 class Prefetcher:
-    """Asks for memory that will soon be needed, `step` bytes further on at each `advance`."""
+    """Asks for memory that will soon be needed, at `count` places `step` bytes apart each time."""
 
-    def __init__(self, start: Pointer, step: Index) -> None:
-        self._address, self._step = Variable(start.address), step
+    def __init__(self, start: Pointer, step: Index, count: int = 1) -> None:
+        self._address, self._step, self._count = Variable(start.address), step, count
 
     def advance(self) -> None:
-        Pointer.at(self._address.value, U8).prefetch()
-        self._address.value += self._step
+        for _ in range(self._count):
+            Pointer.at(self._address.value, U8).prefetch()
+            self._address.value += self._step
 
 
 def lanes_for(count: int, element: Type, target: Target, vectors: int = 1) -> int:

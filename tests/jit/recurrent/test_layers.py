@@ -1,6 +1,7 @@
 """Compiled recurrence beside the NumPy kernels, with guard bytes around every buffer."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from interp import Interpreter
 from interp.formats.tflite.writer import write_tflite
 from interp.jit.native import binary
 from interp.jit.ops.recurrent import layer
+from interp.jit.ops.recurrent.triangles import Triangles
 from tests.jit.harness import check_compiled
 from tests.support.cases import assert_steps_match
 from tests.support.recurrent import (
@@ -44,6 +46,27 @@ def test_sizes_around_the_edges(target, net):
     for units, batch in sizes(target):
         case = net.but(units=units, batch=batch, features=units - 1, time=3).case()
         check_compiled(case.but(tolerance=0) if net.form == "hybrid" else case)
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        Net(ONE_WAY_LSTM, peephole=True, cell_clip=0.9),
+        Net(TWO_WAY_LSTM, cifg=True, aux="crossed", merged=True),
+        Net(TWO_WAY_RNN, activation="RELU6"),
+    ],
+    ids=str,
+)
+def test_one_sequence_goes_by_triangles(target, net, monkeypatch):
+    monkeypatch.setattr(layer, "_NEAREST_CACHE", 0)
+    for units, time in (
+        (8 * target.lanes + 1, 4),
+        (12 * target.lanes, 5),
+        (13 * target.lanes - 1, 7),
+    ):
+        with mock.patch.object(layer, "Walk", wraps=layer.Walk) as walk:
+            check_compiled(net.but(units=units, batch=1, time=time).case().but(tolerance=5e-5))
+        assert isinstance(walk.call_args.args[2], Triangles)
 
 
 @pytest.mark.parametrize("profile", ["reference", "micro"])

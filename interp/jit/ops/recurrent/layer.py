@@ -10,14 +10,17 @@ import numpy as np
 
 from interp.graph import Array
 from interp.graph.memory import ALIGNMENT, aligned_copy
-from interp.jit.emit import Kernel, Type
+from interp.jit.emit import Kernel, Target, Type
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.recurrent.arithmetic import RealVectors, VectorArithmetic
 from interp.jit.ops.recurrent.fixed_point import FixedPointVectors, rescale_arguments
+from interp.jit.ops.recurrent.narrow_product import NarrowProduct
 from interp.jit.ops.recurrent.parameters import TYPES, Parameters
+from interp.jit.ops.recurrent.triangles import Triangles
 from interp.jit.ops.recurrent.walk import REGIONS, BothWays, Walk
 from interp.jit.scope import NotCompiled, Scope, lowering
+from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.recurrent.cell import Cell
 from interp.kernels.recurrent.curves import Curve, table_of
 from interp.kernels.recurrent.integer import FixedPointArithmetic, NarrowArithmetic
@@ -30,6 +33,7 @@ Arguments = dict[str, Argument]
 
 _MOST_TOGETHER = 16  # Sequences that share one pass over the recurrent weights.
 _CALL_WORK = 2**29  # A longer walk is cut into calls, between which it can be interrupted.
+_NEAREST_CACHE, _LEAST_STEPS = 2**15, 4
 _GATE_WORK = 64  # An activation and its share of the cell update, in multiply-adds.
 
 
@@ -79,7 +83,7 @@ def layer(scope: Scope, node: PlanNode, step: Layer) -> None:
             "output": outputs[index] + column * type.size,
             "output_stride": scope.shape(node.outputs[index])[-1],
         }
-        waiting.append(_prepare(parameters, direction, batch, type, place))
+        waiting.append(_prepare(parameters, direction, extent, type, place))
         # One thread walks each direction at once, while its products are still in the cache.
         if scope.threads == 1:
             _walk(scope, extent, [waiting.pop()])
@@ -125,36 +129,53 @@ def _walk(scope: Scope, extent: _Extent, passes: list[_Pass]) -> None:
 
 
 def _prepare(
-    parameters: Parameters, direction: Direction, batch: int, type: Type, place: Arguments
+    parameters: Parameters, direction: Direction, extent: _Extent, type: Type, place: Arguments
 ) -> _Pass:
     """Schedules the input products."""
     cell, target = direction.cell, parameters.scope.target
-    arithmetic, arguments = _arithmetic(parameters, cell, batch)
+    arithmetic, arguments = _arithmetic(parameters, cell, extent.batch)
     arguments |= place | {"units": cell.units, "outputs": cell.outputs}
     arguments |= {f"{name}_state": parameters.read(slot) for name, slot in cell.states.items()}
     arguments |= {f"{g.name}_norm": parameters.joined(g.norm) for g in cell.gates if g.norm}
     arguments["driven"] = parameters.multiply(cell.input, direction.input)
     if cell.aux and direction.aux_input:
         arguments["aux"] = parameters.multiply(cell.aux, direction.aux_input)
-    products, channels = {}, len(cell.gates) * cell.units
-    work = _GATE_WORK * channels
-    for name, linear in (("recurrent", cell.recurrent), ("projection", cell.projection)):
-        if isinstance(linear, StackedDense):
-            products[name], own = parameters.narrow(name, linear)
-            arguments, work = arguments | own, work + linear.size
-        elif linear:
-            arguments["diagonal"] = parameters.joined(linear.weights)
+    recurrent: NarrowProduct | Triangles | None = None
+    channels, projection = len(cell.gates) * cell.units, None
+    if not isinstance(cell.recurrent, StackedDense):
+        own: Arguments = {"diagonal": parameters.joined(cell.recurrent.weights)}
+    elif _suits_triangles(cell, cell.recurrent, extent, target):
+        recurrent, own = parameters.triangles(cell.recurrent)
+    else:
+        recurrent, own = parameters.narrow("recurrent", cell.recurrent)
+    arguments |= own
+    work = _GATE_WORK * channels + cell.recurrent.size
+    if cell.projection:
+        projection, own = parameters.narrow("projection", cell.projection)
+        arguments, work = arguments | own, work + cell.projection.size
     kernel = Walk(
         arithmetic,
         tuple(gate.name for gate in cell.gates),
-        products.get("recurrent"),
-        products.get("projection"),
+        recurrent,
+        projection,
         type,
         tuple((name, Type.of(slot.tensor.dtype)) for name, slot in cell.states.items()),
     )
     # Room for a last panel's padding. An odd number of cache lines spreads rows over the cache.
-    lines = 4 * (max(channels, cell.outputs) + 8 * target.lanes) // ALIGNMENT + 2
+    lines = 4 * (max(channels, cell.outputs) + 12 * target.lanes) // ALIGNMENT + 2
     return _Pass(kernel, arguments, direction.backward, (lines | 1) * ALIGNMENT, work)
+
+
+def _suits_triangles(cell: Cell, dense: StackedDense, extent: _Extent, target: Target) -> bool:
+    """Nothing may need all the units at once, as a projection, a norm or quantising would."""
+    plain = isinstance(dense.arithmetic, FloatArithmetic) and not (cell.projection or dense.biases)
+    constant = all(slot.tensor.is_constant for slot in dense.weights)
+    large = (
+        4 * dense.size > _NEAREST_CACHE
+        and cell.units > 2 * Triangles.of(target, len(cell.gates)).block
+    )
+    lone = extent.batch == 1 and extent.time >= _LEAST_STEPS
+    return plain and constant and large and lone and not any(gate.norm for gate in cell.gates)
 
 
 def _arithmetic(

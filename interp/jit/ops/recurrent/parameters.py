@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,6 +19,7 @@ from interp.jit.ops.product.run_time import Matrices, pack_each_run
 from interp.jit.ops.product.staging import QuantizeRows, Widen
 from interp.jit.ops.product.tiles import Tile
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct
+from interp.jit.ops.recurrent.triangles import Triangles
 from interp.jit.scope import PLAIN_TYPES, NotCompiled, Scope
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.recurrent.linear import StackedDense
@@ -105,6 +106,17 @@ class Parameters:
         product = NarrowProduct(name, tile, factor.epilogue, limits, element, quantize)
         return product, product.arguments(factor)
 
+    def triangles(self, dense: StackedDense) -> tuple[Triangles, dict[str, Argument]]:
+        product = Triangles.of(self.scope.target, len(dense.weights))
+
+        def pack() -> Array:
+            self.scope.check_memory(6 * dense.size, "the size of the packed weights")
+            packed = product.pack(dense.matrix(self.values(dense.weights)))
+            _release(dense, partial(product.unpack, packed))
+            return packed
+
+        return product, {"recurrent_weights": Address.of(dense.layout(product, pack))}
+
     def _tile(self, dense: StackedDense) -> Tile:
         return packing.choose_tile(self.scope.target, dense.arithmetic, dense.shape[0], False)
 
@@ -125,10 +137,15 @@ class Parameters:
         self.scope.check_memory(size, "the size of the packed weights")
         weights = dense.matrix(self.values(dense.weights))[:, None]
         panels = packing.pack(self.scope.target, dense.arithmetic, weights, 1, tile)
-        for gate, slot in enumerate(dense.weights):
-            if len(slot.tensor.shape) == 2:
-                slot.tensor.release(partial(_rows_of_gate, panels, gate, slot.tensor.shape[0]))
+        _release(dense, partial(_rows_of_gate, panels))
         return panels
+
+
+def _release(dense: StackedDense, recover: Callable[[int, int], Array]) -> None:
+    """`recover` gives a gate's weights, from its number and its count of units."""
+    for gate, slot in enumerate(dense.weights):
+        if len(slot.tensor.shape) == 2:
+            slot.tensor.release(partial(recover, gate, slot.tensor.shape[0]))
 
 
 def _rows_of_gate(panels: packing.Panels, gate: int, units: int) -> Array:

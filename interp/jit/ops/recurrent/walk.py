@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from interp.jit.emit import U8, Code, Index, Kernel, Pointer, Type, Value
+from interp.jit.emit import U8, Code, Index, Kernel, Pointer, Type, Value, Variable
 from interp.jit.ops.recurrent.arithmetic import Row, VectorArithmetic, row_at, units_at_once
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct, Rows
+from interp.jit.ops.recurrent.triangles import Triangles
 
-REGIONS = ("sums", "hidden", "cell", "exposed", "spare")
+REGIONS = ("sums", "hidden", "cell", "exposed", "spare", "begun")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Walk(Kernel):
 
     arithmetic: VectorArithmetic
     gates: tuple[str, ...]
-    recurrent: NarrowProduct | None  # None for `diagonal` weights.
+    recurrent: NarrowProduct | Triangles | None  # None for `diagonal` weights.
     projection: NarrowProduct | None
     output_type: Type
     state_types: tuple[tuple[str, Type], ...]
@@ -48,31 +49,61 @@ class _Group:
             for position, name in enumerate(REGIONS)
         }
         self.units, self.outputs = code.integer("units"), code.integer("outputs")
+        self.block: tuple[Value, Value] | None = None  # The only units that are now worked on.
 
     def place(self, region: str, member: Value) -> Pointer:
         """What a product reads lies in the type that it reads; all else in the lanes' type."""
         reader = {"hidden": self.kernel.recurrent, "exposed": self.kernel.projection}.get(region)
-        return self.regions[region].row(member, reader.element if reader else self.lane)
+        return self.regions[region].row(
+            member, reader.element if isinstance(reader, NarrowProduct) else self.lane
+        )
 
     def vectors(self, width: Value) -> Iterator[Value]:
-        return self.code.range(0, width, self.lanes)
+        start, stop = self.block or (0, width)
+        return self.code.range(start, stop, self.lanes)
 
     def walk(self) -> None:
-        code, kernel, sums = self.code, self.kernel, self.regions["sums"]
         for stored, held, _ in self._state_vectors():
             held.store(stored.load(self.lanes).to(held.element))
-        for step in code.range(code.integer("steps")):
-            shared = (sums, self.count, self.regions["spare"], step)
-            if kernel.recurrent:
-                kernel.recurrent.emit(self.regions["hidden"], self.outputs, *shared)
-            for member in code.range(self.count):
-                _Step(self, member, step).emit()
-            if kernel.projection:
-                kernel.projection.emit(self.regions["exposed"], self.units, *shared)
-                for member in code.range(self.count):
-                    self.give(member, step, row_at(self.place("sums", member)))
+        if isinstance(self.kernel.recurrent, Triangles):
+            self._walk_by_blocks(self.kernel.recurrent)
+        else:
+            self._walk_by_rows(self.kernel.recurrent)
         for stored, held, remaining in self._state_vectors():
             stored.store(held.load(self.lanes).to(stored.element), remaining)
+
+    def _walk_by_rows(self, recurrent: NarrowProduct | None) -> None:
+        code, projection = self.code, self.kernel.projection
+        for step in code.range(code.integer("steps")):
+            shared = (self.regions["sums"], self.count, self.regions["spare"], step)
+            if recurrent:
+                recurrent.emit(self.regions["hidden"], self.outputs, *shared)
+            for member in code.range(self.count):
+                _Step(self, member, step).emit()
+            if projection:
+                projection.emit(self.regions["exposed"], self.units, *shared)
+                for member in code.range(self.count):
+                    self.give(member, step, row_at(self.place("sums", member)))
+
+    def _walk_by_blocks(self, triangles: Triangles) -> None:
+        """One sequence. A step before the first only begins the first's sums."""
+        code, size, member = self.code, triangles.block, self.code.index(0)
+        last, hidden, sums, begun = (
+            self.place(region, member) for region in ("exposed", "hidden", "sums", "begun")
+        )
+        weights = Variable(code.index(0))
+        for step in code.range(-1, code.integer("steps")):
+            for unit in self.vectors(self.units):
+                (last + unit).store(row_at(hidden)(unit))
+            rising = (step & 1).equals(0)
+            weights.value = rising.select(weights.value, code.integer("recurrent_weights"))
+            for passed in code.range(0, self.units, size):
+                start = rising.select(passed, ((self.units - 1) & -size) - passed)
+                triangles.multiply(weights, start, rising, [last, hidden], sums, begun)
+                self.block = start, (start + size).min(self.units)
+                with code.when(step >= 0):
+                    _Step(self, member, step).emit()
+                self.block = None
 
     def _state_vectors(self) -> Iterator[tuple[Pointer, Pointer, Value]]:
         """In native loops: a place in a state tensor, its copy, and the units left in its row."""
