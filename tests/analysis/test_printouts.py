@@ -43,6 +43,12 @@ LOGS = {
         f"[00:00:01.000,123] <inf> main: tensor_{i}\n"
         + wrapped(spelled(v, "{:02x}"), 8, "    ").replace("\n", " |..:.=1..\n")
     ),
+    "esp-idf": lambda i, v: (
+        f"I (1) app: tensor {i}\n"
+        + wrapped(spelled(v), 16, "I (2) app: 0x3ffb{:04x}   ").replace(
+            "\n", "  |*/......}};./*..|\r\n"
+        )
+    ),
     "addresses": lambda i, v: f"tensor {i}\n" + wrapped(spelled(v), 16, "{:04x}: "),
     "hexdump": lambda i, v: f"tensor {i}\n" + wrapped(spelled(v), 16, "{:08x}  "),
     "unbroken": lambda i, v: f"tensor {i}: {wrapped(spelled(v), 50, '', '')}",

@@ -14,12 +14,14 @@ from dataclasses import dataclass, field
 from interp.analysis.dumps.naming import TensorNames, letters
 from interp.analysis.dumps.spelling import is_complete, numbers_in
 
-_NOISE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\0|//.*")
+_NOISE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\0")
+_COMMENT = re.compile(r"//.*|/\*[^*]*\*/")
 _STAMPS = re.compile(
     r"(\s*(\[\s*\d[\d:.,]*\s*\](?=\s+[^\s\[\]])|\[[A-Za-z][^\]]*\]|\[?\d{4}-\d\d-\d\dT?"
     r"|\d\d:\d\d:\d\d[.,\d]*\]?(\s*->)?))*\s*"
 )
-_AS_CHARACTERS = re.compile(r"\s\|.{1,18}$")  # The last column of a hexadecimal dump.
+# The last column of a hexadecimal dump, whose characters may look like anything else.
+_AS_CHARACTERS = re.compile(r"(?<=[\da-fA-F]{2})[ \t]+\|[^\r\n]{1,18}(?=[\r\n]|$)")
 _OMISSION = re.compile(r"(\.\.\.|\(\d+ more).*")
 _LOGGER = re.compile(r"(?:[EWIDV] \(\d+\)|<\w+>) [\w.-]+:")  # ESP-IDF's and Zephyr's.
 _DECLARATION = re.compile(r"\w[\s*]+(?:g_|k(?=[A-Z]))?(\w+)\s*\[[^=]*=$")
@@ -91,11 +93,11 @@ def _lines(content: bytes) -> Iterator[tuple[int, str, list[str], bool]]:
     """Each line's number, words and trailing numbers, and whether no more numbers can follow."""
     # Only ASCII matters, and this is all of it in any encoding, with a port's line noise too.
     text = _NOISE.sub("", content.decode("ascii", "ignore"))
-    text = re.sub(r"/\*[^*]*\*/", lambda comment: "\n" * comment[0].count("\n"), text)
+    text = _AS_CHARACTERS.sub("", text)
+    text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
     for number, whole in enumerate(re.split(r"\r*\n|\r", text), 1):
         stamps = _STAMPS.match(whole)
         line, omissions = _OMISSION.subn("", whole[stamps.end() if stamps else 0 :])
-        line = _AS_CHARACTERS.sub("", line)
         cut = max(line.rfind(":"), line.rfind("=")) + 1
         values = numbers_in(line[cut:])
         head = (line if values is None else line[:cut]).strip()
