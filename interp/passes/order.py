@@ -11,6 +11,7 @@ from interp.passes.chains import chain_elementwise
 from interp.passes.expansions import fuse_expansions
 from interp.passes.hoisting import hoist
 from interp.passes.padded_windows import absorb_padding
+from interp.passes.recurrences import recognise_recurrences
 from interp.passes.tails import attach_tails
 from interp.passes.variances import fuse_variances
 from interp.passes.wiring import Fusion, fuse_blocks
@@ -20,6 +21,7 @@ from interp.plan.plan import Plan
 
 # An earlier one has the first choice of nodes, so the wider patterns come first.
 FUSIONS: tuple[Fusion, ...] = (
+    recognise_recurrences,
     fuse_attention,
     absorb_padding,
     attach_tails,

@@ -77,6 +77,12 @@ class Wiring(TensorTable):
             if index in self._results or any(user not in nodes for user in self._consumers[index])
         ]
 
+    def refine(self, node: PlanNode, step: Step) -> None:
+        """Give the node another step that does the same."""
+        for index in node.taken:
+            self._consumers[index].remove(node)
+        self._insert(self._positions.pop(node), replace(node, step=step))
+
     def fuse(
         self,
         parts: Sequence[PlanNode],

@@ -55,7 +55,7 @@ def _start_counter(scope: Scope, counter: Address, size: int) -> Address:
     return counter
 
 
-def _enter(scope: Scope, node: PlanNode, loop: Loop) -> list[Address]:
+def enter_loop(scope: Scope, node: PlanNode, loop: Loop) -> list[Address]:
     """Give each carried tensor memory of its own, in which it also ends up."""
     for initial, current, final in zip(node.inputs, loop.carried, node.outputs, strict=False):
         scope.alias(current, scope.overwrite(node, initial, final))
@@ -78,7 +78,7 @@ def _take_turn(scope: Scope, loop: Loop, slots: Sequence[Address]) -> None:
 
 @lowering(CountedLoop, types=_ANY)
 def counted_loop(scope: Scope, node: PlanNode, loop: CountedLoop) -> None:
-    slots, top = _enter(scope, node, loop), Label()
+    slots, top = enter_loop(scope, node, loop), Label()
     turn = _start_counter(scope, scope.write(loop.turn), 4)
     scope.schedule.place(top)
     _take_turn(scope, loop, slots)
@@ -87,7 +87,7 @@ def counted_loop(scope: Scope, node: PlanNode, loop: CountedLoop) -> None:
 
 @lowering(ConditionalLoop, types=_ANY)
 def conditional_loop(scope: Scope, node: PlanNode, loop: ConditionalLoop) -> None:
-    slots, top, end = _enter(scope, node, loop), Label(), Label()
+    slots, top, end = enter_loop(scope, node, loop), Label(), Label()
     limits, schedule = scope.limits, scope.schedule
     turns, spent = _start_counter(scope, Address.temporary(8), 8), scope.work_counter
     assert spent is not None

@@ -11,13 +11,14 @@ its rounding.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from interp.graph import Array
 from interp.graph.memory import aligned_copy
-from interp.jit.emit import F32, U8, Pointer, Target, Value, Variable
+from interp.jit.emit import F32, U8, Index, Pointer, Target, Value, Variable
 from interp.jit.emit.dot import Dot
 from interp.jit.emit.rows import Prefetcher
 from interp.jit.ops.product.tiles import UNROLLED, Tile
@@ -67,7 +68,33 @@ class Triangles:
         panels[panel, :, column] = packed
         return panels.reshape(-1, self.gates, self.block, units)[:, gate].reshape(-1, units)[:units]
 
-    def multiply(
+    def walk(
+        self,
+        first: Index,
+        stop: Value,
+        hidden: Pointer,
+        sums: Pointer,
+        last: Pointer,
+        begun: Pointer,
+    ) -> Iterator[tuple[Value, Value, Value]]:
+        """Native loops that give a step, and the start and stop of units whose `sums` are ready.
+
+        The caller then renews those units of `hidden`. The other three have room for a padded row.
+        """
+        code, units, lanes = stop.code, stop.code.integer("units"), self.tile.lanes
+        weights = Variable(code.index(0))
+        for step in code.range(first - 1, stop):  # The one before the first only begins its sums.
+            for unit in code.range(0, units, lanes):
+                (last + unit).store((hidden + unit).load(lanes))
+            rising = ((step - first) & 1).equals(0)
+            weights.value = rising.select(weights.value, code.integer("recurrent_weights"))
+            for passed in code.range(0, units, self.block):
+                start = rising.select(passed, ((units - 1) & -self.block) - passed)
+                self._multiply(weights, start, rising, [last, hidden], sums, begun)
+                with code.when(step >= first):
+                    yield step, start, (start + self.block).min(units)
+
+    def _multiply(
         self,
         weights: Variable,
         start: Value,

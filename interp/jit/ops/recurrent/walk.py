@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from interp.jit.emit import U8, Code, Index, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit import U8, Code, Index, Kernel, Pointer, Type, Value
 from interp.jit.ops.recurrent.arithmetic import Row, VectorArithmetic, row_at, units_at_once
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct, Rows
 from interp.jit.ops.recurrent.triangles import Triangles
@@ -86,24 +86,12 @@ class _Group:
                     self.give(member, step, row_at(self.place("sums", member)))
 
     def _walk_by_blocks(self, triangles: Triangles) -> None:
-        """One sequence. A step before the first only begins the first's sums."""
-        code, size, member = self.code, triangles.block, self.code.index(0)
-        last, hidden, sums, begun = (
-            self.place(region, member) for region in ("exposed", "hidden", "sums", "begun")
-        )
-        weights = Variable(code.index(0))
-        for step in code.range(-1, code.integer("steps")):
-            for unit in self.vectors(self.units):
-                (last + unit).store(row_at(hidden)(unit))
-            rising = (step & 1).equals(0)
-            weights.value = rising.select(weights.value, code.integer("recurrent_weights"))
-            for passed in code.range(0, self.units, size):
-                start = rising.select(passed, ((self.units - 1) & -size) - passed)
-                triangles.multiply(weights, start, rising, [last, hidden], sums, begun)
-                self.block = start, (start + size).min(self.units)
-                with code.when(step >= 0):
-                    _Step(self, member, step).emit()
-                self.block = None
+        member, regions = self.code.index(0), ("hidden", "sums", "exposed", "begun")
+        places = (self.place(region, member) for region in regions)
+        for step, start, stop in triangles.walk(0, self.code.integer("steps"), *places):
+            self.block = start, stop
+            _Step(self, member, step).emit()
+        self.block = None
 
     def _state_vectors(self) -> Iterator[tuple[Pointer, Pointer, Value]]:
         """In native loops: a place in a state tensor, its copy, and the units left in its row."""
