@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from interp import Interpreter
+from interp.analysis.faults import known_faults
 from interp.analysis.peer import PeerCrashError, PeerError
 from interp.analysis.samples import sample_inputs
 from interp.errors import UnsupportedModelError
@@ -16,16 +17,19 @@ from interp.formats.loading import Source
 from interp.formats.tflite.writer import write_tflite
 from interp.graph.builder import GraphBuilder
 from tests.conftest import needs
+from tests.support.cases import faults_allowed
 from tests.support.severing import is_stepwise, rounds_on_every_time_step, sever
 from tests.support.shared import SHARED, shared
 from tools.check_profiles import is_all_integer, output_difference, profile_difference, run_steps
-
-pytestmark = pytest.mark.filterwarnings("ignore:BATCH_MATMUL has a scale for each channel")
 
 TOLERANCE = 2e-4
 ONE_ACTIVATION_STEP = 1 / 255
 # The manifest's name for each way of running a model, the most trusted first.
 MODES = {"reference": "reference", "no_delegate": "optimized", "default": "xnnpack"}
+REFUSED_BY = {
+    "micro": ("uint8", "fixture_einsum_16x8", "fixture_lstm_int8", "kws_lstm_unrolled_int8"),
+    "xnnpack": ("micro_person_detect_int8",),
+}
 
 
 def listed(relative):
@@ -77,7 +81,9 @@ def two_invokes(peer, relative):
 def test_matches_the_official_runtime_over_two_invokes(peer, model_file, backend):
     content, model, steps, theirs = two_invokes(peer, model_file)
     tolerance = ONE_ACTIVATION_STEP if rounds_on_every_time_step(model) else TOLERANCE
-    difference = output_difference(model, run_steps(content, steps, backend), theirs, tolerance)
+    with faults_allowed():
+        ours = run_steps(content, steps, backend)
+    difference = output_difference(model, ours, theirs, tolerance)
     assert difference.agrees, f"{difference}: {difference.first}"
     assert difference.elements
 
@@ -98,13 +104,43 @@ def test_each_profile_equals_its_runtime(peer, relative, profile):
     if not is_all_integer(model):
         pytest.skip("it computes in float32 too")
     steps = [sample_inputs(model)]
-    try:
-        theirs = peer.run(profile, content, steps)
-    except PeerCrashError:
-        raise
-    except PeerError:
-        pytest.skip(f"{profile} does not run it")
-    difference = profile_difference(model, run_steps(content, steps, "numpy", profile), theirs)
+    if any(part in relative for part in REFUSED_BY[profile]):
+        with pytest.raises(PeerError) as refusal:
+            peer.run(profile, content, steps)
+        assert not isinstance(refusal.value, PeerCrashError)
+        return
+    with faults_allowed():
+        ours = run_steps(content, steps, "numpy", profile)
+    difference = profile_difference(model, ours, peer.run(profile, content, steps))
+    assert difference.agrees, f"{difference}: {difference.first}"
+
+
+@pytest.mark.parametrize(
+    ("relative", "node"),
+    [
+        ("corpus/fixture_einsum_16x8.tflite", 1),
+        ("corpus/fixture_lstm_int8.tflite", 1),
+        ("bench/keras2_bilstm_int8.tflite", 6),
+    ],
+)
+def test_a_model_that_the_official_runtime_gets_wrong_differs_by_default(relative, node, backend):
+    content, model = load(relative)
+    assert known_faults(model, "reference")[0].node == node
+    steps = [sample_inputs(model)]
+    ((default,),) = run_steps(content, steps, backend, None)
+    with pytest.warns(RuntimeWarning, match="wrong result is reproduced"):
+        ((official,),) = run_steps(content, steps, backend)
+    assert not np.array_equal(default, official)
+    if "bilstm" in relative:  # TFLite Micro has the tanh that LiteRT lacks.
+        ((micro,),) = run_steps(content, steps, backend, "micro")
+        assert 2 * np.abs(default - micro).max() < np.abs(official - micro).max()
+
+
+def test_a_detector_with_nodes_that_xnnpack_declines(peer, backend):
+    content, model = load("apps/yolo11_int8_nms.tflite")
+    steps = [sample_inputs(model)]
+    ours = run_steps(content, steps, backend, "xnnpack")
+    difference = profile_difference(model, ours, peer.run("xnnpack", content, steps))
     assert difference.agrees, f"{difference}: {difference.first}"
 
 

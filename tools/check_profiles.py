@@ -36,9 +36,13 @@ def is_all_integer(model: Model) -> bool:
     return (False, True) in kinds and not any(is_float for is_float, _ in kinds)
 
 
-def run_steps(content: bytes, steps: Steps, backend: str, arithmetic: str = "reference") -> Steps:
+def run_steps(
+    content: bytes, steps: Steps, backend: str, arithmetic: str | None = "reference"
+) -> Steps:
     """The outputs of successive invokes."""
-    interpreter = Interpreter(model_content=content, backend=backend, arithmetic=arithmetic)
+    interpreter = Interpreter(
+        model_content=content, backend=backend, arithmetic=arithmetic, stream=True
+    )
     indices = [detail["index"] for detail in interpreter.get_output_details()]
     outputs = []
     for inputs in steps:

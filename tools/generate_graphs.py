@@ -41,7 +41,6 @@ def describe(trial: Trial) -> None:
 @click.option("--nodes", default=36, show_default=True, help="The most nodes in signatures.")
 @click.option("--replay", type=int, help="Print and run only the model of this number.")
 @click.option("--save", type=click.Path(path_type=Path), help="A folder for the models that fail.")
-@click.option("--arithmetic", type=click.Choice(["reference", "xnnpack"]), default="reference")
 @click.option("--backend", "backends", multiple=True, default=["numpy", "jit"], show_default=True)
 @click.option("--official/--no-official", default=find_spec("ai_edge_litert") is not None)
 def main(
@@ -51,7 +50,6 @@ def main(
     nodes: int,
     replay: int | None,
     save: Path | None,
-    arithmetic: str,
     backends: tuple[str, ...],
     official: bool,
 ) -> None:
@@ -64,7 +62,7 @@ def main(
             if replay is not None:
                 describe(trial)
             verdict, total = (
-                judge(trial, peer if official else None, backends, arithmetic),
+                judge(trial, peer if official else None, backends),
                 total + trial.nodes,
             )
             if not verdict.failure:

@@ -29,7 +29,7 @@ def scale_input(stored: Array, multiplier: int, shift: int) -> Array:
 
 def _interpolate(magnitude: Array, bits: int, beyond: int) -> Array:
     index, fraction = magnitude >> bits, magnitude & ((1 << bits) - 1)
-    left, right = (SIGMOID_TABLE.take(index + k, mode="clip") for k in (0, 1))
+    left, right = (SIGMOID_TABLE.take(index.astype(np.intp) + k, mode="clip") for k in (0, 1))
     return np.where(index >= 255, beyond, (left << bits) + fraction * (right - left))
 
 

@@ -48,7 +48,7 @@ class Sparsity:
             if level.segments is None or level.indices is None:
                 positions = (positions[:, None] + np.arange(extent) * stride).reshape(-1)
             else:
-                counts: Array = np.diff(level.segments.astype(np.int64))
+                counts: Array = np.diff(level.segments.astype(np.intp))
                 positions = np.repeat(positions, counts) + level.indices.astype(np.int64) * stride
         return positions
 

@@ -90,6 +90,14 @@ def test_a_dense_layer_equals_its_definition(backend, shape):
     np.testing.assert_allclose(actual, dense_product(rows, weights), atol=1e-5)
 
 
+@pytest.mark.parametrize(("rows", "units"), [(1, 1), (1, 5), (5, 1), (5, 5)])
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(("value", "weight"), [(math.nan, 0), (0, math.inf)])
+def test_zero_does_not_cancel_a_special_value(backend, rows, units, depth, value, weight):
+    input, weights = np.full((rows, depth), value, "f"), np.full((units, depth), weight, "f")
+    assert np.isnan(run(backend, "FULLY_CONNECTED", given(input), constant(weights))).all()
+
+
 @pytest.mark.parametrize(("taps", "stride"), [(1, 2), (2, 3), (3, 2)])
 def test_a_transposed_convolution_spreads_an_infinity_only_over_its_window(backend, taps, stride):
     image, side = np.zeros((1, 3, 3, 2), np.float32), 2 * stride + max(taps, stride)

@@ -91,6 +91,7 @@ def recurrent(g: Draft, x: Item) -> None:
 
 def noise(g: Draft, x: Item) -> None:
     form, seed = Form(F32, 1, x.form.rest), g.pick(range(1, 9))
+    g.shared.unofficial.add("a resize restarts a random stream")
     g.emit("RANDOM_UNIFORM", [g.ints(form.declared)], form, seed=seed, seed2=3)
 
 

@@ -135,11 +135,11 @@ def play(content: bytes, script: Sequence[Action], **options: Any) -> list[Outco
     return outcomes
 
 
-def play_official(runtime: str, content: bytes, script: Sequence[Action]) -> list[Outcome]:
+def play_official(content: bytes, script: Sequence[Action]) -> list[Outcome]:
     """As far as the official class can follow."""
     outcomes = list[Outcome]()
     try:
-        model = open_litert(runtime, content, num_threads=1)
+        model = open_litert("reference", content, num_threads=1)
         model.allocate_tensors()
         for action in script:
             if action.name in _OURS_ALONE:

@@ -65,14 +65,13 @@ def judge(
     trial: Trial,
     peer: Peer | None,
     backends: Sequence[str] = ("numpy", "jit"),
-    runtime: str = "reference",
 ) -> Verdict:
     content, outcomes = write_tflite(trial.model), {}
     for backend in backends:
         try:
             with warnings.catch_warnings(record=True) as warned:
                 warnings.simplefilter("always")
-                outcomes[backend] = play(content, trial.script, backend=backend, arithmetic=runtime)
+                outcomes[backend] = play(content, trial.script, backend=backend)
         except Exception as error:  # noqa: BLE001 - every model is valid, so any error is a finding.
             place = traceback.extract_tb(error.__traceback__)[-1]
             return Verdict(
@@ -85,7 +84,7 @@ def judge(
     if peer is None or trial.unofficial:
         return Verdict()
     try:
-        theirs = peer.call(play_official, runtime, content, trial.script)
+        theirs = peer.call(play_official, content, trial.script)
     except PeerCrashError as crash:
         return Verdict(f"the official runtime crashes\n{crash}")
     if difference := _first_difference(outcomes[backends[0]], theirs):

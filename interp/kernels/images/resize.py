@@ -60,10 +60,11 @@ class ResizeNearest(Resize):
 
     def sources(self, old: int, new: int) -> Array:
         if self.in_fixed_point:
-            return np.asarray(np.minimum(np.arange(new) * ((old << 16) // new + 1) >> 16, old - 1))
+            places = np.arange(new, dtype=np.int64) * ((old << 16) // new + 1) >> 16
+            return np.asarray(np.minimum(places, old - 1), np.intp)
         centres = np.arange(new, dtype=np.float32) + _HALF * np.float32(self.half_pixel_centers)
         rounded = round_half_away if self.align_corners else np.floor
-        return np.asarray(np.minimum(rounded(centres * self.step(old, new)), old - 1), np.int64)
+        return np.asarray(np.minimum(rounded(centres * self.step(old, new)), old - 1), np.intp)
 
     def run(self, input: Array, size: Array) -> Array:
         rows, columns = map(self.sources, input.shape[1:3], size.tolist())
@@ -133,7 +134,7 @@ def _taps(resize: ResizeBilinear, old: int, new: int) -> Taps:
     weight = positions - lower
     if resize.blend is Blend.Q11:
         weight = np.rint(weight * 2048).astype(np.int32)
-    return Taps(lower.astype(np.int64), upper.astype(np.int64), weight)
+    return Taps(lower.astype(np.intp), upper.astype(np.intp), weight)
 
 
 def _alignment(setup: Setup) -> tuple[bool, bool]:

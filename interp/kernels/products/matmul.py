@@ -12,7 +12,8 @@ _FEW_ROWS, _ROUNDING = 1024, np.float32(2**-18)
 def matmul(left: Array, right: Array) -> Array:
     product: Array
     if right.ndim == 2 and left.size * right.shape[1] <= _MULTIPLY_ADDS_AT_ONCE:
-        product = left.dot(right) if left.ndim < 3 else left @ right  # `dot` has less overhead.
+        # `dot` has less overhead, but takes a lone weight of 0 to cancel even a NaN.
+        product = left.dot(right) if left.ndim < 3 and len(right) > 1 else left @ right
         return product
     if left.ndim == 1:
         return matmul(left[None], right).squeeze(0)
