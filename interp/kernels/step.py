@@ -28,6 +28,9 @@ class Context(Protocol):
 
     def call_subgraph(self, index: int, arguments: Sequence[Array]) -> list[Array]: ...
 
+    def clear_variables(self, *subgraphs: int) -> None:
+        """Give the subgraphs' variable tensors their first values."""
+
     def subgraph_shapes(self, index: int, shapes: Sequence[Shape]) -> list[Shape | None]:
         """The shapes that a call would return."""
 

@@ -137,6 +137,9 @@ class Executor(Planner):
         with self.watching():
             return node.run(self, operands)
 
+    def clear_variables(self, *subgraphs: int) -> None:
+        self.state.clear_variables([(i, k) for i in subgraphs for k in self.prepared(i).state])
+
     def call_subgraph(self, index: int, arguments: Sequence[Array]) -> list[Array]:
         plan = self.called_plan(index, [argument.shape for argument in arguments])
         values = self.deeper(self._evaluate, plan, dict(zip(plan.inputs, arguments, strict=True)))

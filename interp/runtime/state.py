@@ -121,6 +121,9 @@ class State:
         self._clear(self.variables)
         self._restored, self._given = False, set()
 
+    def clear_variables(self, keys: Collection[Key]) -> None:
+        self._clear([key for key in keys if key in self.variables])
+
     def _clear(self, keys: Collection[Key]) -> None:
         for key in keys:
             clear(self.variables[key], self._first[key])

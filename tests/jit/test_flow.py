@@ -22,6 +22,7 @@ from tests.support.graphs import BOOL, F32, I32, Graph, floats, ints
 from tests.support.shared import each_shared
 
 IRREGULAR = (
+    "state in called",
     "shape grows",
     "other shapes",
     "beyond",

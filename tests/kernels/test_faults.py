@@ -157,6 +157,13 @@ def test_integer_lstms_follow_the_equations(peer, backend, net):
     check_case(peer, case, backend)
 
 
+@pytest.mark.parametrize("arithmetic", [None, "reference"])
+def test_a_fault_that_reads_unwritten_memory_is_never_reproduced(backend, arithmetic):
+    net = INT8.but(cell_bits=16, cell_clip=0.45, cifg=True)
+    ((output, *_),) = net.case(show_state=False).run(backend=backend, arithmetic=arithmetic)
+    assert np.abs(output - float_lstm(net)).max() < 2.5
+
+
 def test_the_narrow_lstms_output_gate_hears_the_hidden_state():
     net = Net(STEP_LSTM, "int8_narrow", cifg=True, norm=True, projection=5, invokes=2)
     name = "recurrent_to_output_weights"

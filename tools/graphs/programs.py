@@ -58,8 +58,6 @@ def recurrent(g: Draft, x: Item) -> None:
     """A layer with variable tensors, which other nodes may read before and after it."""
     if x.form.dtype is not F32 or x.form.width % 4 or x.form.width > 64:
         return
-    if g.depth and isinstance(x.form.rows, str):
-        return  # Its callers would share one state between different batches.
     op = g.pick(["RNN", "SVDF", "UNIDIRECTIONAL_SEQUENCE_RNN", "UNIDIRECTIONAL_SEQUENCE_LSTM"])
     sequence, units = "SEQUENCE" in op, g.pick([4, 12])
     x = g.reshaped(x, x.form.width // 4, 4) if sequence else g.reshaped(x, x.form.width)
@@ -67,8 +65,9 @@ def recurrent(g: Draft, x: Item) -> None:
         g.declare(replace(x.form, rest=(units,)), False, is_variable=True)
         for _ in range(2 if "LSTM" in op else 1)
     ]
-    g.states += [state.index for state in states]
-    if g.chance(0.3) and not str(x.form.rows).startswith(("late", "read")):
+    is_late = str(x.form.rows).startswith(("late", "read"))
+    g.states += [] if is_late else [state.index for state in states]
+    if g.chance(0.3) and not is_late:
         g.emit("RESHAPE", [states[0], g.ints([-1, units])])
 
     def matrices(count: int, depth: int) -> list[int]:

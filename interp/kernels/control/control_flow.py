@@ -14,7 +14,10 @@ _ARGUMENTS = Operand("arguments", variadic=True)
 
 
 class Calling(EffectStep):
-    """Whatever state there is belongs to the nodes of the subgraphs that it calls."""
+    """Whatever state there is belongs to the nodes of the subgraphs that it calls.
+
+    As in the official runtime, their variable tensors start afresh each time that the node runs.
+    """
 
     keeps_state = False
 
@@ -70,6 +73,7 @@ class While(Calling):
 
     def run(self, context: Context, *initial: Array) -> list[Array]:
         values = list(initial)
+        context.clear_variables(self.condition, self.body)
         for iteration in count(1):
             (proceed,) = context.call_subgraph(self.condition, values)
             if not single_value("the condition", proceed):
@@ -103,7 +107,7 @@ class Switch(Calling):
         return [same[0] if len(set(same)) == 1 else None for same in zip(*options, strict=True)]
 
     def run(self, context: Context, selector: Array, *arguments: Array) -> list[Array]:
-        return context.call_subgraph(self.chosen(selector), arguments)
+        return Call(self.chosen(selector)).run(context, *arguments)
 
     def chosen(self, selector: Array) -> int:
         number = int(selector.item())
@@ -137,6 +141,7 @@ class Call(Calling):
         return context.subgraph_shapes(self.subgraph, [argument.shape for argument in arguments])
 
     def run(self, context: Context, *arguments: Array) -> list[Array]:
+        context.clear_variables(self.subgraph)
         return context.call_subgraph(self.subgraph, arguments)
 
 

@@ -33,6 +33,7 @@ class Piece(NamedTuple):
 
 def characters(job: Job, text: bytes) -> list[Piece]:
     job.hold(0, len(text))
+    job.steps(10 + 3 * len(text))
     found = (
         (match[0].decode(errors="ignore"), match.span()) for match in _CHARACTER.finditer(text)
     )

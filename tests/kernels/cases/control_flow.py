@@ -147,7 +147,25 @@ def variables(rng):
     yield Case("ASSIGN_VARIABLE-shape grows", g.finish(g.read("all", ())), steps)
 
 
+def inner_state(rng):
+    """A cell in a called subgraph remembers from turn to turn, but not from call to call."""
+    weights = [rng.standard_normal(shape, np.float32) for shape in ((4, 4), (4, 4), (4,))]
+
+    def cell(g, x):
+        operands = g.operands([x, *weights, g.tensor((1, 4), is_variable=True)])
+        return [g.apply("RNN", operands, (1, 4), fused_activation_function="TANH")]
+
+    g = Graph()
+    x, chosen = g.input((1, 4)), g.input((), BOOL)
+    described = {"name": "test.cell", "composite_attributes": b"\0\0\1\0\0$\1"}
+    described["decomposition_subgraph_index"] = g.callee(cell, [x])
+    outputs = [g.op("STABLEHLO_COMPOSITE", x, **described) for _ in range(2)]
+    outputs += [*g.branch(chosen, cell, cell, x), *g.repeat(3, lambda g, _, x: cell(g, x), x)]
+    inputs = [rng.standard_normal((1, 4), np.float32), np.array(True)]
+    yield Case("state in called subgraphs", g.finish(*outputs), [inputs] * 2)
+
+
 def cases():
     rng = np.random.default_rng(0)
-    for table in (loops, branches, variables):
+    for table in (loops, branches, variables, inner_state):
         yield from table(rng)

@@ -61,7 +61,6 @@ def test_each_operand_of_the_wrong_rank_is_named(op):
         (Net("SVDF").case(rank=4), BrokenModelError, "rank 4 does not divide"),
         (Net("SVDF").case(rank=0), BrokenModelError, "rank is 0"),
         (INT8.but(cell_bits=8).case(), UnsupportedModelError, "cell_state has scale"),
-        (INT8.but(cell_bits=16, cifg=True).case(), UnsupportedModelError, "cell_state has scale"),
         (Net(STEP_LSTM, "int8_narrow").case(), UnsupportedModelError, "must have layer norm"),
         (
             Net(TWO_WAY_LSTM).case(changes={"bw_cell_state": constant(zeros(2, 6))}),
