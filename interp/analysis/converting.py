@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,43 +68,50 @@ class Conversion:
             file.write(model_as_c(self.content, Path(path)).encode() if is_c else self.content)
 
 
+class _Request(NamedTuple):
+    device: Device
+    shapes: Shapes
+    keep_loops: bool
+    limits: Limits
+
+
 def convert(
     model: ModelFile,
     target: str | None = None,
     *,
     shapes: GivenShapes | None = None,
+    keep_loops: bool = False,
     limits: Limits | None = None,
 ) -> Conversion:
     """`target` is "micro" or "litert". `shapes` is one input's shape, or shapes by name."""
     source, limits = open_source(model), limits or Limits()
     original, device = source.parse(), device_named(target) if target else None
     given = _by_tensor(original, shapes)
-    if given and not device:
-        raise InputError("shapes are fixed for a target; add --for micro or --for litert")
+    if (given or keep_loops) and not device:
+        raise InputError("shapes and loops are set for a target; add --for micro or --for litert")
     content = _whole_file(source, original)
+    request = _Request(device, given, keep_loops, limits) if device else None
     try:
-        return _converted(original, content, device, given, limits)
+        return _converted(original, content, request)
     except UnsupportedModelError:
         if device is not MICRO or entry_points(original) == [0]:
             raise
     # TFLite Micro cannot call the other signatures, so they should not stand in the way.
     kept = {key: each for key, each in original.signatures.items() if each.subgraph == 0}
     first = without_uncalled(replace(original, signatures=kept))
-    result = _converted(first, _written(first), device, given, limits)
+    result = _converted(first, _written(first), request)
     dropped = tuple(key for key in original.signatures if key not in kept)
     return replace(result, is_rewritten=True, dropped_signatures=dropped)
 
 
-def _converted(
-    original: Model, content: bytes, device: Device | None, shapes: Shapes, limits: Limits
-) -> Conversion:
-    result = _rewritten(original, content, device, shapes, limits) if device else original
-    differences, widened = {}, False
-    if device and result is not original:
+def _converted(original: Model, content: bytes, request: _Request | None) -> Conversion:
+    result = _rewritten(original, content, request) if request else original
+    differences, widened, device = {}, False, request.device if request else None
+    if request and result is not original:
         before, content = content, _written(result)
         uses = (Use(node, graph.tensors) for graph in original.subgraphs for node in graph.nodes)
-        widened = any(use.is_dynamic_range and not device.accepts(use) for use in uses)
-        differences = dict(_differences(before, content, result, device, limits, widened))
+        widened = any(use.is_dynamic_range and not request.device.accepts(use) for use in uses)
+        differences = dict(_differences(before, content, result, request, widened))
     verdict = inspect(content, target=device.name).verdict if device else None
     if verdict and not verdict.runs:
         first = verdict.blockers[0]
@@ -172,10 +180,9 @@ def _by_tensor(model: Model, shapes: GivenShapes | None) -> Shapes:
     return found
 
 
-def _rewritten(
-    model: Model, content: bytes, device: Device, shapes: Shapes, limits: Limits
-) -> Model:
+def _rewritten(model: Model, content: bytes, request: _Request) -> Model:
     """A model that needs nothing is left alone, and so are open shapes if the device has them."""
+    device, shapes, keep_loops, limits = request
     verdict, unsized = inspect(content, target=device.name).verdict, open_inputs(model, shapes)
     assert verdict
     if not shapes and not (unsized and device.fixed_shapes):
@@ -194,21 +201,21 @@ def _rewritten(
             return twinned
     if unsized:
         raise InputError(f"give the shape of input {' and '.join(unsized)} with --shape")
-    return rewritten_for(model, device, shapes, limits)
+    return rewritten_for(model, device, shapes, limits, keep_loops)
 
 
 def _differences(
-    before: bytes, after: bytes, model: Model, device: Device, limits: Limits, widened: bool
+    before: bytes, after: bytes, model: Model, request: _Request, widened: bool
 ) -> Iterator[tuple[str, float]]:
     """Runs both, and refuses a result that rounding does not explain."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # The verdict has the runtime's faults.
         for sample in (sample_inputs, _ones):
             try:
-                expected = _outputs(before, model, device, limits, sample)
+                expected = _outputs(before, model, request, sample)
             except InputError:
                 continue  # Such as a divisor of zero, or an index that is out of range.
-            found = _outputs(after, model, device, limits, sample)
+            found = _outputs(after, model, request, sample)
             break
         else:
             return
@@ -244,21 +251,21 @@ def _ones(model: Model, seed: tuple[int, int], subgraph: int, limits: Limits) ->
 
 
 def _outputs(
-    content: bytes, model: Model, device: Device, limits: Limits, sample: Callable[..., list[Array]]
+    content: bytes, model: Model, request: _Request, sample: Callable[..., list[Array]]
 ) -> dict[str, list[Array]]:
     """Of successive invokes of each signature, on inputs that suit `model`."""
     interpreter = Interpreter(
         model_content=content,
         backend="numpy",
-        arithmetic=device.arithmetic.value,
-        limits=limits,
+        arithmetic=request.device.arithmetic.value,
+        limits=request.limits,
         stream=True,
     )
     outputs: dict[str, list[Array]] = {}
     for invoke in range(_INVOKES):
         for key in model.signatures or [None]:
             interface = interface_of(model, key)
-            values = sample(model, (0, invoke), interface.subgraph, limits=limits)
+            values = sample(model, (0, invoke), interface.subgraph, limits=request.limits)
             run = interpreter.get_signature_runner(key) if key else interpreter.run
             for name, value in run(**dict(zip(interface.inputs, values, strict=True))).items():
                 label = f"{key}/{name}" if len(model.signatures) > 1 else name

@@ -37,9 +37,17 @@ from interp.limits import Limits
     metavar="[NAME=]1,32,3",
     help="An input's shape in the result. Repeat it, with names, for several inputs.",
 )
+@click.option(
+    "--keep-loops", is_flag=True, help="Do not unroll: a smaller file and arena, but with WHILE."
+)
 @limit_options
 def command(
-    model: Path, output: Path | None, target: str | None, shapes: Sequence[str], limits: Limits
+    model: Path,
+    output: Path | None,
+    target: str | None,
+    shapes: Sequence[str],
+    keep_loops: bool,
+    limits: Limits,
 ) -> None:
     """Rewrite a model for another runtime, or save it in another form.
 
@@ -56,7 +64,7 @@ def command(
     read = [model, *[model.with_suffix(".bin")] * (model.suffix.lower() == ".xml")]
     if output.exists() and any(path.exists() and output.samefile(path) for path in read):
         raise InputError(f"{str(output)!r} is part of the network; choose another output file")
-    result = convert(model, target, shapes=_parsed(shapes), limits=limits)
+    result = convert(model, target, shapes=_parsed(shapes), keep_loops=keep_loops, limits=limits)
     result.save(output)
     print_lines(_report(result))
     note(f"wrote {str(output)!r}")

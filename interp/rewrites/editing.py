@@ -90,6 +90,7 @@ class Workspace:
     device: Device
     evaluate: Callable[[Subgraph], Sequence[Array]]  # The outputs of a graph of constants.
     subgraphs: list[Subgraph]
+    keep_loops: bool  # Whether a loop that is no LSTM stays a WHILE, however short it is.
 
 
 class Editor(GraphBuilder):

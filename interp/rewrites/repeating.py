@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from interp.graph import DType, Node
 from interp.graph.model import ABSENT
 from interp.rewrites.editing import Editor, has_effects, live_nodes
 
 # A node costs about 110 bytes of flash and 170 of arena, so past this a WHILE is the better form.
 MOST_UNROLLED_NODES = 3500
+_WORTH_FILLING = 2**16  # Bytes.
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Repetition:
 def write_counted(editor: Editor, loop: Repetition) -> list[int]:
     """Gives the carried tensors' last values."""
     loop = replace(loop, body=live_nodes(loop.body, editor.tensors, loop.results))
-    room = MOST_UNROLLED_NODES - len(editor.nodes)
+    room = 0 if editor.workspace.keep_loops else MOST_UNROLLED_NODES - len(editor.nodes)
     with editor.block() as nodes:
         finals = _Unroller(editor).run(loop, room)
     if finals is not None:
@@ -53,12 +56,21 @@ def write_while(editor: Editor, loop: Repetition, test: Sequence[Node], flag: in
     outputs = [editor.like(index) for index in inputs]
     editor.node(
         "WHILE",
-        [*loop.initial, *free],
+        [*(_filled(editor, index) for index in loop.initial), *free],
         outputs,
         cond_subgraph_index=editor.callee(test, inputs, [flag]),
         body_subgraph_index=editor.callee(loop.body, inputs, [*loop.results, *free]),
     )
     return outputs[: len(loop.carried)]
+
+
+def _filled(editor: Editor, index: int) -> int:
+    """A long sequence's empty rows would swell the file. Short ones stay there, and save arena."""
+    value = editor.value(index)
+    if value is None or value.dtype != np.float32 or value.nbytes < _WORTH_FILLING or value.any():
+        return index
+    zero = editor.real(0)
+    return editor.write("FILL", editor.literal(value.shape), zero, shape=value.shape, like=zero)
 
 
 class _Unroller:

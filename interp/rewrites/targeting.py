@@ -19,6 +19,7 @@ from interp.plan.preparing import Settings
 from interp.plan.program import Planner, Program
 from interp.rewrites.editing import Descendant, Workspace
 from interp.rewrites.freezing import frozen
+from interp.rewrites.idle_variables import without_idle_variables
 from interp.rewrites.replacing import with_equivalents
 
 Shapes = Mapping[tuple[int, int], Shape]  # By subgraph and tensor.
@@ -51,7 +52,9 @@ def open_inputs(model: Model, shapes: Shapes) -> list[str]:
     ]
 
 
-def rewritten_for(model: Model, device: Device, shapes: Shapes, limits: Limits) -> Model:
+def rewritten_for(
+    model: Model, device: Device, shapes: Shapes, limits: Limits, keep_loops: bool = False
+) -> Model:
     """Inputs that are not in `shapes` keep those that the file declares."""
     settings = Settings(Profile(device.arithmetic), limits)
 
@@ -61,7 +64,7 @@ def rewritten_for(model: Model, device: Device, shapes: Shapes, limits: Limits) 
             raise InputError(f"{graph.nodes[0].op} gives no constant")
         return [np.asarray(plan.value(index)) for index in graph.outputs]
 
-    workspace = Workspace(device, evaluate, list(model.subgraphs))
+    workspace = Workspace(device, evaluate, list(model.subgraphs), keep_loops)
     planner = Planner(Program(model, settings))
     starters = {
         callee
@@ -79,7 +82,8 @@ def rewritten_for(model: Model, device: Device, shapes: Shapes, limits: Limits) 
         signatures |= {key: _moved(signatures[key], before, after) for key in named}
     metadata = {name: data for name, data in model.metadata.items() if name != _OFFLINE_PLAN}
     result = replace(model, subgraphs=tuple(workspace.subgraphs), signatures=signatures)
-    result = replace(without_uncalled(result), metadata=metadata)
+    graphs = without_idle_variables((result := without_uncalled(result)).subgraphs)
+    result = without_uncalled(replace(result, subgraphs=tuple(graphs), metadata=metadata))
     workspace.subgraphs[:] = result.subgraphs
     signatures = dict(result.signatures)
     halves = any(

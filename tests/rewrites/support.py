@@ -13,12 +13,12 @@ from tests.conftest import needs
 RUNTIMES = {"micro": ["micro"], "litert": ["xnnpack", "reference"]}
 
 
-def checked(peer, model, target, *, shapes=None, steps=None, tolerance=1e-4):
+def checked(peer, model, target, *, steps=None, tolerance=1e-4, **options):
     """Converts, and holds two invokes on the target's real runtime against the original's."""
     if target == "micro":
         needs("tflite_micro")
     content = write_tflite(model) if isinstance(model, Model) else model
-    result = convert(content, target, shapes=shapes)
+    result = convert(content, target, **options)
     steps = steps or [sample_inputs(Source(result.content).parse(), seed) for seed in (7, 8)]
     arithmetic = "micro" if target == "micro" else None
     original = Interpreter(

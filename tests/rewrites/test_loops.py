@@ -73,6 +73,31 @@ def test_a_long_loop_stays_a_loop_with_fixed_shapes(peer, monkeypatch, target):
 
 
 @TARGETS
+def test_loops_are_kept_on_request_without_storing_their_empty_rows(peer, target):
+    graph, row = Graph(), (64, 64)
+
+    def turn(g, counter, rows, value):
+        return [g.set_row(rows, counter, value, row), g.op("TANH", value)]
+
+    empty = graph.op("FILL", ints([8, *row]), floats(0), dtype=DType.FLOAT32)
+    rows, _ = graph.repeat(8, turn, empty, graph.input(row))
+    nodes, result = checked(peer, graph.finish(rows), target, keep_loops=True)
+    assert nodes["WHILE"] == 1 and len(result.content) < 10_000
+
+
+def test_a_variable_that_no_output_needs_is_dropped(peer):
+    graph = Graph()
+    graph.initialize(seed=np.int64([1, 2]), total=floats([0, 0]), step=floats([1, 2]))
+    graph.assign("seed", graph.op("ADD", graph.read("seed", (2,), DType.INT64), np.int64([0, 1])))
+    step, total = graph.read("step", (2,)), graph.read("total", (2,))
+    graph.assign("step", graph.op("ADD", step, step))
+    graph.assign("total", graph.op("ADD", total, step))
+    model = graph.finish(graph.op("ADD", total, graph.input((2,))))
+    _, result = checked(peer, model, "micro", steps=[[floats([1, 1])]] * 3)
+    assert result.verdict.firmware.resource_variables == 2
+
+
+@TARGETS
 def test_loops_and_branches_that_depend_on_data(peer, target):
     graph = Graph()
     x = graph.input((3,))
