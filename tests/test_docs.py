@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +47,17 @@ def test_a_wrong_example_is_caught(block, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_commands_in_the_readmes_table_work(tmp_path, monkeypatch):
+    for module in ("ai_edge_litert", "PIL"):
+        pytest.importorskip(module)
+    monkeypatch.chdir(shutil.copytree(ROOT / "models", tmp_path / "models"))
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    commands = re.findall(r"\| `(interp [^`]*digits[^`]*)`", text)
+    assert commands
+    Path("page.md").write_text("```console\n$ " + "\n$ ".join(commands) + "\n```\n")
+    run_page("page.md")
 
 
 def test_the_public_surface_is_listed():

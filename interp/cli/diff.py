@@ -8,10 +8,12 @@ from typing import Any
 import click
 
 from interp.analysis.changes.diffing import ModelDiff, diff
+from interp.analysis.schedules import refuse_unused
 from interp.cli import options
 from interp.cli.inputs import split_arguments
 from interp.cli.output import note, print_json
 from interp.cli.progress import progress_bar
+from interp.cli.sampling import was_typed
 from interp.cli.tables import format_bytes, print_lines, table_lines
 from interp.formats.loading import load_model
 from interp.graph.interface import interface_of
@@ -53,6 +55,8 @@ def command(
     Example:
       interp diff released.tflite candidate.tflite samples/
     """
+    if inputs and was_typed("seed"):
+        refuse_unused("when inputs are given", seed=choices["seed"])
     files, named = split_arguments(interface_of(load_model(old), choices["signature"]), inputs)
     with progress_bar() as advance:
         result = diff(old, new, files, named=named, progress=advance, **choices, **engine.keywords)

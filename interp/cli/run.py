@@ -88,6 +88,8 @@ def command(
     if signature is None and len(graph.signatures) > 1:
         note(f"running the first subgraph; --signature chooses among {list(graph.signatures)}")
     if not files and interface.inputs:
+        if preparation.mean or preparation.std:
+            raise click.UsageError("--mean and --std apply to input files, and none was given")
         note(f"no input was given, so the inputs are random values (seed {seed})")
         values = sample_inputs(graph, seed, interface.subgraph, limits=engine.limits)
         named = dict(zip(interface.inputs, values, strict=True))

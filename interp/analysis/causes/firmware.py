@@ -99,7 +99,7 @@ def _zero_point_cause(against: str, tensor: Tensor, shift: int) -> Cause:
         (),
         f"The input zero point is wrong: {against} takes it to be {tensor.zero_point + shift} for "
         f"{tensor.name!r}{', as if it were of the other signedness' * is_unsigned}, but it is "
-        f"{tensor.zero_point}. Store round(real / {tensor.scale:.9g}) + {tensor.zero_point}.",
+        f"{tensor.zero_point}. Store round(real / {tensor.scale:.9g}) {tensor.zero_point:+}.",
     )
 
 
