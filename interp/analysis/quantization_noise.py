@@ -19,7 +19,7 @@ from interp.analysis.schedules import (
     Feed,
     Inputs,
     SeededRuns,
-    given_feeds,
+    each_feed,
     refuse_unused,
     seeded_runs,
 )
@@ -32,6 +32,10 @@ DEFAULT_MIN_SNR = 20.0
 _MOST_CHANNELS = 64  # A longer last axis is not one of sensors or colours.
 _FAULTS_SHOWN = 3
 _SHARE_WORTH_NAMING = 0.01
+_RANDOM_INPUTS = (
+    "The inputs were random. They can saturate a sound model and hide a real fault, "
+    "so give real ones before you rely on this."
+)
 _REAL = Tensor("", DType.FLOAT64, ())
 
 
@@ -143,7 +147,7 @@ def compare_quantized(
         feeds, is_swapped = _unrounded(runs), False
     else:
         refuse_unused("when inputs are given", samples=samples, seed=seed)
-        feeds = given_feeds(given, inputs, steps, takes_real=True)
+        feeds = each_feed(given, inputs, steps, takes_real=True)
     lengths: list[int] = []
     for feed in feeds:
         lengths += [0] * feed.is_first
@@ -154,6 +158,7 @@ def compare_quantized(
         raise InputError("no output of one model has the shape of an output of the other")
     noisiest = min(outputs, key=lambda output: output.snr)
     faults = [f"The model has a fault in {fault.text}." for fault in scale_faults(quantized.model)]
+    caution = [_RANDOM_INPUTS] * (inputs is None)
     return QuantizationReport(
         quantized.name,
         exact.name,
@@ -161,7 +166,7 @@ def compare_quantized(
         max(lengths),
         min_snr,
         "agree" if noisiest.snr >= min_snr else "differ",
-        (*_summarize(noises, layers, noisiest, min_snr), *faults[:_FAULTS_SHOWN]),
+        (*_summarize(noises, layers, noisiest, min_snr), *caution, *faults[:_FAULTS_SHOWN]),
         noises,
         outputs,
         layers,

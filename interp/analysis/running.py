@@ -50,7 +50,6 @@ class Runner:
         self.executor, self.bindings = self.session.executor, self.session.bindings[subgraph]
         self.prepared = self.executor.prepared(subgraph)
         self.nodes: dict[int, PlanNode] = {}  # Those that have run, by position.
-        self._kept = 0
 
     @property
     def keeps_state(self) -> bool:
@@ -58,7 +57,6 @@ class Runner:
 
     def restart(self) -> None:
         self.session.reset_state()
-        self._kept = 0
 
     def cleared_for(self, inputs: Sequence[Array]) -> Frame:
         """The state that starts afresh for these inputs by default, with its first values."""
@@ -101,11 +99,12 @@ class Runner:
 
     def invoke(self, inputs: Sequence[Array], guide: Mapping[int, Array] | None = None) -> Frame:
         """The inputs, and what each node gave. Later nodes get the `guide`'s values instead."""
-        frame: Frame = {}
+        frame, size = Frame(), 0
 
         def keep(index: int, value: Array) -> Array | None:
-            self._kept += value.nbytes
-            self.executor.check_memory(self._kept, "the size of all the tensors of all the steps")
+            nonlocal size
+            size += value.nbytes
+            self.executor.check_memory(size, "the size of all the tensors of an invoke")
             frame[index] = value.copy()
             return guide[index] if guide and _fits(guide.get(index), value) else None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -90,27 +90,31 @@ def _require_counts(**counts: int | None) -> None:
             raise InputError(f"{name} is {count}, but must be at least 1")
 
 
-def given_feeds(
-    subject: Subject,
-    inputs: Inputs,
-    steps: int | None = None,
-    takes_real: bool = False,
-) -> list[Feed]:
+def each_feed(
+    subject: Subject, inputs: Inputs, steps: int | None, takes_real: bool = False
+) -> Iterator[Feed]:
     """The first `steps` samples, or one sample that many times.
 
     With `takes_real`, floats for a quantised input are quantised, as those in a file are.
     """
     _require_counts(steps=steps)
+    count = 0
+    for count, feed in enumerate(islice(_feeds(subject, inputs, takes_real), steps), 1):
+        yield feed._replace(is_first=count == 1 or (feed.is_first and not subject.stream))
+    if steps and count == 1:
+        yield from repeat(feed._replace(is_first=False), steps - 1)
+    elif count < (steps or 1):
+        raise InputError(f"{steps or 1} step(s) are needed, but the inputs make only {count}")
+
+
+def given_feeds(subject: Subject, inputs: Inputs, steps: int | None) -> list[Feed]:
+    """Those of `each_feed`, all at once."""
     feeds, size = [], 0
-    for feed in islice(_feeds(subject, inputs, takes_real), steps):
+    for feed in each_feed(subject, inputs, steps):
         size += sum(value.nbytes for value in feed.stored)
         subject.limits.check("memory", size, "the size of the inputs")
-        feeds.append(feed._replace(is_first=feed.is_first and not subject.stream))
-    if steps and len(feeds) == 1:
-        feeds += [feeds[0]._replace(is_first=False)] * (steps - 1)
-    if len(feeds) < (steps or 1):
-        raise InputError(f"{steps or 1} step(s) are needed, but the inputs make only {len(feeds)}")
-    return [feeds[0]._replace(is_first=True), *feeds[1:]]
+        feeds.append(feed._replace(real=[]))
+    return feeds
 
 
 def in_runs(feeds: Iterable[Feed]) -> list[Steps]:
