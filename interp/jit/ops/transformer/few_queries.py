@@ -18,7 +18,7 @@ from interp.jit.emit import F32, I32, I64, Pointer, Value, Variable
 from interp.jit.emit.transcendental import quick_exp_nonpositive
 from interp.jit.ops.transformer.attending import LEAST, MASKS, QUERY, RESULT, Attend
 
-_KEYS_AHEAD, _COLUMNS_AHEAD = 16, 8  # How many lines are asked for before they are needed.
+_KEYS_AHEAD, _COLUMNS_AHEAD = 8, 2  # How many lines are asked for before they are needed.
 
 
 class _Extent(NamedTuple):
@@ -116,35 +116,40 @@ class AttendFew(Attend):
 
     def _groups(
         self, cache: Pointer, step: Value, ahead: int, lines: _Extent
-    ) -> Iterator[tuple[Value, Callable[[Value], Iterator[Value]]]]:
-        """The first of each few lines, and a function that reads their vectors at a position."""
-        lanes, together = cache.code.target.lanes, self._together(cache)
-        for first in cache.code.range(0, lines.count, together):
-            starts = [cache + (lines.position(first) + n) * step for n in range(together)]
+    ) -> Iterator[tuple[list[Value], Callable[[Value], Iterator[Value]]]]:
+        """A few lines' numbers, and a function that reads their vectors at a position.
+
+        They are far apart, since one core gets more from memory when it reads in several places.
+        """
+        lanes = cache.code.target.lanes
+        together = 4 if 5 * self.share < cache.code.target.registers else 2
+        part = lines.count // together
+        for first in cache.code.range(part):
+            numbers = [first + n * part for n in range(together)]
+            starts = [cache + lines.position(number) * step for number in numbers]
 
             def read(position: Value, starts: list[Pointer] = starts) -> Iterator[Value]:
                 for start in starts:
                     (start + position + ahead * step).prefetch()
                     yield (start + position).load(lanes)
 
-            yield first, read
-
-    def _together(self, cache: Pointer) -> int:
-        return 4 if 5 * self.share < cache.code.target.registers else 2
+            yield numbers, read
 
     def _dot(self, cache: Pointer, step: Value, ahead: int, lines: _Extent, along: _Extent) -> None:
         """Set each line's number to its dot product with the numbers along it."""
         code, lanes = cache.code, cache.code.target.lanes
-        for first, read in self._groups(cache, step, ahead, lines):
-            zero, together = code.constant(F32.vector(lanes), 0), range(self._together(cache))
-            sums = [[Variable(zero) for _ in along.numbers] for _ in together]
+        for numbers, read in self._groups(cache, step, ahead, lines):
+            zero = code.constant(F32.vector(lanes), 0)
+            sums = [[Variable(zero) for _ in along.numbers] for _ in numbers]
             for at in code.range(0, along.count, lanes):
                 factors = [(row + at).load(lanes) for row in along.numbers]
                 for totals, vector in zip(sums, read(along.position(at)), strict=True):
                     for total, factor in zip(totals, factors, strict=True):
                         total.value = vector.multiply_add(factor, total.value).pinned()
             for row, own in zip(lines.numbers, zip(*sums, strict=True), strict=True):
-                (row + first).store(_totals([total.value for total in own]))
+                found = _totals([total.value for total in own])
+                for lane, number in enumerate(numbers):
+                    row[number] = found.lane(lane)
 
     def _combine(
         self, cache: Pointer, step: Value, ahead: int, lines: _Extent, along: _Extent
@@ -154,9 +159,8 @@ class AttendFew(Attend):
         for row in along.numbers:
             for at in code.range(0, along.count, lanes):
                 (row + at).store(code.constant(F32.vector(lanes), 0))
-        for first, read in self._groups(cache, step, ahead, lines):
-            together = range(self._together(cache))
-            factors = [[row[first + n].splat(lanes) for row in lines.numbers] for n in together]
+        for numbers, read in self._groups(cache, step, ahead, lines):
+            factors = [[row[n].splat(lanes) for row in lines.numbers] for n in numbers]
             for at in code.range(0, along.count, lanes):
                 sums = [(row + at).load(lanes) for row in along.numbers]
                 for own, vector in zip(factors, read(along.position(at)), strict=True):
