@@ -6,6 +6,7 @@ x - MUL - ADD - TANH - MUL - y      =>      x - Chain - y
 
 from interp.kernels.elementwise.steps import Elementwise
 from interp.passes.byte_tables import forbidden
+from interp.passes.formulas import function_name
 from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
 
@@ -25,21 +26,35 @@ def chain_elementwise(wiring: Wiring) -> None:
             for user in wiring.consumers(member.outputs[0]):
                 if user not in group:
                     group += (_joined(wiring, group, user, depth=0) or group)[len(group) :]
+        group += _gate(wiring, group)
         if len(group) > 1 and wiring.can_lower(node):
             wiring.fuse(group, Chain())
+
+
+def _gate(wiring: Wiring, group: list[PlanNode]) -> list[PlanNode]:
+    """The one node that needs the group's result, which can wait for that node's other operand."""
+    needed = wiring.needed_outside(group)
+    user = wiring.sole_consumer(needed[0]) if len(needed) == 1 else None
+    is_gate = user and function_name(user) == "multiply" and _may_join(wiring, group, user)
+    return (
+        [user] if user and is_gate and len(group) < _MOST_NODES and wiring.can_lower(user) else []
+    )
+
+
+def _may_join(wiring: Wiring, group: list[PlanNode], node: PlanNode) -> bool:
+    return (
+        isinstance(node.step, Elementwise)
+        and wiring.is_movable(node)
+        and wiring.size(node.outputs[0]) == wiring.size(group[0].outputs[0])
+        and not forbidden(wiring, node)
+    )
 
 
 def _joined(
     wiring: Wiring, group: list[PlanNode], node: PlanNode, depth: int
 ) -> list[PlanNode] | None:
     """The group with `node` and whatever it waits for, if all of those can join."""
-    if (
-        len(group) + depth >= _MOST_NODES
-        or not isinstance(node.step, Elementwise)
-        or not wiring.is_movable(node)
-        or wiring.size(node.outputs[0]) != wiring.size(group[0].outputs[0])
-        or forbidden(wiring, node)
-    ):
+    if len(group) + depth >= _MOST_NODES or not _may_join(wiring, group, node):
         return None
     for index in node.inputs:
         producer = wiring.producer(index)

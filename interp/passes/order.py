@@ -10,8 +10,10 @@ from interp.passes.byte_tables import tabulate_bytes
 from interp.passes.chains import chain_elementwise
 from interp.passes.expansions import fuse_expansions
 from interp.passes.hoisting import hoist
+from interp.passes.norms import fuse_norms
 from interp.passes.padded_windows import absorb_padding
 from interp.passes.recurrences import recognise_recurrences
+from interp.passes.rotary import fuse_rotary
 from interp.passes.tails import attach_tails
 from interp.passes.variances import fuse_variances
 from interp.passes.wiring import Fusion, fuse_blocks
@@ -27,6 +29,8 @@ FUSIONS: tuple[Fusion, ...] = (
     attach_tails,
     fuse_expansions,
     tabulate_bytes,
+    fuse_rotary,
+    fuse_norms,
     fuse_variances,
     chain_elementwise,
 )

@@ -24,7 +24,7 @@ _KEYS_AHEAD, _COLUMNS_AHEAD = 8, 2  # How many lines are asked for before they a
 class _Extent(NamedTuple):
     """The keys that are not left out, or the columns. Each query has a number for each."""
 
-    count: Value  # Whole vectors of them.
+    size: Value  # Whole vectors of them.
     position: Callable[[Value], Value]  # In the cache, of the one with this number.
     numbers: list[Pointer]
 
@@ -100,7 +100,7 @@ class AttendFew(Attend):
         """Turn one query's scores into weights. Gives the greatest score, and the weights' sum."""
         code, lanes = scores.code, scores.code.target.lanes
         tops, totals = (Variable(code.constant(F32.vector(lanes), n)) for n in (LEAST, 0))
-        for at in code.range(0, keys.count, lanes):
+        for at in code.range(0, keys.size, lanes):
             key = keys.position(at)
             entries = [(mask + key).load(lanes) for mask in masks]
             is_repeat = code.first_lanes(starts[at // lanes].to(I64) - key, lanes)
@@ -108,7 +108,7 @@ class AttendFew(Attend):
             (scores + at).store(adjusted)
             tops.value = tops.value.max(adjusted)
         top = tops.value.reduce(Value.max)
-        for at in code.range(0, keys.count, lanes):
+        for at in code.range(0, keys.size, lanes):
             weights = quick_exp_nonpositive((scores + at).load(lanes) - top)
             (scores + at).store(weights)
             totals.value += weights
@@ -123,7 +123,7 @@ class AttendFew(Attend):
         """
         lanes = cache.code.target.lanes
         together = 4 if 5 * self.share < cache.code.target.registers else 2
-        part = lines.count // together
+        part = lines.size // together
         for first in cache.code.range(part):
             numbers = [first + n * part for n in range(together)]
             starts = [cache + lines.position(number) * step for number in numbers]
@@ -141,7 +141,7 @@ class AttendFew(Attend):
         for numbers, read in self._groups(cache, step, ahead, lines):
             zero = code.constant(F32.vector(lanes), 0)
             sums = [[Variable(zero) for _ in along.numbers] for _ in numbers]
-            for at in code.range(0, along.count, lanes):
+            for at in code.range(0, along.size, lanes):
                 factors = [(row + at).load(lanes) for row in along.numbers]
                 for totals, vector in zip(sums, read(along.position(at)), strict=True):
                     for total, factor in zip(totals, factors, strict=True):
@@ -157,11 +157,11 @@ class AttendFew(Attend):
         """Set the numbers along the lines to the sum of the lines, each times its number."""
         code, lanes = cache.code, cache.code.target.lanes
         for row in along.numbers:
-            for at in code.range(0, along.count, lanes):
+            for at in code.range(0, along.size, lanes):
                 (row + at).store(code.constant(F32.vector(lanes), 0))
         for numbers, read in self._groups(cache, step, ahead, lines):
             factors = [[row[n].splat(lanes) for row in lines.numbers] for n in numbers]
-            for at in code.range(0, along.count, lanes):
+            for at in code.range(0, along.size, lanes):
                 sums = [(row + at).load(lanes) for row in along.numbers]
                 for own, vector in zip(factors, read(along.position(at)), strict=True):
                     sums = list(map(vector.multiply_add, own, sums))

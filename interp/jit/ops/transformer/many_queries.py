@@ -128,6 +128,8 @@ class _Queries:
                     self._mask_rows(n), kernel.mask(code, n) + first, MASKS + n, present, None
                 )
             self._score(first, listed, count.value)
+            if kernel.is_capped or kernel.masks:
+                self._adjust(listed, count.value)
             self._mix(first, listed, count.value, self._weigh(count.value))
 
     def _mask_rows(self, number: int) -> Pointer:
@@ -146,9 +148,7 @@ class _Queries:
                 is_out = kernel.rules_out((row + start).load(lanes))
                 mark.value |= is_out.select(mark.value.like(0), -1)
         bits = ((mark.value < 0).bit_mask().to(I64) for mark in marks)
-        return reduce(
-            Value.__or__, (part << start for part, start in zip(bits, starts, strict=True))
-        )
+        return reduce(Value.__add__, map(Value.__lshift__, bits, starts))
 
     def _multiply(
         self,
@@ -192,14 +192,13 @@ class _Queries:
             )
             for n, row in enumerate(sums):
                 self._store(self._row(self.scores, done + n), row)
-        for n in code.range(count) if self.kernel.is_capped or self.kernel.masks else ():
-            row = self._row(self.scores, n)
-            masks = [
-                self._row(self._mask_rows(m), listed[n]) for m in range(len(self.kernel.masks))
-            ]
-            for at in range(0, self.height, self.lanes):
-                scores, *entries = ((each + at).load(self.lanes) for each in (row, *masks))
-                (row + at).store(self.kernel.adjusted(scores, entries))
+
+    def _adjust(self, listed: Pointer, count: Value) -> None:
+        masks = list(map(self._mask_rows, range(len(self.kernel.masks))))
+        for n in self.code.range(count):
+            rows = self._row(self.scores, n), *(self._row(mask, listed[n]) for mask in masks)
+            vectors = zip(*map(self._load, rows), strict=True)
+            self._store(rows[0], [self.kernel.adjusted(own, entries) for own, *entries in vectors])
 
     def _weigh(self, count: Value) -> Pointer:
         """Turn the scores into weights. Gives the factors by which the earlier ones shrink."""
@@ -237,8 +236,8 @@ class _Queries:
             self.kernel.operand("values", self.matrix, first),
             code.integer("values_step"),
         )
-        for n in code.range(count):
-            listed[n] *= step
+        for key in code.range(count):
+            listed[key] *= step
         for done in code.range(0, width, span):
             columns = ((done + n).min(width - 1) for n in range(span))
             sources = [values + column * code.integer("values_column_step") for column in columns]

@@ -1,0 +1,84 @@
+"""Norms, rotary embeddings and gates, beside the NumPy kernels of their nodes."""
+
+import numpy as np
+import pytest
+
+from tests.jit.fusing import Fed, lowered_steps
+from tests.support.graphs import floats, ints
+
+
+def rms_norm(g, x, rows):
+    mean = g.op("MEAN", g.op("MUL", x, x), ints([-1]))
+    inverse = g.op("RSQRT", g.shaped(g.op("ADD", mean, floats(1e-6)), 1, rows, 1))
+    return g.op("MUL", x, inverse)
+
+
+def layer_norm(g, x, rows):
+    mean = g.op("MEAN", x, ints([0, 2]))
+    squares = g.op("SQUARED_DIFFERENCE", x, g.shaped(mean, 1, rows, 1))
+    inverse = g.op("RSQRT", g.op("ADD", g.op("MEAN", squares, ints([0, 2])), floats(1e-5)))
+    shift = g.op("SUB", floats(0), g.op("MUL", mean, inverse))
+    scaled = g.op("MUL", x, g.shaped(inverse, 1, rows, 1))
+    return g.op("ADD", scaled, g.shaped(shift, 1, rows, 1))
+
+
+def l2_norm(g, x, rows):
+    size = g.op("SQRT", g.op("SUM", g.op("SQUARE", x), ints([2]), keep_dims=True))
+    return g.op("DIV", x, g.op("MAXIMUM", size, floats(1e-12)))
+
+
+@pytest.mark.parametrize("norm", [rms_norm, layer_norm, l2_norm])
+@pytest.mark.parametrize(("rows", "width"), [(1, 64), (5, 17), (33, 33), (3, 100)])
+def test_a_norm_with_its_residual_and_gain_is_one_step(target, norm, rows, width):
+    g = Fed()
+    gain, bias = g.normal(width), g.normal(1, 1, width)
+    x = g.op("ADD", g.normal(rows, width), g.normal(1, rows, width))
+    normal = norm(g, x, rows)
+    result = g.op("ADD", g.op("MUL", normal, gain), bias, fused_activation_function="RELU")
+    assert lowered_steps(g.case(result, x, normal)) == ["RowNorm"]
+
+
+def test_any_tensor_of_a_norm_can_be_an_output():
+    g = Fed()
+    layer_norm(g, g.shaped(g.op("NEG", g.normal(8, 10)), 1, 4, 20), 4)
+    assert "RowNorm" in lowered_steps(g.case(*(node.outputs[0] for node in g.nodes)))
+
+
+@pytest.mark.parametrize("shape", [(16,), (16, 1), (1, 16), (1, 1)])
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_square_tensors_means_meet_rows_or_columns_as_they_broadcast(shape, keeps):
+    g = Fed()
+    x = g.normal(16, 16)
+    mean = g.op("MEAN", x, ints([1]), keep_dims=keeps)
+    spread = g.op("ADD", g.op("ADD", mean, g.normal(*shape)), g.op("SUB", x, mean))
+    assert ("RowNorm" in lowered_steps(g.case(spread))) or not keeps
+
+
+def halves(g, x, *shape):
+    *outer, width = shape
+    starts = ([0] * len(outer) + [start] for start in (0, width // 2))
+    return [g.op("SLICE", x, ints(start), ints([*outer, width // 2])) for start in starts]
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 5, 32), (2, 2, 1, 22), (1, 1, 1, 6)])
+@pytest.mark.parametrize("joins_first", [True, False])
+def test_a_rotary_embedding_is_one_exact_step(target, shape, joins_first):
+    g = Fed()
+    x, angles = g.normal(*shape), (shape[2], shape[3] // (1 if joins_first else 2))
+    (first, second), cos, sin = halves(g, x, *shape), g.normal(*angles), g.normal(*angles)
+    if joins_first:
+        turned = g.op("CONCATENATION", g.op("MUL", second, floats(-1)), first, axis=-1)
+        result = g.op("ADD", g.op("MUL", x, cos), g.op("MUL", sin, turned))
+    else:
+        left = g.op("SUB", g.op("MUL", first, cos), g.op("MUL", second, sin))
+        right = g.op("ADD", g.op("MUL", second, cos), g.op("MUL", first, sin))
+        result = g.op("CONCATENATION", left, right, axis=3)
+    assert lowered_steps(g.case(result).but(tolerance=0)) == ["Rotary"]
+
+
+def test_an_activation_waits_for_its_gate():
+    g = Fed()
+    x, weights = g.normal(3, 8), np.eye(8, dtype=np.float32)
+    activated = g.op("MUL", x, g.op("LOGISTIC", x))
+    result = g.op("MUL", activated, g.op("FULLY_CONNECTED", x, weights, None))
+    assert lowered_steps(g.case(result)) == ["FullyConnected", "Chain"]
