@@ -34,7 +34,9 @@ class Tile:
     def best(
         cls, target: Target, dot: Dot, channels: int, flips: bool = False, corrects: bool = False
     ) -> Tile:
-        spare = 1 + (not target.has_fma or (dot is Dot.WORDS and not target.byte_dot)) + flips
+        # A product that is added apart needs a register, and with none to spare LLVM spills sums.
+        apart = 2 if dot is Dot.WORDS and not target.byte_dot else not target.has_fma
+        spare = 1 + apart + flips
         tiles = [
             cls(
                 dot,
