@@ -1,9 +1,13 @@
-"""Norms, rotary embeddings and gates, beside the NumPy kernels of their nodes."""
+"""Norms, rotary embeddings, gates and int16 products, beside the NumPy kernels of their nodes."""
 
 import numpy as np
 import pytest
 
+from interp.graph import DType
+from interp.graph.builder import quantization
 from tests.jit.fusing import Fed, lowered_steps
+from tests.jit.harness import check_compiled
+from tests.support.cases import given, random_values, result, single
 from tests.support.graphs import floats, ints
 
 
@@ -34,8 +38,8 @@ def test_a_norm_with_its_residual_and_gain_is_one_step(target, norm, rows, width
     gain, bias = g.normal(width), g.normal(1, 1, width)
     x = g.op("ADD", g.normal(rows, width), g.normal(1, rows, width))
     normal = norm(g, x, rows)
-    result = g.op("ADD", g.op("MUL", normal, gain), bias, fused_activation_function="RELU")
-    assert lowered_steps(g.case(result, x, normal)) == ["RowNorm"]
+    output = g.op("ADD", g.op("MUL", normal, gain), bias, fused_activation_function="RELU")
+    assert lowered_steps(g.case(output, x, normal)) == ["RowNorm"]
 
 
 def test_any_tensor_of_a_norm_can_be_an_output():
@@ -68,17 +72,32 @@ def test_a_rotary_embedding_is_one_exact_step(target, shape, joins_first):
     (first, second), cos, sin = halves(g, x, *shape), g.normal(*angles), g.normal(*angles)
     if joins_first:
         turned = g.op("CONCATENATION", g.op("MUL", second, floats(-1)), first, axis=-1)
-        result = g.op("ADD", g.op("MUL", x, cos), g.op("MUL", sin, turned))
+        output = g.op("ADD", g.op("MUL", x, cos), g.op("MUL", sin, turned))
     else:
         left = g.op("SUB", g.op("MUL", first, cos), g.op("MUL", second, sin))
         right = g.op("ADD", g.op("MUL", second, cos), g.op("MUL", first, sin))
-        result = g.op("CONCATENATION", left, right, axis=3)
-    assert lowered_steps(g.case(result).but(tolerance=0)) == ["Rotary"]
+        output = g.op("CONCATENATION", left, right, axis=3)
+    assert lowered_steps(g.case(output).but(tolerance=0)) == ["Rotary"]
 
 
 def test_an_activation_waits_for_its_gate():
     g = Fed()
     x, weights = g.normal(3, 8), np.eye(8, dtype=np.float32)
     activated = g.op("MUL", x, g.op("LOGISTIC", x))
-    result = g.op("MUL", activated, g.op("FULLY_CONNECTED", x, weights, None))
-    assert lowered_steps(g.case(result)) == ["FullyConnected", "Chain"]
+    output = g.op("MUL", activated, g.op("FULLY_CONNECTED", x, weights, None))
+    assert lowered_steps(g.case(output)) == ["FullyConnected", "Chain"]
+
+
+@pytest.mark.parametrize(("rows", "depth", "channels"), [(1, 1, 1), (5, 70, 19), (8, 3, 32)])
+@pytest.mark.parametrize(("adj_x", "adj_y"), [(False, True), (True, False)])
+def test_int16_attention_products_are_exact(target, rows, depth, channels, adj_x, adj_y):
+    rng = np.random.default_rng(0)
+
+    def operand(*shape, turned):
+        values = random_values(rng, shape, DType.INT16)
+        values[0, 0] = -(2**15)
+        return given(values.swapaxes(-1, -2).copy() if turned else values, quantization(1e-4))
+
+    inputs = [operand(2, 1, rows, depth, turned=adj_x), operand(3, depth, channels, turned=adj_y)]
+    output = result(DType.INT16, quantization(3e-4 * depth**0.5))
+    check_compiled(single("", "BATCH_MATMUL", inputs, output, adj_x=adj_x, adj_y=adj_y))

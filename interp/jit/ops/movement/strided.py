@@ -127,3 +127,14 @@ def copy_strided(
         target=target,
         source=source,
     )
+
+
+def oriented(scope: Scope, index: int | None, is_transposed: bool) -> Address:
+    """A batch of matrices as it is, or a copy with each of them turned over."""
+    if not is_transposed:
+        return scope.read(index)
+    (*outer, rows, columns), size = scope.shape(index), scope.dtype(index).numpy.itemsize
+    copy, whole = Address.temporary(scope.nbytes(index)), size * rows * columns
+    axes = (prod(outer), whole, whole), (columns, size * rows, size), (rows, size, size * columns)
+    copy_strided(scope, copy, scope.read(index), [Axis(*axis) for axis in axes], size)
+    return copy

@@ -6,8 +6,7 @@ from math import prod
 
 import numpy as np
 
-from interp.jit.native.buffers import Address
-from interp.jit.ops.movement.strided import Axis, copy_strided
+from interp.jit.ops.movement.strided import oriented
 from interp.jit.ops.product.calls import Activations, multiply, multiply_rows, widened
 from interp.jit.ops.product.dynamic_range_dense import dynamic_range_dense, has_stored_rows
 from interp.jit.ops.product.factors import (
@@ -16,6 +15,7 @@ from interp.jit.ops.product.factors import (
     require_ordinary,
 )
 from interp.jit.ops.product.finishing import tail_arguments, tail_epilogue
+from interp.jit.ops.product.int16_matrices import is_int16_product, multiply_int16
 from interp.jit.ops.product.run_time import run_time_factor
 from interp.jit.ops.product.weights import stored_activation
 from interp.jit.scope import NotCompiled, Scope, lowering
@@ -57,6 +57,10 @@ def batch_matmul(scope: Scope, node: PlanNode, step: BatchMatmul) -> None:
     lefts, rights = (
         np.arange(prod(shape[:-2])).reshape(shape[:-2]) for shape in map(scope.shape, node.inputs)
     )
+    if is_int16_product(scope, node, step):
+        pairs = np.stack(np.broadcast_arrays(lefts, rights), axis=-1)
+        multiply_int16(scope, node, step, pairs.reshape(-1, 2))
+        return
     if rights.size > 1 and isinstance(arithmetic, DynamicRangeArithmetic):
         raise NotCompiled("it has a batch of dynamic-range weights")
     if are_constant(scope, right) and rights.size == 1:
@@ -66,13 +70,7 @@ def batch_matmul(scope: Scope, node: PlanNode, step: BatchMatmul) -> None:
         factor = run_time_factor(
             scope, arithmetic, right, None, channels, step.transpose_right, depth
         )
-    source, output = scope.read(left), scope.write(node.outputs[0])
-    if step.transpose_left:
-        size = scope.dtype(left).numpy.itemsize
-        axes = [(lefts.size, rows * depth, rows * depth), (rows, depth, 1), (depth, 1, rows)]
-        source = Address.temporary(scope.nbytes(left))
-        steps = [Axis(length, size * written, size * read) for length, written, read in axes]
-        copy_strided(scope, source, scope.read(left), steps, size)
+    source, output = oriented(scope, left, step.transpose_left), scope.write(node.outputs[0])
     if rights.size == 1:
         multiply_rows(scope, arithmetic, factor, source, prod(outer) * rows, depth, output)
         return
