@@ -19,10 +19,10 @@ from interp.jit.emit.transcendental import quick_exp_nonpositive
 from interp.jit.ops.transformer.attending import LEAST, MASKS, QUERY, RESULT, Attend
 from interp.passes.attention import Masking
 
-_UNROLLED = 4
 _TOGETHER = 4  # Keys whose exponentials hide each other's delays.
 
 Vectors = list[Value]  # One number for each query of a tile.
+Listed = Callable[[Value], Value]  # Where in its block the nth key that is not left out lies.
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,9 @@ class AttendMany(Attend):
 
     @property
     def block(self) -> int:
+        """Whole spans and vectors of keys. With a mask, each takes a bit of one word."""
+        if not self.masks:
+            return 96
         return 64 if 64 % self.span == 0 else 48
 
     @property
@@ -115,22 +118,28 @@ class _Queries:
     def attend(self, first: Value, takes_all: Value) -> None:
         code, kernel = self.code, self.kernel
         present = (code.integer("length") - first).min(kernel.block)
+        if not code.has("floor"):
+            self._attend_to(first, present, lambda number: number, present)
+            return
         wanted = (code.index(-1).to(U64) >> (64 - present).to(U64)).to(I64)
-        if code.has("floor"):
-            wanted &= takes_all.select(-1, self._admitted(first))
+        wanted &= takes_all.select(-1, self._admitted(first))
         with code.when(wanted.differs(0)):
             listed, count = code.local(I64, kernel.block), Variable(code.index(0))
             for key in each_bit(wanted):
                 listed[count.value] = key
                 count.value += 1
-            for n in range(len(kernel.masks)):
-                self._turn_in(
-                    self._mask_rows(n), kernel.mask(code, n) + first, MASKS + n, present, None
-                )
-            self._score(first, listed, count.value)
-            if kernel.is_capped or kernel.masks:
-                self._adjust(listed, count.value)
-            self._mix(first, listed, count.value, self._weigh(count.value))
+            self._attend_to(first, present, listed.__getitem__, count.value)
+
+    def _attend_to(self, first: Value, present: Value, listed: Listed, count: Value) -> None:
+        code, kernel = self.code, self.kernel
+        for n in range(len(kernel.masks)):
+            self._turn_in(
+                self._mask_rows(n), kernel.mask(code, n) + first, MASKS + n, present, None
+            )
+        self._score(first, listed, count)
+        if kernel.is_capped or kernel.masks:
+            self._adjust(listed, count)
+        self._mix(first, listed, count, self._weigh(count))
 
     def _mask_rows(self, number: int) -> Pointer:
         return self._row(self.scores, self.kernel.block * (1 + number))
@@ -160,29 +169,23 @@ class _Queries:
         """For each source, the sum of numbers at `count` offsets, each times one of the rows."""
         code, totals = self.code, [list(map(Variable, self._filled(0))) for _ in sources]
 
-        def add(step: Value) -> None:
+        for step in code.range(count):
             vectors, at = self._load(self._row(rows, step)), offset(step)
             for row, source in zip(totals, sources, strict=True):
                 number = source[at].splat(self.lanes)
                 for total, vector in zip(row, vectors, strict=True):
                     added = number.multiply_add(vector, total.value)
                     total.value = added.pinned() if code.target.registers < 32 else added
-
-        for step in code.range(0, count & -_UNROLLED, _UNROLLED):
-            for n in range(_UNROLLED):
-                add(step + n)
-        for step in code.range(count & -_UNROLLED, count):
-            add(step)
         return [[total.value for total in row] for row in totals]
 
-    def _score(self, first: Value, listed: Pointer, count: Value) -> None:
+    def _score(self, first: Value, listed: Listed, count: Value) -> None:
         code, span, keys = (
             self.code,
             self.kernel.span,
             self.kernel.operand("keys", self.matrix, first),
         )
         for done in code.range(0, count, span):
-            chosen = (listed[(done + n).min(count - 1)] for n in range(span))
+            chosen = (listed((done + n).min(count - 1)) for n in range(span))
             sources = [keys + key * code.integer("keys_step") for key in chosen]
             sums = self._multiply(
                 sources,
@@ -193,10 +196,10 @@ class _Queries:
             for n, row in enumerate(sums):
                 self._store(self._row(self.scores, done + n), row)
 
-    def _adjust(self, listed: Pointer, count: Value) -> None:
+    def _adjust(self, listed: Listed, count: Value) -> None:
         masks = list(map(self._mask_rows, range(len(self.kernel.masks))))
         for n in self.code.range(count):
-            rows = self._row(self.scores, n), *(self._row(mask, listed[n]) for mask in masks)
+            rows = self._row(self.scores, n), *(self._row(mask, listed(n)) for mask in masks)
             vectors = zip(*map(self._load, rows), strict=True)
             self._store(rows[0], [self.kernel.adjusted(own, entries) for own, *entries in vectors])
 
@@ -230,18 +233,16 @@ class _Queries:
             (self.total + at).store((self.total + at).load(lanes).multiply_add(factor, total.value))
         return factors
 
-    def _mix(self, first: Value, listed: Pointer, count: Value, factors: Pointer) -> None:
+    def _mix(self, first: Value, listed: Listed, count: Value, factors: Pointer) -> None:
         code, span, width = self.code, self.kernel.span, self.code.integer("width")
         values, step = (
             self.kernel.operand("values", self.matrix, first),
             code.integer("values_step"),
         )
-        for key in code.range(count):
-            listed[key] *= step
         for done in code.range(0, width, span):
             columns = ((done + n).min(width - 1) for n in range(span))
             sources = [values + column * code.integer("values_column_step") for column in columns]
-            sums = self._multiply(sources, self.scores, count, listed.__getitem__)
+            sums = self._multiply(sources, self.scores, count, lambda n: listed(n) * step)
             for n, added in enumerate(sums):
                 row = self._row(self.results, done + n)
                 self._store(
