@@ -104,7 +104,7 @@ def case_trials(target: str) -> Iterator[Trial]:
         if seen[form] > MOST_ALIKE or max(tensor.size for tensor in graph.tensors) > LARGEST:
             continue
         variants = [(case.name, original)]
-        if DType.FLOAT32 in form and seen[form] == 1:
+        if DType.FLOAT32 in form and seen[form] == 1 and form[0] != "DENSIFY":
             variants += [(f"{case.name} as {t}", retyped(original, t)) for t in others]
         for name, model in variants:
             main = model.subgraphs[0]

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from functools import cache
 from importlib import resources
 
+import numpy as np
+
 from interp.devices.objections import Objection, Use
 from interp.graph import DType
 
@@ -35,6 +37,19 @@ def objections(use: Use) -> Iterator[Objection]:
         yield from _recurrent(use)
     elif f"{node.op} {use.types}" in gaps():
         yield Objection("type", f"its kernel lacks the types {use.types}", "export it as float32")
+    else:
+        yield from (Objection("option", reason) for reason in _options(use))
+
+
+def _options(use: Use) -> Iterator[str]:
+    match use.node.op, use.inputs:
+        case "CONV_2D" | "DEPTHWISE_CONV_2D", [_, _]:
+            yield "it needs a bias"
+        case "ATAN2", [y, x] if len(y.shape) != len(x.shape):
+            yield "it does not broadcast"
+        case "REVERSE_V2", [input, axes] if axes.is_constant and axes.size and input.shape:
+            if np.ptp(axes.value % len(input.shape)) >= axes.size:
+                yield "its axes must be neighbours"
 
 
 def _recurrent(use: Use) -> Iterator[Objection]:

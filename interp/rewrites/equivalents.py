@@ -178,6 +178,28 @@ def join_in_groups(editor: Editor, use: Use) -> Results:
     return parts
 
 
+def add_zero_bias(editor: Editor, use: Use) -> Results:
+    output = use.outputs[0]
+    if len(use.inputs) != 2 or output.dtype is not _F32:
+        return None
+    operands = (*use.node.inputs[:2], editor.real(np.zeros(output.shape[-1:])))
+    return _again(editor, editor.use(replace(use.node, inputs=operands)), {})
+
+
+def broadcast_first(editor: Editor, use: Use) -> Results:
+    shape = use.outputs[0].shape
+    smaller = (index for index in use.node.inputs if editor.shape(index) != shape)
+    sizes = editor.literal(shape)
+    names = {i: editor.write("BROADCAST_TO", i, sizes, shape=shape, op_version=2) for i in smaller}
+    return _again(editor, use, names)
+
+
+def reverse_in_turn(editor: Editor, use: Use) -> Results:
+    input, axes = use.node.inputs
+    listed = editor.value(axes)
+    return None if listed is None else [reduce(editor.reverse, listed.ravel().tolist(), input)]
+
+
 def select(editor: Editor, use: Use) -> Results:
     """SELECT's condition may choose whole rows."""
     condition, chosen, other = use.node.inputs
@@ -233,6 +255,11 @@ def float_function(editor: Editor, use: Use) -> Results:
             size = write("ABS", x)
             tail = write("MUL", _erfc(editor, write("MUL", size, real(sqrt(0.5)))), real(0.5))
             return [write("SUB", write("RELU", x), write("MUL", size, tail))]
+        case "FlexErf" | "FlexErfc":
+            tail = _erfc(editor, write("ABS", x))
+            is_negative = write("LESS", x, real(0), dtype=_BOOL)
+            erfc = write("SELECT_V2", is_negative, write("SUB", real(2), tail), tail, like=x)
+            return [erfc if use.node.op == "FlexErfc" else write("SUB", real(1), erfc)]
         case "POW":
             return _power(editor, x, use)
     return None

@@ -60,6 +60,19 @@ def test_micro_computes_the_same(peer, case):
     assert checked(peer, case.model, "micro", steps=case.steps)[1].is_rewritten
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        single("", "CONV_2D", [given(X[None]), constant(X[:, None])], stride_w=1, stride_h=1),
+        single("", "ATAN2", [given(X), given(X[0, 0])]),
+        single("", "REVERSE_V2", [given(X), constant([0, -1])]),
+    ],
+    ids=lambda case: case.name,
+)
+def test_litert_computes_the_same(peer, case):
+    assert checked(peer, case.model, "litert", steps=case.steps)[1].is_rewritten
+
+
 def test_select_tf_operators_become_builtin_and_shapes_stay_open(peer):
     graph = Graph()
     x = graph.input((1, 1), shape_signature=(-1, -1))
@@ -69,6 +82,14 @@ def test_select_tf_operators_become_builtin_and_shapes_stay_open(peer):
     nodes, converted = checked(peer, model, "litert", steps=[[X[0]], [X[1, :2]]])
     assert nodes == {"ADD": 1, "TANH": 1}
     assert list(converted.input_shapes.values()) == [(-1, -1)]
+
+
+@pytest.mark.parametrize("target", ["micro", "litert"])
+def test_the_error_function_is_spelled_out(peer, target):
+    graph = Graph()
+    x = graph.input(X.shape)
+    model = graph.finish(*(graph.flex(op, x, types=[DType.FLOAT32]) for op in ("Erf", "Erfc")))
+    checked(peer, model, target, steps=[[X]], tolerance=1e-6)
 
 
 def test_what_has_no_equivalent_is_refused_by_node():
