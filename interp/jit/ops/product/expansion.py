@@ -35,7 +35,7 @@ from interp.passes.expansions import ExpandedDepthwise
 from interp.plan.nodes import PlanNode
 
 _TURN_BYTES = 2**13  # Of the ring, written in one turn. All of it should stay in cache.
-_LEAST_BAND = 12  # Rows. Those where two bands meet are expanded twice.
+_LEAST_BAND = 6  # Rows. Those where two bands meet are expanded twice.
 _ITEM_WORK = 2**27
 
 
