@@ -15,6 +15,7 @@ from interp.passes.padded_windows import absorb_padding
 from interp.passes.recurrences import recognise_recurrences
 from interp.passes.rotary import fuse_rotary
 from interp.passes.tails import attach_tails
+from interp.passes.uniform_channels import fold_uniform_channels
 from interp.passes.variances import fuse_variances
 from interp.passes.wiring import Fusion, fuse_blocks
 from interp.plan.budget import Budget
@@ -26,6 +27,7 @@ FUSIONS: tuple[Fusion, ...] = (
     recognise_recurrences,
     fuse_attention,
     absorb_padding,
+    fold_uniform_channels,
     attach_tails,
     fuse_expansions,
     tabulate_bytes,

@@ -1,12 +1,15 @@
 """Compiled products beside the NumPy kernels, at sizes around every tile's edges."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from interp.graph import DType
 from interp.graph.builder import GraphBuilder, quantization
+from interp.jit.ops.product import convolution, partly_uniform
+from interp.jit.ops.product.calls import multiply_rows
 from tests.jit.harness import check_compiled
 from tests.support.cases import Case, constant, given, random_values, result, single
 
@@ -176,6 +179,39 @@ def test_residual_and_activation_after_a_convolution(target, op, weights_shape, 
     check_compiled(
         Case("", builder.model(builder.apply(last, [added, *slopes])), [[specs[0].values]])
     )
+
+
+@pytest.mark.parametrize("spread", ["RESIZE_BILINEAR", "TILE"])
+@pytest.mark.parametrize("depths", [(9,), (1, 20, 7)])
+def test_channels_that_are_the_same_at_every_pixel(target, spread, depths):
+    rng, builder = np.random.default_rng(14), GraphBuilder()
+    values = [random_values(rng, (1, 5, 7, depth)) for depth in depths]
+    values.insert(1, random_values(rng, (1, 1, 1, 11)))
+    joined = [builder.input(value.shape) for value in values]
+    size = builder.constant(np.int32([1, 5, 7, 1] if spread == "TILE" else [5, 7]))
+    joined[1] = builder.apply(spread, [joined[1], size])
+    constants = (
+        builder.constant(random_values(rng, s)) for s in ((19, 1, 1, 11 + sum(depths)), 19)
+    )
+    options = {"stride_h": 1, "stride_w": 1, "fused_activation_function": "RELU6"}
+    image = builder.apply("CONCATENATION", joined, axis=3)
+    model = builder.model(builder.apply("CONV_2D", [image, *constants], **options))
+    with mock.patch.object(partly_uniform, "multiply_rows", wraps=multiply_rows) as watched:
+        check_compiled(Case("", model, [values]))
+    assert watched.called
+
+
+@every_kind
+def test_a_batch_is_padded_a_few_images_at_a_time(kind, monkeypatch):
+    monkeypatch.setattr(convolution, "_COPIED_BYTES", 2000)
+    rng, builder = np.random.default_rng(15), GraphBuilder()
+    specs = operands(rng, kind, (13, 5, 5, 4), (4, 3, 2, 4))
+    input, weights, bias, output = (spec.add_to(builder) for spec in specs)
+    builder.node(
+        "CONV_2D", [input, weights, bias], [output], stride_h=1, stride_w=1, padding="SAME"
+    )
+    output = builder.apply("ADD", [input, output]) if kind == "float32" else output
+    check_compiled(Case("", builder.model(output), [[specs[0].values]]))
 
 
 @pytest.mark.parametrize("kind", ["float32", "int8"])

@@ -8,6 +8,8 @@ from math import prod
 import numpy as np
 
 from interp.graph import DType
+from interp.jit.native.buffers import Address
+from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.calls import multiply
 from interp.jit.ops.product.channelwise import convolve_channelwise, is_channelwise
 from interp.jit.ops.product.factors import (
@@ -37,6 +39,7 @@ from interp.passes.tails import ProductWithTail, Tail
 from interp.plan.nodes import PlanNode, placeholder
 
 _CACHED_BYTES = 2**19
+_COPIED_BYTES = 2**17
 
 
 @dataclass(frozen=True)
@@ -114,23 +117,35 @@ def _convolve(
     output, extra = tail_arguments(scope, tail)
     if scope.dtype(tail.output) is DType.FLOAT32 and scope.nbytes(tail.output) > _CACHED_BYTES:
         extra["output_ahead"] = 2 * factor.tile.rows * units
-    images = images_at_once(step.arithmetic, at.shape[0])
-    shape, rows = (images, *at.shape[1:]), images * prod(at.output)
-    padded = (images, *at.padded, shape[-1])
-    for image in range(0, at.shape[0], images):  # Only floats take several turns.
-        source = scope.read(at.source) + 4 * image * prod(shape[1:])
+    padded_bytes = factor.tile.dot.weight.size * prod(at.padded) * at.shape[-1]
+    together = images_at_once(step.arithmetic, at.shape[0])
+    if at.padded != at.shape[1:-1]:  # A padded copy is best read while it is still in cache.
+        together = min(together, max(scope.threads * _COPIED_BYTES // padded_bytes, 1))
+    tables: dict[int, dict[str, Argument]] = {}  # By the count of images.
+    for image in range(0, at.shape[0], together):
+        images = min(together, at.shape[0] - image)
+        shape, padded = (images, *at.shape[1:]), (images, *at.padded, at.shape[-1])
+        source = scope.read(at.source) + scope.nbytes(at.source) // at.shape[0] * image
         values = with_border(
             scope, step.arithmetic, factor.tile.dot, source, shape, at.before, at.padded
         )
+        if images not in tables or values.ranges:
+            tables[images] = window_rows(
+                scope, values, padded, at.window, at.output, factor.steps, groups
+            )
+        done = scope.nbytes(tail.output) // at.shape[0] * image
         batch = np.arange(groups)[:, None] * (depth * values.element.size, 1, factor.channels)
         multiply(
             scope,
             factor.reading(values.element, scope.target),
-            rows,
+            images * prod(at.output),
             batch if groups > 1 else None,
             input=values.address,
-            output=output + 4 * image * rows * units,
+            output=output + done,
             output_stride=units,
-            **window_rows(scope, values, padded, at.window, at.output, factor.steps, groups),
-            **extra,
+            **tables[images],
+            **{
+                key: value + done if isinstance(value, Address) else value
+                for key, value in extra.items()
+            },
         )

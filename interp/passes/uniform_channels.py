@@ -1,0 +1,65 @@
+"""Channels that are the same at every pixel meet a pointwise convolution once, and become its bias.
+
+pixel - RESIZE - CONCATENATION - CONV_2D - y      =>      pixel - PartlyUniformConvolution - y
+                   |                                                |
+                 images                                           images
+
+That is how segmenters join a summary of the whole picture to its details.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+from interp.graph import DType
+from interp.kernels.images.resize import Resize
+from interp.kernels.movement.joining import Concatenation
+from interp.kernels.movement.reordering import BroadcastTo, Tile
+from interp.kernels.products.arithmetic import FloatArithmetic
+from interp.kernels.products.convolution import Convolution
+from interp.passes.wiring import Fused, Wiring
+from interp.plan.nodes import PlanNode
+
+
+@dataclass(frozen=True)
+class PartlyUniformConvolution(Fused):
+    """Its operands are the images that were joined, but for the pixel."""
+
+    uniform: int  # Which operand is the pixel.
+
+
+def fold_uniform_channels(wiring: Wiring) -> None:
+    for node in wiring:
+        if not (isinstance(node.step, Concatenation) and node.step.axis in (-1, 3)):
+            continue
+        user = wiring.sole_consumer(node.outputs[0])
+        if user is None or len(node.inputs) < 2 or not _is_pointwise(wiring, user):
+            continue
+        for position, index in enumerate(node.inputs):
+            if (spread := wiring.producer(index)) and _spreads_a_pixel(wiring, spread):
+                operands = [spread.inputs[0] if i == index else i for i in node.inputs]
+                step = PartlyUniformConvolution(position)
+                if node.inputs.count(index) == 1 and wiring.fuse(
+                    [spread, node, user], step, operands, user.outputs
+                ):
+                    break
+
+
+def _is_pointwise(wiring: Wiring, node: PlanNode) -> bool:
+    step, (image, *constants) = node.step, node.inputs
+    return (
+        isinstance(step, Convolution)
+        and isinstance(step.arithmetic, FloatArithmetic)
+        and all(index is None or wiring.tensor(index).is_constant for index in constants)
+        and wiring.shape(constants[0])[1:] == (1, 1, wiring.shape(image)[-1])
+        and prod(step.window.stride) == 1
+    )
+
+
+def _spreads_a_pixel(wiring: Wiring, node: PlanNode) -> bool:
+    if not isinstance(node.step, Resize | BroadcastTo | Tile):
+        return False
+    pixel, channels = node.inputs[0], wiring.shape(node.outputs[0])[-1:]
+    is_pixel = wiring.shape(pixel)[-1:] == channels == (wiring.size(pixel),)
+    return is_pixel and wiring.dtype(pixel) is DType.FLOAT32
