@@ -61,7 +61,7 @@ def sparse_rows(rows: Sequence[Sequence[Any]], dtype: Any = object) -> list[Arra
 
 def _places(lengths: Array) -> tuple[Array, Array]:
     """Each value's row, and its position in that."""
-    rows = np.repeat(np.arange(len(lengths)), lengths)
+    rows = np.repeat(np.arange(len(lengths)), np.asarray(lengths, np.intp))
     return rows, np.arange(len(rows)) - splits_of(lengths)[rows]
 
 
@@ -101,7 +101,7 @@ def ragged_to_dense(
             require_within("value_rowids", partition, count)
             if (np.diff(partition) < 0).any():
                 raise InputError("value_rowids must be in rising order")
-            levels.append(np.bincount(partition, minlength=count))
+            levels.append(np.bincount(partition.astype(np.intp), minlength=count))
             count = len(partition)
     coordinates, natural = _coordinates(job, levels)
     require_shape("values", values, len(coordinates), *values.shape[1:])
@@ -226,7 +226,7 @@ def fill_empty_rows(
 ) -> list[Array]:
     _require_inside(indices, dense_shape, values)
     job.hold((64 + 16 * dense_shape.size) * int(dense_shape[0]))
-    empty = np.bincount(indices[:, 0], minlength=dense_shape[0]) == 0
+    empty = np.bincount(indices[:, 0].astype(np.intp), minlength=dense_shape[0]) == 0
     added = np.pad(np.flatnonzero(empty)[:, None], [(0, 0), (0, dense_shape.size - 1)])
     places = np.concatenate([indices, added])
     order = np.argsort(places[:, 0], kind="stable")

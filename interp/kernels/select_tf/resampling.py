@@ -132,7 +132,7 @@ def _resized(job: Job, images: Array, size: Array, taps: Taps) -> Outcome:
             total = job.full((*lines.shape[:-1], shape[axis]), np.zeros((), np.float32))
             for source, weight in zip(sources.T, weights.T.astype(np.float32), strict=True):
                 job.spend(NUMPY_CALL + 60 * total.size)
-                total += lines.take(source, -1, mode="clip") * weight
+                total += lines.take(source.astype(np.intp), -1, mode="clip") * weight
             values = np.moveaxis(total, -1, axis)
         return values
 

@@ -278,7 +278,7 @@ def unique(job: Job, x: Data) -> list[Array]:
     require_rank("x", x, 1)
     job.hold(0, x.size)
     seen: dict[Any, int] = {}
-    places = np.array([seen.setdefault(value, len(seen)) for value in x.tolist()], np.int64)
+    places = np.array([seen.setdefault(value, len(seen)) for value in x.tolist()], np.intp)
     return [np.array([*seen], x.dtype), places, np.bincount(places)][: len(job.dtypes)]
 
 
