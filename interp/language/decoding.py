@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -19,16 +20,13 @@ class _Signature:
     """A signature with its buffers. The cache's are both inputs and outputs."""
 
     def __init__(self, model: CompiledModel, key: str, cache: dict[str, TensorBuffer]) -> None:
-        self._model, self._key, ports = model, key, model.get_signature_list()[key]
+        self._model, self._key, self._cache = model, key, cache
+        ports = model.get_signature_list()[key]
         for name in set(ports["inputs"]) & set(ports["outputs"]) - set(cache):
             cache[name] = model.create_input_buffer_by_name(key, name)
         self._inputs = {
             name: cache.get(name) or model.create_input_buffer_by_name(key, name)
             for name in ports["inputs"]
-        }
-        self.outputs = {
-            name: cache.get(name) or model.create_output_buffer_by_name(key, name)
-            for name in ports["outputs"]
         }
         self.fed = {name: self._inputs[name].array for name in _FED if name in self._inputs}
         others = sorted(set(self._inputs) - set(cache) - set(self.fed))
@@ -38,6 +36,14 @@ class _Signature:
                 f"generated only from {', '.join(_FED)} and a cache"
             )
         self.length = self.fed["tokens"].shape[-1]
+
+    @cached_property
+    def outputs(self) -> dict[str, TensorBuffer]:
+        """Their shapes need a plan, which is not worth making for a signature that never runs."""
+        return {
+            name: self._cache.get(name) or self._model.create_output_buffer_by_name(self._key, name)
+            for name in self._model.get_signature_list()[self._key]["outputs"]
+        }
 
     def run(self, tokens: Sequence[int], start: int) -> None:
         """Tokens that are missing at the end leave entries in the cache that nothing sees."""

@@ -36,12 +36,17 @@ def fuse_rotary(wiring: Wiring) -> None:
     for node in wiring:
         if not _joins_halves(wiring, node):
             continue
-        if _fuse(wiring, node):
-            continue
         product = wiring.sole_consumer(node.outputs[0])
-        total = product and function_name(product) and wiring.sole_consumer(product.outputs[0])
-        if isinstance(total, PlanNode) and function_name(total) in ("add", "subtract"):
-            _fuse(wiring, total)
+        if all(_is_sum(wiring.producer(index)) for index in node.inputs):
+            _fuse(wiring, node)
+        elif product and function_name(product) == "multiply":
+            total = wiring.sole_consumer(product.outputs[0])
+            if total and _is_sum(total):
+                _fuse(wiring, total)
+
+
+def _is_sum(node: PlanNode | None) -> bool:
+    return function_name(node) in ("add", "subtract")
 
 
 def _joins_halves(wiring: Wiring, node: PlanNode) -> bool:
@@ -56,7 +61,7 @@ def _joins_halves(wiring: Wiring, node: PlanNode) -> bool:
     )
 
 
-def _fuse(wiring: Wiring, root: PlanNode) -> bool:
+def _fuse(wiring: Wiring, root: PlanNode) -> None:
     *outer, width = wiring.shape(root.outputs[0])
     shape, parts = (*outer, width // 2), dict[PlanNode, None]()
 
@@ -100,13 +105,13 @@ def _fuse(wiring: Wiring, root: PlanNode) -> bool:
 
     halves = [expand(root.outputs[0], half, 0) for half in (0, 1)]
     if width % 2 or any([len(summand.factors) for summand in half] != [2, 2] for half in halves):
-        return False
+        return
     step = Rotary((*halves[0], *halves[1]))
     factors = [factor for summand in step.summands for factor in summand.factors]
     if any(s.step(-1) != 1 or any(len(axis) > 1 for axis in s.axes) for _, s in factors):
-        return False
+        return
     inputs = list(dict.fromkeys(index for index, _ in factors))
-    return bool(wiring.fuse(list(parts), step, inputs, root.outputs))
+    wiring.fuse(list(parts), step, inputs, root.outputs)
 
 
 def _negated(summands: list[Summand]) -> list[Summand]:
