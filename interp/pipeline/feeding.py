@@ -169,7 +169,8 @@ class Feeder:
         self, files: Any, named: Mapping[str, Any], optional: Collection[str] = ()
     ) -> Iterator[Sample | Failure]:
         """Files do not fill the `optional` inputs, which samples lack unless they are named."""
-        alone = is_path(files) or is_image(files) or is_open_file(files)
+        alone = isinstance(files, np.ndarray | bytes) or is_path(files)
+        alone = alone or is_image(files) or is_open_file(files)
         sources = self._expanded([files] if alone else files)
         shared = {self.interface.input_named(name): settled(item) for name, item in named.items()}
         if len(shared) < len(named):

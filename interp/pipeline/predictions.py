@@ -138,6 +138,10 @@ class Failure:
     error: InterpError
     progress: float
 
+    def __post_init__(self) -> None:
+        # Their frames would keep the sample's arrays alive in a list of results.
+        self.error.__traceback__ = self.error.__context__ = None
+
 
 @dataclass(frozen=True)
 class Labels:

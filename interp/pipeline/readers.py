@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import stat
 from collections.abc import Callable
 from pathlib import Path
@@ -35,8 +36,13 @@ def read_source(source: Any, slot: Slot) -> Samples:
             return arrays.from_array(np.asarray(source), slot)
         return arrays.from_values(source, slot)
     path, suffix = Path(source), suffix_of(source)
-    if path.is_dir():
+    if os.path.isdir(path):
         raise InputError("it is a folder with no file that can be read, or is given to a NAME")
+    if slot.takes_text and suffix not in READERS and not os.path.exists(path):
+        raise InputError(
+            "there is no such file; give sentences in a .txt file, on standard input as -, "
+            "or in Python as a list within the list of files"
+        )
     if not stat.S_ISREG(path.stat().st_mode):
         raise InputError("it is a device; name a file, or - for standard input")
     if sentences.holds_sentences(source, slot):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InputError
-from interp.graph import Array, DType
+from interp.graph import Array
 from interp.pipeline import tables
 from interp.pipeline.shapes import cut_array, require_cut
 from interp.pipeline.slots import Kind, Samples, Slot
@@ -33,7 +33,7 @@ def sentences_in(values: Any) -> list[str]:
 
 
 def holds_sentences(source: Any, slot: Slot) -> bool:
-    if slot.tokens is None and slot.tensor.dtype is not DType.STRING:
+    if not slot.takes_text:
         return False
     if not is_path(source):
         return bool(sentences_in(source))

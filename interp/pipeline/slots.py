@@ -15,7 +15,7 @@ import numpy as np
 
 from interp.errors import InputError
 from interp.formats.tflite.metadata import TensorMetadata
-from interp.graph import Array, Shape, Tensor
+from interp.graph import Array, DType, Shape, Tensor
 from interp.limits import Limits
 from interp.pipeline.tokens import Role, Tokenizer
 from interp.pipeline.vision.framing import Fit, Framing
@@ -120,6 +120,10 @@ class Slot:
 
     def check_size(self, shape: Shape, itemsize: int = 8) -> None:
         self.limits.check("memory", prod(filter(None, shape)) * itemsize, "the size of one sample")
+
+    @property
+    def takes_text(self) -> bool:
+        return self.tokens is not None or self.tensor.dtype is DType.STRING
 
     def misfit(self, got: str, advice: str = "") -> InputError:
         sizes = ", ".join("any" if size < 0 else str(size) for size in self.wanted)

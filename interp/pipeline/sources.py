@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import shutil
@@ -77,6 +78,7 @@ def is_open_file(source: Any) -> bool:
 
 def settled(source: Any) -> Any:
     """The source in a form that can be read at any time, and more than once."""
+    source = io.BytesIO(source) if isinstance(source, bytes) else source
     with naming(source):
         if is_open_file(source):
             try:

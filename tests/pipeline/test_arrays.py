@@ -1,6 +1,9 @@
 """Arrays in files, their values, and how files are matched to inputs and classes to labels."""
 
+import gc
+import io
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -190,3 +193,20 @@ def test_a_stack_is_never_held_whole(wanted):
     assert peak < stack.nbytes / 4
     with np.load("out.npz") as saved:
         assert_array_equal(saved["x"], stack)
+
+
+def test_a_bare_array_or_bytes_is_one_source():
+    stack, file = np.arange(6, dtype=np.float32).reshape(3, 1, 2), io.BytesIO()
+    np.save(file, stack)
+    for source in (stack, file.getvalue()):
+        found = list(run_files(Interpreter(model_content=echo((1, 2))), source))
+        assert [result.sample for result in found] == [0, 1, 2]
+        assert_array_equal([result.outputs["x"].values for result in found], stack)
+
+
+def test_a_failure_does_not_hold_on_to_its_sample():
+    values = np.ones(5, np.float32)
+    held, found = weakref.ref(values), results(echo((1, 2)), values)
+    del values
+    gc.collect()
+    assert found[0].error and held() is None
