@@ -26,7 +26,7 @@ class Contender:
     source: Source
     model: Model
     signature: str | None
-    options: Mapping[str, Any]  # Those of `Interpreter`.
+    options: Mapping[str, Any]  # Those of `Interpreter`, and `operators` to register.
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -35,9 +35,12 @@ class Contender:
         return {name: tensors[index] for name, index in interface.inputs.items()}
 
     def open(self) -> Interpreter:
-        if self.source.path is None:
-            return Interpreter(model_content=self.source.content, **self.options)
-        return Interpreter(self.source.path, **self.options)
+        path, options = self.source.path, dict(self.options)
+        operators = options.pop("operators", None) or {}
+        interpreter = Interpreter(path, None if path else self.source.content, **options)
+        for name, function in operators.items():
+            interpreter.register_operator(name, function)
+        return interpreter
 
 
 def load_contenders(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from interp.analysis.cutting import cut, with_callees
@@ -16,11 +16,12 @@ from interp.formats.files import atomic_write
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, DType, Model, Subgraph
 from interp.limits import Limits
+from interp.pipeline.views import Viewable
 
 
-@dataclass(frozen=True)
-class Extract:
-    content: bytes  # The .tflite file.
+@dataclass(frozen=True, repr=False)
+class Extract(Viewable):
+    content: bytes = field(repr=False)  # The .tflite file.
     nodes: tuple[int, ...]  # Their positions in the original, with any that had to come along.
     inputs: dict[str, Array]  # By tensor name, in order.
     expected: dict[str, Array]  # The outputs of the first invoke.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from interp.analysis.differences import Difference, Element
+from interp.pipeline.views import Viewable
 
 _POSITIONS_SHOWN = 12
 _OUTPUTS_SHOWN = 3
@@ -57,8 +58,8 @@ class Cause:
     text: str
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Viewable):
     model: str
     against: str
     arithmetic: str

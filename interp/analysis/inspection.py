@@ -20,6 +20,7 @@ from interp.formats.loading import Source
 from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Array, Model, Shape, Subgraph, Tensor
 from interp.graph.model import ABSENT
+from interp.pipeline.views import Viewable
 
 _LONGEST_TEXT = 200
 
@@ -90,8 +91,8 @@ class Unsupported:
     nodes: tuple[tuple[int, int], ...]  # By subgraph and position.
 
 
-@dataclass(frozen=True)
-class Inspection:
+@dataclass(frozen=True, repr=False)
+class Inspection(Viewable):
     model: str
     file_bytes: int
     description: str

@@ -27,6 +27,7 @@ from interp.analysis.subject import Analysable, Operators, Subject, open_subject
 from interp.errors import InputError
 from interp.graph import Array, DType, Subgraph, Tensor
 from interp.limits import Limits
+from interp.pipeline.views import Viewable
 
 DEFAULT_MIN_SNR = 20.0
 _MOST_CHANNELS = 64  # A longer last axis is not one of sensors or colours.
@@ -74,8 +75,8 @@ class OutputNoise:
     snr: float
 
 
-@dataclass(frozen=True)
-class QuantizationReport:
+@dataclass(frozen=True, repr=False)
+class QuantizationReport(Viewable):
     model: str
     original: str
     samples: int

@@ -11,7 +11,7 @@ import tempfile
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from interp.formats.files import atomic_write
 from interp.graph import Array, DType, Quantization, Subgraph, Tensor, storage
 from interp.graph.builder import quantization
 from interp.limits import Limits
+from interp.pipeline.views import Viewable
 from interp.plan.nodes import PlanNode
 
 _NAME_LENGTH = 60
@@ -40,22 +41,22 @@ def safe_name(index: int, name: str) -> str:
     return f"{index:04}_{re.sub('[^A-Za-z0-9]+', '_', name)[:_NAME_LENGTH].strip('_')}"
 
 
-@dataclass(frozen=True)
-class TraceStep:
+@dataclass(frozen=True, repr=False)
+class TraceStep(Viewable):
     tensors: Frame  # The inputs, what each node gave, and the state afterwards.
     inner: Inner  # Recurrent gates and states, and the tensors of subgraphs that were called.
     is_fresh: bool  # Whether all state was reset before it, as at the start of a file.
 
 
-@dataclass(frozen=True)
-class Trace:
+@dataclass(frozen=True, repr=False)
+class Trace(Viewable):
     steps: tuple[TraceStep, ...]
     arithmetic: str
     signature: str | None
     stream: bool | None
     model_sha256: str | None  # None for an open interpreter, which does not keep its file.
     inner_scales: dict[str, Quantization]  # Of those inner values that are quantised.
-    _graph: Subgraph
+    _graph: Subgraph = field(repr=False)
 
     def save(self, path: str | os.PathLike[str], raw: bool = False) -> int:
         """Write a `.npz`, or else a folder, and give the number of tensors in it."""

@@ -4,11 +4,20 @@ import numpy as np
 import pytest
 
 from interp import Interpreter
-from interp.analysis import InputFiles, bench, compare, extract, trace
+from interp.analysis import (
+    InputFiles,
+    bench,
+    compare,
+    compare_quantized,
+    evaluate,
+    extract,
+    inspect,
+    trace,
+)
 from interp.errors import InputError
 from interp.formats.tflite.writer import write_tflite
 from interp.pipeline import Preparation
-from tests.analysis.support import interp, saved, two_signatures, validated
+from tests.analysis.support import DIGIT_SAMPLE, DIGITS, interp, saved, two_signatures, validated
 from tests.conftest import needs
 from tests.support.graphs import Graph
 
@@ -104,3 +113,18 @@ def test_an_interpreter_is_compared_with_a_runtime_as_it_was_set_up(shared_child
     assert compare(interpreter, VALUES).agrees
     interpreter.register_operator("NEG", lambda x, options: x)
     assert compare(interpreter, VALUES).blamed == (0,)
+
+
+def test_results_have_short_reprs():
+    compared = compare_quantized(DIGITS, DIGITS)
+    found = [trace(DIGITS), trace(DIGITS).steps[0], extract(DIGITS, 0), inspect(DIGITS), compared]
+    assert max(len(repr(result)) for result in found) < 600
+    assert "BIDIRECTIONAL_SEQUENCE_LSTM" in compared._repr_html_()
+
+
+def test_evaluate_takes_operators():
+    negated = {"SOFTMAX": lambda x, options: -x}
+    assert evaluate(DIGITS, DIGIT_SAMPLE, [6], task="classification").accuracy == 1
+    assert not evaluate(
+        DIGITS, DIGIT_SAMPLE, [6], task="classification", operators=negated
+    ).accuracy
