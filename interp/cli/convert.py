@@ -55,7 +55,7 @@ def command(
 
     \b
     Example:
-      interp convert models/digits_bilstm.tflite --for micro -o digits.cc
+      interp convert models/digits_keras.tflite --for micro -o digits.cc
       interp convert net.xml -o net.tflite
     """
     if output is None and not target and model.suffix.lower() == ".tflite":
