@@ -117,4 +117,5 @@ def naming(source: Any) -> Iterator[None]:
             error.add_context(name)
         raise
     except OSError as error:
-        raise InputError(f"{name_of(source) or source}: {error.strerror or error}") from None
+        reason = os.strerror(error.errno) if error.errno else error  # Windows has its own words.
+        raise InputError(f"{name_of(source) or source}: {reason}") from None
