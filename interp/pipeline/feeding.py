@@ -176,6 +176,10 @@ class Feeder:
         if len(shared) < len(named):
             raise InputError(f"two of {list(named)} name the same input")
         self._refuse_idle_options([*sources, *shared.values()])
+        given = {self.interface.inputs[name]: value for name, value in shared.items()}
+        if rate := sound.rate_in_graph(self.subgraph, given):
+            for name, slot in self.slots.items():
+                self.slots[name] = replace(slot, metadata=replace(slot.metadata, sample_rate=rate))
         free = [name for name in self.slots if name not in shared and name not in optional]
         jobs = [{**shared, **job} for job in self._jobs(sources, free)]
         return (

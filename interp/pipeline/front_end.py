@@ -21,6 +21,7 @@ from interp.pipeline import arrays
 from interp.pipeline.readers import read_source
 from interp.pipeline.shapes import Cut, align, taking
 from interp.pipeline.slots import Kind, Samples, Slot
+from interp.pipeline.sound import rate_in_graph
 from interp.pipeline.values import Remarks, convert, dequantised
 
 _OVERLAPS = 10  # Windows over each moment, so that one of them has a short word whole.
@@ -38,6 +39,8 @@ class FrontEnd:
         ((self._name, taken),), (given,) = interface.inputs.items(), interface.outputs.values()
         self._interpreter = Interpreter(path, limits=limits)
         self._metadata = read_metadata(model).get(taken, TensorMetadata())
+        if rate := rate_in_graph(model.subgraphs[0], {}):
+            self._metadata = replace(self._metadata, sample_rate=rate)
         self._input, self._output = tensors[taken], tensors[given]
 
     def read(self, source: Any, slot: Slot, overlapping: bool) -> Samples:
@@ -61,6 +64,8 @@ class FrontEnd:
             count = count if in_one else max(count - recording.padded, 1)
         cut = _windows(count, first.size, recording, slot, in_one, overlapping)
         notes.append(f"made into {count} frames of {first.size} features")
+        if recording.kind is Kind.SOUND and not (hop or in_one):
+            notes[-1] += " that do not overlap (--features-hop sets their hop)"
         notes += cut.notes((count, first.size))
         flat = (frame.reshape(-1) for frame in chain([first], frames))
         samples = Samples(Kind.TENSOR, cut.count, cut.arrays(taking(flat)), notes, typed=True)

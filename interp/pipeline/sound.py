@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, repeat
 from math import ceil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from interp.errors import InputError
-from interp.graph import Array, Shape
+from interp.errors import InputError, InterpError
+from interp.formats.tflite.flex import read_attributes
+from interp.graph import Array, Shape, Subgraph
+from interp.graph.model import ABSENT
 from interp.pipeline.extras import media_module
 from interp.pipeline.plausibility import require_waveform_range
 from interp.pipeline.shapes import Cut, align, taking
@@ -19,6 +24,24 @@ from interp.pipeline.sound_files import decode_sound
 
 SUFFIXES = ".aif .aiff .au .caf .flac .mp3 .oga .ogg .opus .wav .wave"
 _RATES = range(1000, 768_001)
+_MICROFRONTEND_RATE = 16000  # The default of that operator.
+_STUDIO_RATE = 44100  # Recorders use this and more, and few models do.
+
+
+def rate_in_graph(graph: Subgraph, given: Mapping[int, Any]) -> int:
+    """The rate that a model's own front end is set to, or 0. `given` has inputs' values."""
+    for node in graph.nodes:
+        rate = None
+        if node.op.endswith("AudioMicrofrontend"):
+            with suppress(InterpError):  # Its kernel says what is wrong.
+                rate = read_attributes(node.custom_options).get("sample_rate", _MICROFRONTEND_RATE)
+        elif node.op.endswith("Mfcc") and len(node.inputs) == 2 and node.inputs[1] != ABSENT:
+            tensor = graph.tensors[node.inputs[1]]
+            is_fixed = tensor.is_constant and tensor.size == 1
+            rate = given.get(node.inputs[1], tensor.value.item() if is_fixed else None)
+        if isinstance(rate, int) and rate in _RATES:
+            return rate
+    return 0
 
 
 def read_sound(path: Path, slot: Slot) -> Samples:
@@ -33,9 +56,12 @@ def read_sound(path: Path, slot: Slot) -> Samples:
             raise InputError(f"it has {own_channels} channels, but the model takes {channels}")
         notes.append("mixed to mono" if channels == 1 else f"copied to {channels} channels")
     rate = ceil(slot.preparation.rate or slot.metadata.sample_rate)
+    warnings: list[str] = []
     if not rate:
         rate = own_rate
         notes.append(f"kept at {rate} Hz (the model names no rate; --rate sets one)")
+        if rate >= _STUDIO_RATE:
+            warnings.append(f"few models take {rate} Hz; for speech, try --rate 16000")
     elif rate != own_rate:
         if rate not in _RATES or own_rate not in _RATES:
             raise InputError(f"cannot resample from {own_rate} Hz to {rate} Hz")
@@ -56,9 +82,8 @@ def read_sound(path: Path, slot: Slot) -> Samples:
     take = taking(chain(_interleaved(path, own_rate, rate, channels), silence))
     windows = Cut(count, (window, channels), window, hop).arrays(take)
     arrays = ((values.T if planar else values).reshape(shape) for values in windows)
-    return Samples(
-        Kind.SOUND, count, arrays, notes, window=window, hop=hop, rate=rate, padded=padded
-    )
+    samples = Samples(Kind.SOUND, count, arrays, notes, window=window, hop=hop, rate=rate)
+    return replace(samples, padded=padded, warnings=warnings)
 
 
 def _window(length: int, channels: int, slot: Slot) -> tuple[int, Shape, bool]:

@@ -214,6 +214,23 @@ def test_sound_is_resampled(sound, rate):
     assert_allclose(values[500:-500], tone(16000)[500:-500], atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("model", "named"),
+    [
+        ("corpus/speech_commands_wav.tflite", {"decoded_sample_data:1": 16000}),
+        ("faults/files/audio_microfrontend.tflite", {}),
+    ],
+)
+def test_sound_gets_the_rate_of_the_models_front_end(sound, model, named):
+    (result,) = results(shared(model).read_bytes(), sound(np.zeros(48000), 48000), named=named)
+    assert "resampled from 48000 Hz to 16000 Hz" in result.preparation[0]
+
+
+def test_a_recorders_rate_is_questioned_where_the_model_names_none(sound):
+    (result,) = results(echo((4,)), sound(np.zeros(4), 44100))
+    assert "--rate 16000" in result.warnings[0]
+
+
 def test_sound_as_pcm(sound):
     samples = np.int16([-32768, -1, 0, 32767])
     assert_array_equal(fed(echo((4,), dtype=DType.INT16), sound(samples)), [samples])
