@@ -34,6 +34,10 @@ class Contender:
         tensors = self.model.subgraphs[interface.subgraph].tensors
         return {name: tensors[index] for name, index in interface.inputs.items()}
 
+    @property
+    def outputs(self) -> list[str]:
+        return list(interface_of(self.model, self.signature).outputs)
+
     def open(self) -> Interpreter:
         path, options = self.source.path, dict(self.options)
         operators = options.pop("operators", None) or {}
@@ -72,22 +76,26 @@ def side_by_side(
     contenders: Sequence[Contender],
     files: Sequence[Any],
     named: Mapping[str, Any] | None,
+    feed: Mapping[str, str] | None,
     preparation: Preparation,
     stream: bool | None,
     progress: Callable[[float], object] | None,
     labels: Labels = None,
 ) -> Iterator[Results]:
     """Each model reads the files for itself, since their sizes and scales may differ."""
+    arranged = (_arranged(contenders[0], c, files, named or {}, feed or {}) for c in contenders)
     runs = [
         run_files(
             contender.open(),
-            *_arranged(contenders[0], contender, files, named or {}),
+            its_files,
+            its_named,
+            feed=its_feed,
             preparation=preparation,
             signature=contender.signature,
             labels=labels,
             stream=stream,
         )
-        for contender in contenders
+        for contender, (its_files, its_named, its_feed) in zip(contenders, arranged, strict=True)
     ]
     scales = {frozenset(map(_storage, contender.inputs.values())) for contender in contenders}
     for results in zip_longest(*map(_one_by_one, runs, contenders)):
@@ -131,17 +139,23 @@ def _item(batch: Prediction, k: int, count: int) -> Prediction:
 
 
 def _arranged(
-    first: Contender, contender: Contender, files: Sequence[Any], named: Mapping[str, Any]
-) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    first: Contender,
+    contender: Contender,
+    files: Sequence[Any],
+    named: Mapping[str, Any],
+    feed: Mapping[str, str],
+) -> tuple[Sequence[Any], Mapping[str, Any], Mapping[str, str]]:
     """What was given for the first model's inputs, by the names and in the order of another's."""
     renamed = dict(counterparts(list(first.inputs), list(contender.inputs)))
     interface = interface_of(first.model, first.signature)
     shared = {renamed[interface.input_named(name)] or name: v for name, v in named.items()}
-    free = [renamed[name] for name in first.inputs if renamed[name] not in shared]
+    outputs = dict(counterparts(first.outputs, contender.outputs))
+    fed = {outputs.get(k) or k: renamed[interface.input_named(v)] or v for k, v in feed.items()}
+    free = [renamed[n] for n in first.inputs if renamed[n] not in (*shared, *fed.values())]
     order = [free.index(name) for name in contender.inputs if name in free]
     if order and len(order) == len(free) and len(files) % len(free) == 0:
         files = [files[start + k] for start in range(0, len(files), len(free)) for k in order]
-    return files, shared
+    return files, shared, fed
 
 
 def _storage(tensor: Tensor) -> tuple[object, ...]:

@@ -84,6 +84,12 @@ def refuse_unused(because: str, **options: object) -> None:
         raise InputError(f"{' and '.join(given)} {verb} not apply {because}")
 
 
+def refuse_preparing(preparation: Preparation, feed: Mapping[str, str] | None) -> None:
+    """For random inputs, which are not read from anything."""
+    chosen = {k: v for k, v in vars(preparation).items() if v != getattr(Preparation(), k)}
+    refuse_unused("without input files", feed=feed or None, **chosen)
+
+
 def _require_counts(**counts: int | None) -> None:
     for name, count in counts.items():
         if count is not None and count < 1:

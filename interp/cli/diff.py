@@ -36,6 +36,7 @@ _MOST_FLIPS = 10
 @options.labels_option
 @options.preparation_options()
 @options.stream_option
+@options.feed_option
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For random inputs.")
 @options.engine_options
 def command(

@@ -77,6 +77,7 @@ def _share(_: click.Context, option: click.Parameter, text: str | None) -> float
 @options.signature_option
 @options.preparation_options()
 @options.stream_option
+@options.feed_option
 @options.engine_options
 def command(
     model: str,

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from interp.analysis.schedules import InputFiles, refuse_unused
+from interp.analysis.schedules import InputFiles, refuse_preparing
 from interp.cli.inputs import split_arguments
 from interp.cli.options import Command
 from interp.cli.output import note
@@ -44,8 +44,7 @@ def given_inputs(
 ) -> InputFiles | None:
     """None if there are no files."""
     if not arguments:
-        chosen = {k: v for k, v in vars(preparation).items() if v != getattr(Preparation(), k)}
-        refuse_unused("without input files", feed=feed or None, **chosen)
+        refuse_preparing(preparation, feed)
         return None
     remarks = RemarkPrinter(note)
 

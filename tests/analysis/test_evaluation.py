@@ -125,6 +125,20 @@ def test_an_interrupted_evaluation_gives_the_figures_so_far(monkeypatch):
     assert (found["partial"], found["samples"], found["accuracy"]) == (True, 2, 1)
 
 
+def test_state_is_fed_back_in_both_models():
+    def summing(*names):
+        graph = GraphBuilder()
+        x, old = (graph.input((1, 1), name=name) for name in names[:2])
+        outputs = [graph.tensor((1, 1), name=name) for name in names[2:]]
+        for output in outputs:
+            graph.node("ADD", [x, old], [output])
+        return write_tflite(graph.model(*outputs))
+
+    model, other = summing("x", "old", "y", "new"), summing(*"abcd")
+    result = scored(model, np.ones((3, 1)), [1.0, 2, 3], against=other, feed={"new": "old"})
+    assert (result.samples, result.errors.largest, result.against.errors.largest) == (3, 0, 0)
+
+
 def test_the_truth_beside_the_data_in_one_archive():
     np.savez("set.npz", features=SCORES, target=TRUTH)
     assert scored(MODEL, "set.npz", "target").confusion == CONFUSION

@@ -29,6 +29,7 @@ from interp.analysis.contenders import (
     side_by_side,
 )
 from interp.analysis.running import ModelFile
+from interp.analysis.schedules import refuse_preparing
 from interp.errors import InputError, InterpError
 from interp.limits import Limits
 from interp.pipeline import Failure, Prediction, Preparation
@@ -62,6 +63,7 @@ def diff(
     inputs: Any = (),
     *,
     named: Mapping[str, Any] | None = None,
+    feed: Mapping[str, str] | None = None,
     preparation: Preparation | None = None,
     signature: str | None = None,
     labels: Labels = None,
@@ -82,6 +84,9 @@ def diff(
     limits, files = options.get("limits") or Limits(), as_list(inputs)
     interface = tuple(interface_changes(before, after, limits))
     is_random = not files and not named
+    preparation = preparation or Preparation()
+    if is_random:
+        refuse_preparing(preparation, feed)
     keys = shared_signatures(before.model, after.model)
     keys = keys if is_random and signature is None else [(signature, signature)]
 
@@ -92,9 +97,7 @@ def diff(
             given = [
                 value for each in seeds for value in random_inputs(pair[0], pair[1], each, limits)
             ]
-        return side_by_side(
-            pair, given, named, preparation or Preparation(), stream, progress, labels
-        )
+        return side_by_side(pair, given, named, feed, preparation, stream, progress, labels)
 
     tally, problem = ResultTally(tolerance), None
     for old_key, new_key in keys:

@@ -33,6 +33,7 @@ def evaluate(
     labels: Labels = None,
     against: ModelFile | None = None,
     named: Mapping[str, Any] | None = None,
+    feed: Mapping[str, str] | None = None,
     preparation: Preparation | None = None,
     signature: str | None = None,
     stream: bool | None = None,
@@ -62,7 +63,7 @@ def evaluate(
     if folders and folders.passed_over:
         shown = ", ".join(folders.passed_over[:3]) + ", ..." * (len(folders.passed_over) > 3)
         board.note(f"passed over {len(folders.passed_over)} file(s) in no class folder: {shown}")
-    results = side_by_side(models, sources, named, preparation, stream, progress)
+    results = side_by_side(models, sources, named, feed, preparation, stream, progress)
     first = board.first_good(results)
 
     outputs: list[ScoredOutput] = []

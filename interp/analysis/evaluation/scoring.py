@@ -107,7 +107,7 @@ class ScoredOutput:
 def _likeliest(first: Prediction, last_ops: dict[str, str]) -> str:
     named = [name for name, output in first.outputs.items() if output.classes]
     scores = [name for name, op in last_ops.items() if op == "SOFTMAX"]
-    for candidates in (list(first.outputs), named, scores):
+    for candidates in (list(first.answers), named, scores):
         if len(candidates) == 1:
             return candidates[0]
     raise InputError(f"choose one of its outputs {list(first.outputs)} with --output-name")
