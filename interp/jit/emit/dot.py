@@ -48,7 +48,7 @@ class Dot(Enum):
         left, right = activations.reinterpret(self.weight), weights.reinterpret(self.weight)
         if self is Dot.BYTES:
             name = f"llvm.aarch64.neon.sdot.{sums.type.suffix}.{left.type.suffix}"
-            return code.call(name, sums.type, sums, left, right)
+            return code.call(name, sums.type, sums, right, left)  # Only the last can be a lane.
         if code.target.is_x86:
             return sums + code.call(f"llvm.x86.{_PAIRWISE[lanes]}", sums.type, left, right)
         products = left.to(I32) * right.to(I32)

@@ -78,6 +78,9 @@ def _clamper(code: Code, lanes: int, prefix: str = "") -> Callable[[Value], Valu
     )
 
     def clamp(value: Value) -> Value:
+        if not code.target.is_x86:  # These keep a NaN too, and are one instruction each on Arm.
+            value = value if low is None else value.apply("maximum", low)
+            return value if high is None else value.apply("minimum", high)
         value = value if low is None else value.max(low)
         return value if high is None else value.min(high)
 

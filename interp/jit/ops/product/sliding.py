@@ -83,6 +83,7 @@ class _Slide:
         self.held: list[Value] = []
         if taps + self.carried + _WORKING_REGISTERS <= code.target.registers:
             self.held = [self._weight(tap) for tap in range(taps)]
+        self.source_step = code.integer("dilation") * (kernel.stride * tile.width)
         self.source, self.target = Variable(code.index(0)), Variable(code.index(0))
 
     def _weight(self, tap: int) -> Value:
@@ -130,7 +131,7 @@ class _Slide:
                 if total is not None and (tap := column - pixel * stride) >= 0:
                     weight = self._weight(tap * height + row)
                     sums[pixel] = values.multiply_add(weight, total).pinned()
-        self.source.value += self.code.integer("dilation") * (stride * self.pixel_size)
+        self.source.value += self.source_step
         return sums
 
 

@@ -94,6 +94,15 @@ class Tile:
             packed[panel].view(np.int32)[..., 0] = words
         return packed
 
+    def _spread(self, group: Value) -> Value:
+        """A group of the input in every lane, with the signs that the target multiplies."""
+        if self.dot is Dot.BYTES and not group.code.target.is_x86:
+            # Arm multiplies by one lane for nothing, but LLVM would spend a pipe on spreading it.
+            first = group.code.undefined(group.type.vector(self.lanes)).with_lane(0, group).opaque()
+            return (flip_signs(first).opaque() if self.flips else first).shuffle([0] * self.lanes)
+        spread = group.splat(self.lanes)
+        return flip_signs(spread.opaque()) if self.flips else spread
+
     def accumulate(
         self,
         sums: Sequence[Sequence[Variable]],
@@ -119,12 +128,10 @@ class Tile:
                 place = panel.cast(lane) + step * stride
                 vectors = [(place + n * self.lanes).load(self.lanes) for n in range(self.held)]
                 for row, input in zip(sums, inputs, strict=True):
-                    group = (input.cast(U8) + offset).cast(lane).load().splat(self.lanes)
-                    if self.flips:
-                        group = flip_signs(group.opaque())
+                    group = self._spread((input.cast(U8) + offset).cast(lane).load())
                     for total, vector in zip(row[number * self.held :], vectors, strict=False):
                         added = self.dot.accumulate(total.value, group, vector)
-                        total.value = added.pinned() if code.target.registers < 32 else added
+                        total.value = added if code.target.has_masks else added.pinned()
 
         whole: Index = 0
         if len(inputs) in (1, self.rows):  # Other heights are too rare to repay their compiling.
