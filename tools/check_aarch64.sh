@@ -16,10 +16,13 @@ if [ ! -d "$arm/packages" ]; then
     "${apt[@]}" install --download-only --no-install-recommends python3 libstdc++6
     for package in "$arm"/archives/*.deb; do dpkg -x "$package" "$arm/root"; done
     version=$(readlink "$arm/root/usr/bin/python3")
+    mapfile -t needed < <(python3 -c 'import tomllib
+project = tomllib.load(open("pyproject.toml", "rb"))["project"]
+print(*project["dependencies"], *project["optional-dependencies"]["jit"], sep="\n")')
     python3 -m pip install -q --target "$arm/packages" --only-binary :all: \
         --python-version "${version#python}" \
         --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
-        numpy flatbuffers tflite defusedxml llvmlite platformdirs pytest hypothesis
+        "${needed[@]}" pytest hypothesis
 fi
 
 # The cache tests would start Python unemulated, and qemu 7 aborts on a new thread after a fork.
