@@ -96,7 +96,7 @@ def _path_of_scores(wiring: Wiring, first: PlanNode) -> list[PlanNode]:
         path.append(node)
         if _is_float_product(wiring, node):
             return path if node.inputs[0] == index else []
-        is_plain = function_name(node) or isinstance(node.step, Reshaping | Softmax)
+        is_plain = function_name(node) or isinstance(node.step, Reshaping | Softmax | Transpose)
         if not is_plain or wiring.size(node.outputs[0]) != wiring.size(index):
             break
         index = node.outputs[0]
@@ -107,11 +107,14 @@ def _attention(wiring: Wiring, parts: list[PlanNode]) -> Attention | None:
     """`parts` run from one product to the other. The views that are absorbed join them."""
     first, *between, last = parts
     *batch, rows, keys = wiring.shape(first.outputs[0])
+    scores, keys_first = first.outputs[0], bool(between) and _turns_matrices(wiring, between[0])
+    if keys_first:  # As TensorFlow writes an einsum.
+        rows, keys, scores = keys, rows, between.pop(0).outputs[0]
     *later_batch, later_rows, width = wiring.shape(last.outputs[0])
     count, weights = prod(batch), wiring.shape(last.inputs[0])
     if (prod(later_batch), later_rows, weights[-1]) != (count, rows, keys):
         return None
-    scoring = _scoring(wiring, first.outputs[0], between, (count, rows, keys), parts)
+    scoring = _scoring(wiring, scores, between, (count, rows, keys), parts)
     if scoring is None:
         return None
 
@@ -125,14 +128,24 @@ def _attention(wiring: Wiring, parts: list[PlanNode]) -> Attention | None:
         return Matrices(index, Strides((sum(matrix, ()), *axes)))
 
     assert isinstance(first.step, BatchMatmul) and isinstance(last.step, BatchMatmul)
-    queries, by = _source(wiring, operand(first, 0, False), _has_dense_rows, parts)
-    key_rows = operand(first, 1, not first.step.transpose_right)
+    sides = operand(first, 0, False), operand(first, 1, not first.step.transpose_right)
+    queries, key_rows = sides[::-1] if keys_first else sides
+    queries, by = _source(wiring, queries, _has_dense_rows, parts)
+    if not _has_dense_rows(queries.strides):
+        return None
     key_rows, further = _source(wiring, key_rows, _is_even, parts)
     value_rows = operand(last, 1, last.step.transpose_right)
     value_rows, _ = _source(wiring, value_rows, _is_even, parts, scales=False)
     output = Matrices(last.outputs[0], Strides.dense((count, rows, width)))
     scoring = replace(scoring, scale=scoring.scale * by * further)
     return Attention(queries, key_rows, value_rows, _destination(wiring, output, parts), scoring)
+
+
+def _turns_matrices(wiring: Wiring, node: PlanNode) -> bool:
+    if not isinstance(node.step, Transpose):
+        return False
+    *batch, rows, columns = range(len(wiring.shape(node.outputs[0])))
+    return np.array_equal(np.asarray(wiring.value(node.inputs[1])), [*batch, columns, rows])
 
 
 def _scoring(

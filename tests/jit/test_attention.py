@@ -135,6 +135,15 @@ def test_a_few_queries_read_caches_of_either_layout(target, share, keys_first, v
     assert lowered_steps(g.case(mixed)) == ["Attention"]
 
 
+def test_scores_that_are_worked_out_keys_first(target):
+    g = Fed()
+    keys, queries = g.turn(g.normal(1, 11, 2, 8), 0, 2, 1, 3), g.normal(1, 20, 2, 8)
+    scores = g.turn(g.op("BATCH_MATMUL", keys, g.turn(queries, 0, 2, 3, 1)), 0, 1, 3, 2)
+    weights = g.op("SOFTMAX", g.op("ADD", scores, g.normal(20, 11)), beta=1.0)
+    mixed = g.op("BATCH_MATMUL", weights, g.normal(1, 2, 11, 8))
+    assert lowered_steps(g.case(mixed)) == ["Attention"]
+
+
 def test_heads_folded_into_rows_with_transposed_values(target):
     g = Fed()
     scores = g.op("BATCH_MATMUL", g.normal(1, 2, 12, 8), g.normal(1, 1, 30, 8), adj_y=True)
