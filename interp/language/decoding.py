@@ -2,26 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from interp.errors import UnsupportedModelError
+from interp.errors import BrokenModelError, UnsupportedModelError
 from interp.graph import Array
 from interp.interpreter import CompiledModel, TensorBuffer
 
+# An input that another model of the bundle makes from the tokens, and that model's name there.
+EMBEDDERS = {"embeddings": "tf_lite_embedder", "per_layer_embeddings": "tf_lite_per_layer_embedder"}
 _FED = ("tokens", "input_pos", "mask", "param_tensor")
 _RULED_OUT = -0.7 * float(np.finfo(np.float32).max)  # Finite, as models may scale or add masks.
 _PREFILL_GAIN = 4  # About how many tokens a prefill signature takes in the time to decode one.
 
 
+class _Embedder:
+    """Looks up one token at a time."""
+
+    def __init__(self, model: CompiledModel) -> None:
+        keys = [key for key in model.get_signature_list() if key.startswith("decode")]
+        self._model, self._index = model, model.get_signature_index(keys[0]) if keys else 0
+        self._inputs = model.create_input_buffers(self._index)
+        self._outputs = model.create_output_buffers(self._index)
+        if [buffer.array.size for buffer in self._inputs] != [1] or len(self._outputs) != 1:
+            raise UnsupportedModelError("the bundle's embedder has no signature for one token")
+
+    def fill(self, embeddings: Array, tokens: Sequence[int]) -> None:
+        result = self._outputs[0].array
+        if embeddings.size != len(tokens) * result.size or embeddings.dtype != result.dtype:
+            raise BrokenModelError("the bundle's embedder does not fit its decoder")
+        for row, token in zip(embeddings.reshape(len(tokens), -1), tokens, strict=True):
+            self._inputs[0].array[...] = token
+            self._model.run_by_index(self._index, self._inputs, self._outputs)
+            row[...] = result.reshape(-1)
+
+
 class _Signature:
     """A signature with its buffers. The cache's are both inputs and outputs."""
 
-    def __init__(self, model: CompiledModel, key: str, cache: dict[str, TensorBuffer]) -> None:
+    def __init__(
+        self,
+        model: CompiledModel,
+        key: str,
+        cache: dict[str, TensorBuffer],
+        embedders: Mapping[str, _Embedder],
+    ) -> None:
         self._model, self._key, self._cache = model, key, cache
         ports = model.get_signature_list()[key]
+        self._embedders = {name: embedders[name] for name in ports["inputs"] if name in embedders}
         for name in set(ports["inputs"]) & set(ports["outputs"]) - set(cache):
             cache[name] = model.create_input_buffer_by_name(key, name)
         self._inputs = {
@@ -29,13 +59,13 @@ class _Signature:
             for name in ports["inputs"]
         }
         self.fed = {name: self._inputs[name].array for name in _FED if name in self._inputs}
-        others = sorted(set(self._inputs) - set(cache) - set(self.fed))
-        if others or not {"tokens", "input_pos"} <= set(self.fed):
+        others = sorted(set(self._inputs) - set(cache) - set(self.fed) - set(embedders))
+        if others or "input_pos" not in self.fed or not ("tokens" in self.fed or self._embedders):
             raise UnsupportedModelError(
                 f"signature {key!r} takes {', '.join(others) or 'no tokens'}, but text is "
-                f"generated only from {', '.join(_FED)} and a cache"
+                f"generated only from {', '.join(_FED)}, a cache, and a bundle's embedders"
             )
-        self.length = self.fed["tokens"].shape[-1]
+        self.length = self.fed["input_pos"].size
 
     @cached_property
     def outputs(self) -> dict[str, TensorBuffer]:
@@ -48,7 +78,11 @@ class _Signature:
     def run(self, tokens: Sequence[int], start: int) -> None:
         """Tokens that are missing at the end leave entries in the cache that nothing sees."""
         positions, end = np.arange(start, start + self.length), start + len(tokens)
-        self.fed["tokens"][...] = [*tokens, *[0] * (self.length - len(tokens))]
+        padded = [*tokens, *[0] * (self.length - len(tokens))]
+        if "tokens" in self.fed:
+            self.fed["tokens"][...] = padded
+        for name, embedder in self._embedders.items():
+            embedder.fill(self._inputs[name].array, padded)
         self.fed["input_pos"][...] = positions
         if (mask := self.fed.get("mask")) is not None:
             seen = np.arange(mask.shape[-1]) <= np.minimum(positions, end - 1)[:, None]
@@ -59,15 +93,16 @@ class _Signature:
 
 
 class Decoder:
-    def __init__(self, model: CompiledModel) -> None:
+    def __init__(self, model: CompiledModel, embedders: Mapping[str, CompiledModel]) -> None:
         keys = model.get_signature_list()
         if "decode" not in keys or "logits" not in keys["decode"]["outputs"]:
             raise UnsupportedModelError(
                 "it is not a language model with a cache: no signature 'decode' gives 'logits'"
             )
         cache: dict[str, TensorBuffer] = {}
-        self._decode = _Signature(model, "decode", cache)
-        prefills = [_Signature(model, key, cache) for key in keys if key.startswith("prefill")]
+        tables = {name: _Embedder(embedder) for name, embedder in embedders.items()}
+        self._decode = _Signature(model, "decode", cache, tables)
+        prefills = [_Signature(model, k, cache, tables) for k in keys if k.startswith("prefill")]
         self._prefills = sorted(prefills, key=lambda signature: signature.length)
         self._logits = self._decode.outputs["logits"].array
         if not cache or self._decode.length != 1 or self._logits.dtype.kind != "f":

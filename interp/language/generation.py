@@ -11,7 +11,7 @@ from interp.errors import InputError
 from interp.formats import bundles
 from interp.interpreter import CompiledModel
 from interp.language.conventions import Conventions, read_conventions
-from interp.language.decoding import Decoder
+from interp.language.decoding import EMBEDDERS, Decoder
 from interp.language.sampler import Sampler, require_count
 
 _CONTEXT = 8  # Of the prompt's tokens, decoded with the reply so that its first space is right.
@@ -75,7 +75,7 @@ class LanguageModel:
     ) -> None:
         source = model if tokenizer is None and bundles.locate(model) else tokenizer
         conventions = None if source is None else read_conventions(Path(source))
-        self._decoder = Decoder(CompiledModel(model, **options))
+        self._decoder = Decoder(CompiledModel(model, **options), _embedders(model, options))
         if conventions is None:
             raise InputError(
                 "the model comes with no tokenizer; give its tokenizer.json or SentencePiece model "
@@ -130,6 +130,15 @@ class LanguageModel:
                 raise InputError("a later reply has taken the model's cache; finish each in turn")
             token = sampler(self._decoder.logits(token, position))
             yield token
+
+
+def _embedders(model: str | os.PathLike[str], options: dict[str, Any]) -> dict[str, CompiledModel]:
+    if not (located := bundles.locate(model)):
+        return {}
+    with bundles.open_bundle(located[0]) as bundle:
+        present = {part.name.lower() for part in bundle.of_kind(bundles.MODEL)}
+    paths = {name: located[0] / part for name, part in EMBEDDERS.items() if part in present}
+    return {name: CompiledModel(path, **options) for name, path in paths.items()}
 
 
 def generate(model: str | os.PathLike[str], prompt: str, **options: Any) -> Generation:

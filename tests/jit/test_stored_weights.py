@@ -57,6 +57,14 @@ def test_extreme_activations_and_weights_never_saturate(target):
     check_compiled(case.but(tolerance=0))
 
 
+def test_extreme_blocks_never_saturate(target):
+    weights = np.repeat(np.int8([-8, 7]), 128).reshape(2, 128)
+    blocks = Quantization(np.ones(4, np.float32), np.zeros(4, np.int64), block_size=64)
+    rows = np.ones((7, 128), np.float32) * np.float32([1, -1, 2, 3, -4, 5, 6])[:, None]
+    inputs = [given(rows), constant(weights, blocks, DType.INT4), None]
+    check_compiled(single("", "FULLY_CONNECTED", inputs, asymmetric_quantize_inputs=True))
+
+
 @every_width
 def test_a_scale_for_each_block(target, dtype):
     check_block_scales(dtype)

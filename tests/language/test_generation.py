@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,10 @@ from click.testing import CliRunner
 import interp
 from interp.cli.main import main
 from interp.formats import bundles
+from interp.formats.loading import Source
+from interp.formats.tflite.writer import write_tflite
+from interp.graph import DType
+from interp.graph.builder import GraphBuilder
 from interp.language.conventions import Conventions, read_conventions
 from interp.language.generation import Generation
 from interp.language.sampler import Sampler
@@ -201,3 +206,26 @@ def test_a_mediapipe_bundle_with_sentencepiece(tmp_path):
     assert reply.prompt_tokens == processor.encode("Q: the A:", add_bos=True)
     list(reply)
     assert reply.tokens == official_greedy(small("llm_gen_f32.tflite"), reply.prompt_tokens, 4)
+
+
+def test_a_bundle_whose_embedder_is_a_model_of_its_own(folder):
+    path = small("llm_hf_f32.tflite")
+    whole = Source.from_path(path).parse()
+    graphs, signatures = list(whole.subgraphs), {}
+    for key, signature in whole.signatures.items():
+        graph = graphs[signature.subgraph]
+        lookup = next(node for node in graph.nodes if node.op == "EMBEDDING_LOOKUP")
+        inputs = {name: index for name, index in signature.inputs.items() if name != "tokens"}
+        inputs["embeddings"], table = lookup.outputs[0], graph.tensors[lookup.inputs[1]].value
+        nodes = graph.nodes[graph.nodes.index(lookup) + 1 :]
+        graphs[signature.subgraph] = replace(graph, nodes=nodes, inputs=tuple(inputs.values()))
+        signatures[key] = replace(signature, inputs=inputs)
+    embedder = GraphBuilder()
+    row = embedder.apply("GATHER", [embedder.constant(table), embedder.input((1, 1), DType.INT32)])
+    with zipfile.ZipFile(folder / "m.task", "w") as archive:
+        decoder = replace(whole, subgraphs=tuple(graphs), signatures=signatures)
+        archive.writestr("TF_LITE_PREFILL_DECODE", write_tflite(decoder))
+        archive.writestr("TF_LITE_EMBEDDER", write_tflite(embedder.model(row)))
+    reply = interp.generate(folder / "m.task", "\n!" * 10, tokenizer=folder, max_tokens=4)
+    list(reply)
+    assert reply.tokens == official_greedy(path, reply.prompt_tokens, 4)

@@ -62,7 +62,7 @@ def dynamic_range_dense(scope: Scope, node: PlanNode, step: Dense, block: int = 
     streams = rows <= _MOST_STREAMED_ROWS
     in_pairs = multiplies_byte_pairs(target) and not (streams or block)
     bits = step.weights.dtype.bits
-    has_zero_point = target.byte_dot or (target.is_x86 and streams and bits < 8)
+    has_zero_point = target.byte_dot or (target.is_x86 and bits < 8 and not in_pairs)
     dot = Dot.BYTES if has_zero_point or in_pairs else Dot.WORDS
     coding = WeightCoding(bits, dot, block)
     chunks = -(-depth // (target.lanes * coding.per_word))
@@ -116,7 +116,7 @@ def dynamic_range_dense(scope: Scope, node: PlanNode, step: Dense, block: int = 
         scratch=tile.width * (row_bytes + 4 * (scales.shape[1] + tile.lanes)),
         panels=tile.panels(channels),
         block_rows=tiles * tile.rows,
-        steps=block // coding.dot.group or -(-depth // coding.per_word) * coding.fields,
+        steps=-(-depth // coding.per_word) * coding.fields,
         tile_share=tile.width * depth * coding.bits // 8 // tiles,
     )
 

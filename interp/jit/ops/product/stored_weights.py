@@ -13,13 +13,14 @@ from itertools import starmap
 
 import numpy as np
 
-from interp.jit.emit import F32, I32, U8, U32, Code, Index, Kernel, Pointer, Value, Variable
+from interp.jit.emit import F32, I16, I32, U8, U32, Code, Index, Kernel, Pointer, Value, Variable
 from interp.jit.emit.dot import Dot, add_pairs, multiply_pairs
 from interp.jit.emit.rows import Prefetcher
 from interp.jit.emit.shuffles import transposed
 from interp.jit.ops.product.tiles import Tile
 
 _LINE = 64
+_STEPS_WITHIN_INT16 = 8  # Each adds two products of an unsigned byte and at most four bits.
 _READ_AHEAD = 512  # Bytes, in each stream.
 
 
@@ -229,25 +230,47 @@ class PanelProduct(_StoredProduct):
 
         def whole_sums(first: Index, steps: Index) -> list[list[Value]]:
             zero = code.constant(I32.vector(tile.lanes), 0)
-            sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in rows]
             panel = code.scratch.cast(I32) + first * tile.width
+            if self._adds_in_int16(code):
+                halves = self._int16_sums([input + first for input in inputs], panel, steps)
+                return [[add_pairs(zero, total) for total in row] for row in halves]
+            sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in rows]
             tile.accumulate(sums, [input + first for input in inputs], panel, steps)
             return [[total.value for total in row] for row in sums]
 
         if not self.coding.block:
             return whole_sums(0, code.integer("steps"))
         # The registers are taken by the sums within a block, so those across blocks are in memory.
-        kept, steps = code.local(F32, len(rows) * tile.width), code.integer("steps")
+        kept, steps = code.local(F32, len(rows) * tile.width), self.coding.block // tile.dot.group
+        run = min(steps, _STEPS_WITHIN_INT16) if self._adds_in_int16(code) else steps
         vectors = range(0, tile.width, tile.lanes)
         places = [
             [kept + (n * tile.width + vector) for vector in vectors] for n in range(len(rows))
         ]
         for place in (place for row in places for place in row):
             place.store(self.zero(code))
-        for block in code.range(code.integer("blocks")):
-            scales = self._panel_scales(code) + block * tile.width
-            for row, sums in zip(places, whole_sums(block * steps, steps), strict=True):
+        for first in code.range(0, code.integer("blocks") * steps, run):
+            scales = self._panel_scales(code) + (first >> steps.bit_length() - 1) * tile.width
+            for row, sums in zip(places, whole_sums(first, run), strict=True):
                 for place, whole, vector in zip(row, sums, vectors, strict=True):
                     factors = (scales + vector).load(tile.lanes)
                     place.store(whole.to(F32).multiply_add(factors, place.load(tile.lanes)))
         return [[place.load(tile.lanes) for place in row] for row in places]
+
+    def _adds_in_int16(self, code: Code) -> bool:
+        return self.tile.dot is Dot.BYTES and not code.target.byte_dot
+
+    def _int16_sums(self, inputs: list[Pointer], panel: Pointer, steps: Index) -> list[list[Value]]:
+        """Narrow weights leave room to add several steps' products before they are widened."""
+        code, tile = panel.code, self.tile
+        zero = code.constant(I16.vector(2 * tile.lanes), 0)
+        sums = [[zero] * tile.vectors for _ in inputs]
+        assert isinstance(steps, int) and self.coding.bits <= 4
+        for step in range(steps):
+            vectors = range(0, tile.width, tile.lanes)
+            weights = [(panel + (step * tile.width + at)).load(tile.lanes) for at in vectors]
+            for row, input in zip(sums, inputs, strict=True):
+                group = input[step].splat(tile.lanes)
+                for n, vector in enumerate(weights):
+                    row[n] = (row[n] + multiply_pairs(group, vector)).pinned()
+        return sums
