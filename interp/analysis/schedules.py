@@ -165,7 +165,12 @@ def _from_files(subject: Subject, given: InputFiles) -> Iterator[Feed]:
     if subject.stream is False:
         refuse_unused("with --no-stream, since it carries state", feed=given.feed or None)
     feeder = Feeder(
-        subject.model, subject.signature, given.preparation, subject.limits, subject.stream
+        subject.model,
+        subject.settings,
+        subject.engine,
+        subject.signature,
+        given.preparation,
+        subject.stream,
     )
     feedback = Feedback(feeder, given.feed)
     invoke = replace(subject, engine=BackendChoice("numpy", 1)).on_backend() if given.feed else None

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError, InterpError
+from interp.formats.loading import load_model
 from interp.formats.tflite.metadata import TensorMetadata, read_metadata, read_packed_file
 from interp.graph import Array, Model
 from interp.graph.interface import interface_of
-from interp.limits import Limits
+from interp.interpreter.options import BackendChoice
 from interp.pipeline import arrays, sound, tables
 from interp.pipeline.folders import files_in
 from interp.pipeline.front_end import FrontEnd
@@ -37,6 +38,7 @@ from interp.pipeline.sources import (
 from interp.pipeline.tokens import Role, Tokenizer
 from interp.pipeline.values import Remarks, convert
 from interp.pipeline.vision.heads import SceneReader
+from interp.plan.preparing import Settings
 
 Job = Mapping[str, Any]  # A source for each input, by its name.
 
@@ -82,36 +84,23 @@ class Sample:
     origins: Mapping[str, Samples]
 
 
-def read_samples(
-    model: Model,
-    files: Sequence[Any] = (),
-    named: Mapping[str, Any] | None = None,
-    *,
-    preparation: Preparation | None = None,
-    signature: str | None = None,
-    limits: Limits | None = None,
-    stream: bool | None = None,
-) -> Iterator[Sample | Failure]:
-    """Turn files, folders and arrays into a model's inputs, a sample at a time.
-
-    The files fill, in turn, the inputs that `named` does not. What would spoil every file is
-    raised, not yielded.
-    """
-    feeder = Feeder(model, signature, preparation or Preparation(), limits or Limits(), stream)
-    return feeder.samples(files, named or {})
-
-
 class Feeder:
+    """Turns files, folders and arrays into a model's inputs, a sample at a time.
+
+    A feature model is run with the same `settings` and `engine` as the main one.
+    """
+
     def __init__(
         self,
         model: Model,
+        settings: Settings,
+        engine: BackendChoice,
         signature: str | None,
         preparation: Preparation,
-        limits: Limits,
         stream: bool | None = None,
         seeking_events: bool = False,
     ) -> None:
-        self.interface = interface_of(model, signature)
+        self.interface, limits = interface_of(model, signature), settings.limits
         self.subgraph = model.subgraphs[self.interface.subgraph]
         self.preparation, self._limits, self._archive = preparation, limits, model.archive
         self.warnings: list[str] = []
@@ -148,7 +137,8 @@ class Feeder:
             for graph in model.subgraphs
         )
         self._overlapping = seeking_events and not remembers
-        self._front = FrontEnd(preparation.features, limits) if preparation.features else None
+        features = preparation.features
+        self._front = FrontEnd(load_model(features), settings, engine) if features else None
 
     def _metadata(self, model: Model) -> dict[int, TensorMetadata]:
         try:

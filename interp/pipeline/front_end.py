@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, repeat
@@ -11,25 +10,25 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InputError
-from interp.formats.loading import load_model
 from interp.formats.tflite.metadata import TensorMetadata, read_metadata
-from interp.graph import Array
+from interp.graph import Array, Model
 from interp.graph.interface import interface_of
-from interp.interpreter import Interpreter
-from interp.limits import Limits
+from interp.interpreter.options import BackendChoice
 from interp.pipeline import arrays
 from interp.pipeline.readers import read_source
 from interp.pipeline.shapes import Cut, align, taking
 from interp.pipeline.slots import Kind, Samples, Slot
 from interp.pipeline.sound import rate_in_graph
 from interp.pipeline.values import Remarks, convert, dequantised
+from interp.plan.preparing import Settings
+from interp.plan.program import Program
+from interp.runtime.session import Session
 
 _OVERLAPS = 10  # Windows over each moment, so that one of them has a short word whole.
 
 
 class FrontEnd:
-    def __init__(self, path: str | os.PathLike[str], limits: Limits) -> None:
-        model = load_model(path)
+    def __init__(self, model: Model, settings: Settings, engine: BackendChoice) -> None:
         interface, tensors = interface_of(model), model.subgraphs[0].tensors
         if not len(interface.inputs) == len(interface.outputs) == 1:
             raise InputError(
@@ -37,7 +36,7 @@ class FrontEnd:
                 f"{list(interface.inputs)} and {list(interface.outputs)}"
             )
         ((self._name, taken),), (given,) = interface.inputs.items(), interface.outputs.values()
-        self._interpreter = Interpreter(path, limits=limits)
+        self._session, self._ports = Session(Program(model, settings), engine.make), (taken, given)
         self._metadata = read_metadata(model).get(taken, TensorMetadata())
         if rate := rate_in_graph(model.subgraphs[0], {}):
             self._metadata = replace(self._metadata, sample_rate=rate)
@@ -82,7 +81,7 @@ class FrontEnd:
     ) -> Iterator[Array]:
         """After the end of a sound, there are as many frames of silence as are asked for."""
         if not stream:
-            self._interpreter.reset_state()
+            self._session.reset_state()
         window = None
         for window in recording.arrays:
             yield self._frame(window, recording, front, remarks)
@@ -93,7 +92,8 @@ class FrontEnd:
 
     def _frame(self, window: Array, recording: Samples, front: Slot, remarks: Remarks) -> Array:
         stored, _ = convert(window, recording, front, remarks)
-        (frame,) = self._interpreter.run(stored).values()
+        session, (taken, given) = self._session, self._ports
+        frame = session.run(session.bindings[0], {taken: stored}, {"frame": given})["frame"]
         return dequantised(frame, self._output)
 
 

@@ -42,13 +42,13 @@ def run_files(
     stream = interpreter.stream if stream is None else stream
     if feed and stream is False:
         raise InputError("--feed carries state from sample to sample, which --no-stream forbids")
-    limits = session.limits
     seeking_events = threshold is not None and not feed
     feeder = Feeder(
         session.model,
+        session.program.settings,
+        interpreter.engine,
         signature,
         preparation or Preparation(),
-        limits,
         stream,
         seeking_events,
     )

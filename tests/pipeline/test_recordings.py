@@ -176,3 +176,14 @@ def test_restored_state_is_used(content, named, shape, expected):
     model.set_state(model.get_state())
     found = run_files(model, [ones, ones], named)
     assert [output.values.max() for r in found for output in r.outputs.values()] == expected
+
+
+def test_a_feature_model_is_run_as_the_main_one_is(tmp_path):
+    graph = GraphBuilder()
+    content = write_tflite(graph.model(graph.apply("NEG", [graph.input((2,))], (2,))))
+    (tmp_path / "front.tflite").write_bytes(content)
+    model = Interpreter(model_content=echo((2,)), backend="numpy")
+    model.register_operator("NEG", lambda x, options: 3 * x)
+    preparation = Preparation(features=tmp_path / "front.tflite")
+    (result,) = run_files(model, np.float32([1, 2]), preparation=preparation)
+    assert result.outputs["x"].values.tolist() == [3, 6]
