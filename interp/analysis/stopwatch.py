@@ -17,7 +17,8 @@ from interp.graph import Array
 from interp.interpreter.core import Interpreter
 
 OURS = "interp"
-CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+# While a timer limits the process's own CPU time, Linux counts that only in ticks of milliseconds.
+CLOCKS = {"wall": time.perf_counter, "cpu": time.thread_time}
 
 _SHORTEST_SAMPLE = 2e-4  # Seconds. Quicker calls are timed in batches, to hide the clock's cost.
 _STATUS = Path("/proc/self/status")
