@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from interp import BrokenModelError, Interpreter, UnsupportedModelError
+from interp import BrokenModelError, InterpError, Interpreter, Limits, UnsupportedModelError
 from interp.formats.tflite.flex import read_attributes, wrap_node_def, write_attributes
 from interp.formats.tflite.flexbuffer import read_options
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
+from tests.conftest import needs
 from tests.support.cases import constant, given, result, single
 
 RNG = np.random.default_rng(0)
@@ -78,3 +79,30 @@ def test_channels_may_come_first(op):
 
     first = computed(image.transpose(0, 3, 1, 2), "NCHW")
     np.testing.assert_allclose(first.transpose(0, 2, 3, 1), computed(image, "NHWC"), rtol=1e-6)
+
+
+def replaced(pattern, text, **options):
+    subject = given(np.array([text], object))
+    return run(flex("StaticRegexReplace", [subject], pattern=pattern, rewrite=b"-"), **options)[0]
+
+
+@pytest.mark.parametrize("pattern", [rb"(a+)+$", rb"(a|aa)*c", rb"^(\w*\s?)*$"])
+def test_a_regular_expression_does_not_backtrack(pattern):
+    needs("re2")
+    text = b"a" * 10_000 + b"!"
+    assert replaced(pattern, text, limits=Limits.strict()).tolist() == [text]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        (rb"(a)\1", "not a regular expression"),
+        (rb"(a{1000}){1000}", "not a regular expression"),
+        (rb"[ab]{999}c" * 9, "work"),  # One search of a large program.
+        (rb"a(.*b)?", "work"),  # Each match scans the rest of the text.
+    ],
+)
+def test_a_costly_regular_expression_is_refused(pattern, message):
+    needs("re2")
+    with pytest.raises(InterpError, match=message):
+        replaced(pattern, b"a" * 200_000, limits=Limits(work=10**9))

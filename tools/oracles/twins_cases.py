@@ -53,7 +53,16 @@ def elementwise() -> Cases:
     yield op("Bitcast", floats(2), type=tf.uint8)
     yield op("Bucketize", floats(8), boundaries=[-0.5, 0.0, 1.0])
     yield op("FakeQuantWithMinMaxArgs", floats(9), min=-1.0, max=1.5, num_bits=4)
+    yield op("FakeQuantWithMinMaxArgs", floats(40), min=-0.5, max=1.0, narrow_range=True)
     yield op("FakeQuantWithMinMaxVars", floats(9), -1.0, 2.0)
+    yield op("FakeQuantWithMinMaxVars", floats(9), given(0.0), given(0.0))
+    for narrow in (False, True):
+        bounds = given([-1.0, 0.5, -3.0, -0.7]), given([1.0, 2.0, -1.0, 0.2])
+        per_channel = "FakeQuantWithMinMaxVarsPerChannel"
+        yield op(per_channel, floats(9, 4), *bounds, num_bits=3, narrow_range=narrow)
+    scores = [[1, 3, 3, 2.0]] * 5 + [[1, 3, np.nan, 2]]
+    yield op("InTopKV2", given(scores), given([0, 1, 2, 3, 4, 1]), 1)
+    yield op("InTopKV2", given(scores), given([0, 1, 2, 3, -1, 1], "i8"), np.int64(3))
     yield op("SoftmaxCrossEntropyWithLogits", floats(3, 4), given(np.eye(3, 4, dtype="f4")))
     yield op("RandomUniform", [2, 3], dtype=tf.float32, seed=3, seed2=4)
     yield op("RandomStandardNormal", [2, 3], dtype=tf.float32, seed=3, seed2=4)
@@ -101,6 +110,11 @@ def movement() -> Cases:
     yield op("OneHot", given([0, 2, -1]), 3, 1.0, 0.0, axis=0)
     yield op("Where", flags(3, 3))
     yield op("MatrixDiag", floats(2, 3))
+    yield op("MatrixDiagV2", floats(2, 3), 0, -1, -1, 0.0)
+    yield op("MatrixDiagV3", floats(2, 3), 0, -1, -1, 0.0)
+    yield op("Reverse", floats(2, 3, 2), [True, False, True])
+    yield op("Empty", given([2, 3]), dtype=tf.float32, init=True)
+    yield op("DebugGradientIdentity", floats(2))
     yield op("MatrixSetDiag", x, floats(2, 3))
     yield op("MatrixSetDiagV2", x, floats(2, 3), 0)
     yield op("MatrixSetDiagV3", x, floats(2, 3), 0)
@@ -203,7 +217,26 @@ def resources() -> Cases:
         yield after(
             op("ResourceApplyAdam", *triple, *rates, floats(3), use_nesterov=nesterov), *triple
         )
+        pair = variable(), variable()
+        step = op("ResourceApplyMomentum", *pair, 0.1, floats(3), 0.9, use_nesterov=nesterov)
+        yield after(step, *pair)
+    for name, count, settings in [
+        ("Adagrad", 2, (0.1,)),
+        ("AdagradV2", 2, (0.1, 0.01)),
+        ("Adadelta", 3, (0.1, 0.9, 0.01)),
+        ("RMSProp", 3, (0.1, 0.8, 0.5, 0.01)),
+        ("CenteredRMSProp", 4, (0.1, 0.8, 0.5, 9.0)),
+        ("AdaMax", 3, (0.81, 0.1, 0.9, 0.7, 0.01)),
+        ("AdamWithAmsgrad", 4, (0.81, 0.98, 0.1, 0.9, 0.6, 0.01)),
+    ]:
+        slots = [variable() for _ in range(count)]
+        yield after(op(f"ResourceApply{name}", *slots, *settings, floats(3)), *slots)
+    for name in ("Add", "Sub"):
+        rows, places = given([2, 0, 2], "i8"), given([[1], [1]])
+        yield after(op(f"ResourceScatter{name}", w := variable(), rows, floats(3)), w)
+        yield after(op(f"ResourceScatterNd{name}", w := variable(), places, floats(2)), w)
     yield op("ResourceGather", variable(), given([2, 0]), dtype=tf.float32)
+    yield op("ResourceGatherNd", variable(), given([[2], [0]]), dtype=tf.float32)
     for name in ("LookupTableImportV2", "InitializeTableV2"):
         table = op("HashTableV2", key_dtype=tf.string, value_dtype=tf.int64, shared_name=name)
         with tf.control_dependencies([op(name, table, ["a", "b"], np.array([4, 7], "i8"))]):

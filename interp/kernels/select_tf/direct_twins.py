@@ -60,8 +60,9 @@ twin("AddN")(lambda g, x, *others: g.last("ADD_N", x, *others) if others else x)
 twin("Softmax")(lambda g, logits: g.last("SOFTMAX", logits, beta=1.0))
 twin("Gather")(lambda g, params, indices: g.last("GATHER", params, indices))
 twin("TopKV2")(lambda g, input, k, *, sorted=True: g.last("TOPK_V2", input, k))
-twin("Identity StopGradient Snapshot DeepCopy")(lambda g, input: input)
+twin("Identity StopGradient Snapshot DeepCopy DebugGradientIdentity")(lambda g, input: input)
 twin("PreventGradient")(lambda g, input, *, message=b"": input)
+twin("Empty")(lambda g, shape, *, init=False: g.last("FILL", shape, g.constant(0, g.output_type)))
 twin("IdentityN")(lambda g, *inputs: inputs)
 twin("NoOp")(lambda g: [])
 twin("Unpack")(lambda g, x, *, axis=0: g.last("UNPACK", x, axis=axis, num=len(g.outputs)))
@@ -143,6 +144,12 @@ def scatter_nd(
     return g.last("SCATTER_ND", *operands)
 
 
+@twin("Reverse")
+def reverse(g: TwinGraph, tensor: Symbol, dims: Symbol) -> list[Symbol]:
+    axes = g.op("WHERE", dims, dtype=DType.INT64).cast(DType.INT32).reshaped((-1,))
+    return g.last("REVERSE_V2", tensor, axes)
+
+
 @twin("MirrorPad")
 def mirror_pad(
     g: TwinGraph, input: Symbol, paddings: Symbol, *, mode: Literal["REFLECT", "SYMMETRIC"]
@@ -164,31 +171,11 @@ def set_main_diagonal(
     return g.last("MATRIX_SET_DIAG", input, diagonal)
 
 
-@twin("FakeQuantWithMinMaxArgs")
-def fake_quant(
-    g: TwinGraph,
-    inputs: Symbol,
-    *,
-    min: float = -6.0,
-    max: float = 6.0,
-    num_bits: int = 8,
-    narrow_range: Literal[False] = False,
-) -> list[Symbol]:
-    return g.last("FAKE_QUANT", inputs, min=min, max=max, num_bits=num_bits)
-
-
-@twin("FakeQuantWithMinMaxVars")
-def fake_quant_by_operands(
-    g: TwinGraph,
-    inputs: Symbol,
-    low: Symbol,
-    high: Symbol,
-    *,
-    num_bits: int = 8,
-    narrow_range: Literal[False] = False,
-) -> list[Symbol]:
-    (least,), (most,) = low.numbers("min", 1), high.numbers("max", 1)
-    return fake_quant(g, inputs, min=least, max=most, num_bits=num_bits)
+@twin("MatrixDiagV2 MatrixDiagV3")
+def main_diagonal(g: TwinGraph, diagonal: Symbol, *layout: Symbol, align: str = "") -> list[Symbol]:
+    if [operand.numbers("the layout") for operand in layout] != [(0,), (-1,), (-1,), (0,)]:
+        raise UnsupportedModelError("it must make square matrices, with zeros off the diagonal")
+    return g.last("MATRIX_DIAG", diagonal)
 
 
 def _require_powers_of_two(fft_length: Symbol, count: int) -> tuple[int, ...]:

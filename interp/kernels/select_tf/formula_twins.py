@@ -2,6 +2,7 @@
 
 from math import inf
 
+from interp.errors import BrokenModelError
 from interp.kernels.select_tf.twin_graph import Symbol, Term, TwinGraph, twin
 
 _SELU_SCALE, _SELU_SCALED_ALPHA = 1.0507009873554805, 1.7580993408473768
@@ -65,6 +66,58 @@ def sparse_cross_entropy(g: TwinGraph, features: Symbol, labels: Symbol) -> list
     on, off = (g.constant(value, features.dtype) for value in (1, 0))
     hot = g.op("ONE_HOT", known, classes, on, off, dtype=on.dtype, shape=features.shape, axis=-1)
     return cross_entropy(g, features, hot)
+
+
+@twin("InTopKV2")
+def in_top_k(g: TwinGraph, predictions: Symbol, targets: Symbol, k: Symbol) -> Symbol:
+    """False for a target that is out of range, and for a row that is not finite."""
+    classes, column = g.op("GATHER", predictions.sizes(), 1, shape=()), targets.reshaped((-1, 1))
+    numbers = g.op("RANGE", 0, classes, 1, shape=predictions.shape[-1:]).cast(targets.dtype)
+    hot = g.op("EQUAL", numbers, column)
+    score = g.op("SUM", _where(hot, predictions, 0), [1], keep_dims=True)
+    ahead = g.op("SUM", (predictions > score).cast(k.dtype), [1], shape=targets.shape)
+    finite = g.op("REDUCE_ALL", g.op("ABS", predictions) < inf, [1], shape=targets.shape)
+    valid = g.op("LOGICAL_AND", finite, g.op("REDUCE_ANY", hot, [1], shape=targets.shape))
+    return g.op("LOGICAL_AND", valid, ahead < k)
+
+
+@twin("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")
+def fake_quant(
+    g: TwinGraph,
+    inputs: Symbol,
+    low: Symbol,
+    high: Symbol,
+    *,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+) -> Symbol:
+    if not 2 <= num_bits <= 16:
+        raise BrokenModelError(f"num_bits is {num_bits}, but must be from 2 to 16")
+    if not narrow_range and all(b.tensor.is_constant and not b.shape for b in (low, high)):
+        (least,), (most,) = low.numbers("min"), high.numbers("max")
+        if least < most:
+            return g.op("FAKE_QUANT", inputs, min=least, max=most, num_bits=num_bits)
+    top = 2**num_bits - 1 - narrow_range
+    scale = (high - low) / top
+    # The range is moved so that zero is one of the levels.
+    zero = g.op("FLOOR", g.op("MINIMUM", g.op("MAXIMUM", -1 * low / scale, 0), top) + 0.5)
+    clipped = g.op("MINIMUM", g.op("MAXIMUM", inputs, -1 * zero * scale), (top - zero) * scale)
+    levels = g.op("FLOOR", (clipped + zero * scale) * (1 / scale) - zero + 0.5)
+    return _unless_zero(scale, levels * scale)
+
+
+@twin("FakeQuantWithMinMaxArgs")
+def fake_quant_by_attributes(
+    g: TwinGraph,
+    inputs: Symbol,
+    *,
+    min: float = -6.0,
+    max: float = 6.0,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+) -> Symbol:
+    low, high = (g.constant(bound, inputs.dtype) for bound in (min, max))
+    return fake_quant(g, inputs, low, high, num_bits=num_bits, narrow_range=narrow_range)
 
 
 @twin("ResizeBilinear")

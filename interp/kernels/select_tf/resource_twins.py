@@ -1,9 +1,9 @@
-"""Twins on variables and lookup tables, the optimisers' updates among them."""
+"""Twins on variables and lookup tables."""
 
 from zlib import crc32
 
 from interp.graph import DType, Tensor
-from interp.kernels.select_tf.attributes import Ints
+from interp.kernels.select_tf.attributes import Ints, OnBadIndices
 from interp.kernels.select_tf.twin_graph import Symbol, TwinGraph, twin
 
 
@@ -11,12 +11,13 @@ def _name(g: TwinGraph, shared_name: bytes) -> bytes:
     return shared_name or "".join(output.name for output in g.outputs).encode()
 
 
-def _read(variable: Symbol, dtype: DType) -> Symbol:
+def read(variable: Symbol, dtype: DType) -> Symbol:
     return variable.graph.op("READ_VARIABLE", variable, dtype=dtype, shape=())
 
 
-def _assign(variable: Symbol, value: Symbol) -> list[Symbol]:
-    return variable.graph.node("ASSIGN_VARIABLE", [variable, value], [])
+def assign(variable: Symbol, value: Symbol) -> Symbol:
+    variable.graph.node("ASSIGN_VARIABLE", [variable, value], [])
+    return value
 
 
 @twin("VarHandleOp")
@@ -33,57 +34,44 @@ def variable(
 
 
 twin("ReadVariableOp")(lambda g, resource: g.last("READ_VARIABLE", resource))
-twin("AssignVariableOp")(lambda g, var, value, *, validate_shape=False: _assign(var, value))
-twin("AssignAddVariableOp")(lambda g, var, value: _assign(var, _read(var, value.dtype) + value))
-twin("AssignSubVariableOp")(lambda g, var, value: _assign(var, _read(var, value.dtype) - value))
-twin("ResourceApplyGradientDescent")(
-    lambda g, var, rate, grad: _assign(var, _read(var, grad.dtype) - rate * grad)
+twin("AssignVariableOp")(
+    lambda g, var, value, *, validate_shape=False: g.last("ASSIGN_VARIABLE", var, value)
 )
 twin("ResourceGather")(
     lambda g, var, indices, *, batch_dims=0: g.last(
-        "GATHER", _read(var, g.output_type), indices, axis=batch_dims, batch_dims=batch_dims
+        "GATHER", read(var, g.output_type), indices, axis=batch_dims, batch_dims=batch_dims
     )
+)
+twin("ResourceGatherNd")(
+    lambda g, var, indices: g.last("GATHER_ND", read(var, g.output_type), indices)
 )
 
 
-@twin("ResourceApplyKerasMomentum")
-def momentum_step(
-    g: TwinGraph,
-    var: Symbol,
-    accum: Symbol,
-    rate: Symbol,
-    grad: Symbol,
-    momentum: Symbol,
-    *,
-    use_nesterov: bool = False,
-) -> list[Symbol]:
-    velocity = _read(accum, grad.dtype) * momentum - rate * grad
-    change = velocity * momentum - rate * grad if use_nesterov else velocity
-    return _assign(accum, velocity) + _assign(var, _read(var, grad.dtype) + change)
+def _accumulating(name: str, op: str) -> None:
+    def whole(g: TwinGraph, var: Symbol, value: Symbol) -> list[Symbol]:
+        return g.last("ASSIGN_VARIABLE", var, g.op(op, read(var, value.dtype), value))
+
+    def at(
+        g: TwinGraph,
+        var: Symbol,
+        indices: Symbol,
+        updates: Symbol,
+        *,
+        bad_indices_policy: OnBadIndices = "",
+    ) -> list[Symbol]:
+        old, places = read(var, updates.dtype), indices.cast(DType.INT32)
+        sums = g.op("SCATTER_ND", places, updates, old.sizes(), dtype=old.dtype, shape=())
+        return g.last("ASSIGN_VARIABLE", var, g.op(op, old, sums))
+
+    twin(f"Assign{name}VariableOp")(whole)
+    twin(f"ResourceScatterNd{name}")(at)
+    twin(f"ResourceScatter{name}")(
+        lambda g, var, rows, updates: at(g, var, g.op("EXPAND_DIMS", rows, [-1]), updates)
+    )
 
 
-@twin("ResourceApplyAdam")
-def adam_step(
-    g: TwinGraph,
-    var: Symbol,
-    m: Symbol,
-    v: Symbol,
-    beta1_power: Symbol,
-    beta2_power: Symbol,
-    rate: Symbol,
-    beta1: Symbol,
-    beta2: Symbol,
-    epsilon: Symbol,
-    grad: Symbol,
-    *,
-    use_nesterov: bool = False,
-) -> list[Symbol]:
-    first = beta1 * _read(m, grad.dtype) + (1 - beta1) * grad
-    second = beta2 * _read(v, grad.dtype) + (1 - beta2) * grad * grad
-    direction = beta1 * first + (1 - beta1) * grad if use_nesterov else first
-    corrected = rate * g.op("SQRT", 1 - beta2_power) / (1 - beta1_power)
-    change = corrected * direction / (g.op("SQRT", second) + epsilon)
-    return _assign(m, first) + _assign(v, second) + _assign(var, _read(var, grad.dtype) - change)
+_accumulating("Add", "ADD")
+_accumulating("Sub", "SUB")
 
 
 @twin("HashTableV2")

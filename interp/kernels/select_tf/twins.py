@@ -7,12 +7,12 @@ from interp.formats.tflite.flex import PREFIX
 from interp.graph import Node, Tensor
 from interp.graph.model import ABSENT
 from interp.kernels.registry import OPERATORS
-from interp.kernels.select_tf import direct_twins, formula_twins, layer_twins, resource_twins
+from interp.kernels.select_tf import direct_twins, formula_twins, layer_twins, optimizer_twins
 from interp.kernels.select_tf.attributes import attributes_of
 from interp.kernels.select_tf.twin_graph import TWINS, Symbol, TwinGraph
 
 __all__ = ["TWINS", "builtin_nodes"]
-_TABLES = direct_twins, formula_twins, layer_twins, resource_twins  # Importing them fills TWINS.
+_TABLES = direct_twins, formula_twins, layer_twins, optimizer_twins  # Importing them fills TWINS.
 
 
 def builtin_nodes(node: Node, tensors: list[Tensor]) -> list[Node] | None:
