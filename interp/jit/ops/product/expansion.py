@@ -133,7 +133,8 @@ def expanded_depthwise(scope: Scope, node: PlanNode, step: ExpandedDepthwise) ->
             product, epilogue, (height, width), at.window.stride[1], channels % tile.lanes > 0
         ),
         {f"product_{name}": value for name, value in arguments.items()}
-        | _window_arguments(scope, second, epilogue, tile.lanes),
+        | _window_arguments(scope, second, epilogue, tile.lanes)
+        | ({"dilation": at.window.dilation[1]} if at.window.dilation[1] > 1 else {}),
         items=images * bands * panels,
         work=images * panels * panel_work,
         scratch=4 * ring_size,
@@ -153,7 +154,6 @@ def expanded_depthwise(scope: Scope, node: PlanNode, step: ExpandedDepthwise) ->
         output=scope.write(node.outputs[0]),
         output_size=at.output[0] * row_size,
         width=at.output[1],
-        dilation=at.window.dilation[1],
         channels=channels,
     )
 

@@ -20,7 +20,6 @@ class MatrixProduct(Kernel):
     A row starts `input_stride` bytes after the last, or at its entry in `input_rows`; likewise
     for the output, in elements. With `places`, a row's `steps` are at those offsets in bytes.
     `batch` has each matrix's offsets into the input, weights, columns (all bytes) and output.
-    Without `channels`, whole panels are stored.
     """
 
     tile: Tile
@@ -68,24 +67,29 @@ class MatrixProduct(Kernel):
 
     def _across(self, code: Code, matrices: ItemOperands, rows: list[Value]) -> None:
         inputs = [matrices.input + _offset(code, "input", row) for row in rows]
-        outputs = [_offset(code, "output", row) + matrices.output for row in rows]
         (start, stop), size = matrices.panels, code.integer("panel_bytes")
-        paired = len(rows) == 1 and self.tile.needs_twin(1)
-        channels = (
-            code.integer("channels").min(stop * self.tile.width) if code.has("channels") else None
-        )
-        for number in code.range(start, stop, 1 + paired):
+
+        def multiply(number: Value, count: Value, twin: Value | None = None) -> None:
             channel = number * self.tile.width
             panel = Panel(
                 matrices.weights + number * size,
                 matrices.columns + channel * self.epilogue.slots(code.target),
                 matrices.ahead,
-                matrices.weights + (number + 1).min(stop - 1) * size if paired else None,
+                None if twin is None else matrices.weights + twin * size,
             )
             sums = self.sum_rows(code, panel, inputs)
-            places = [Destination(row, at + channel) for row, at in zip(rows, outputs, strict=True)]
-            count = code.index(self.tile.width) if channels is None else channels - channel
+            first = matrices.output + channel
+            places = [Destination(row, _offset(code, "output", row) + first) for row in rows]
             self.epilogue.store(code, sums, panel.columns, places, count)
+
+        if stop is None:
+            multiply(start, code.index(self.tile.width))
+            return
+        paired = len(rows) == 1 and self.tile.needs_twin(1)
+        channels = code.integer("channels").min(stop * self.tile.width)
+        for number in code.range(start, stop, 1 + paired):
+            twin = (number + 1).min(stop - 1) if paired else None
+            multiply(number, channels - number * self.tile.width, twin)
 
     def sum_rows(self, code: Code, panel: Panel, inputs: list[Pointer]) -> list[list[Value]]:
         tile, epilogue = self.tile, self.epilogue
@@ -153,7 +157,7 @@ class ItemOperands:
     weights: Pointer
     columns: Pointer
     output: Index
-    panels: tuple[Value, Value]  # The start and the stop.
+    panels: tuple[Value, Value | None]  # The start and stop; or one panel, which is stored whole.
     ahead: Prefetcher  # Of the next item's weights.
 
 

@@ -47,13 +47,13 @@ class SlidingWindow(Kernel):
                 bounds = code.pointer("turns", I32) + 4 * turn
                 with code.given({**code.prefixed("product_"), "output": code.scratch}):
                     self.product.multiply_block(code, matrices, *_pair(bounds))
-                for line in code.range(*_pair(bounds + 2)):
-                    offsets = code.pointer("lines", I32) + (2 + self.size[0]) * line
-                    stop = (code.integer("channels") - first).min(tile.width)
-                    for channel in code.range(0, stop, tile.lanes):
-                        ring = code.scratch.cast(F32) + channel
+                stop = (code.integer("channels") - first).min(tile.width)
+                for channel in code.range(0, stop, tile.lanes):
+                    slide, ring = _Slide(self, first + channel), code.scratch.cast(F32) + channel
+                    for line in code.range(*_pair(bounds + 2)):
+                        offsets = code.pointer("lines", I32) + (2 + self.size[0]) * line
                         rows = [ring + offsets[2 + row] for row in range(self.size[0])]
-                        _Slide(self, rows, first + channel).emit(output + offsets[0], offsets[1])
+                        slide.emit(rows, output + offsets[0], offsets[1])
 
     def _matrices(self, code: Code, panel: Value, image: Value) -> ItemOperands:
         weights = code.pointer("product_weights", U8)
@@ -64,7 +64,7 @@ class SlidingWindow(Kernel):
             weights,
             code.pointer("product_columns", I32),
             panel * -self.product.tile.width,
-            (panel, panel + 1),
+            (panel, None),
             Prefetcher(ahead, code.integer("ahead_step")),
         )
 
@@ -72,9 +72,9 @@ class SlidingWindow(Kernel):
 class _Slide:
     """One vector of channels along a row. Each input is read once, for all the pixels it is in."""
 
-    def __init__(self, kernel: SlidingWindow, rows: list[Pointer], channel: Value) -> None:
+    def __init__(self, kernel: SlidingWindow, channel: Value) -> None:
         code, tile, taps = channel.code, kernel.product.tile, prod(kernel.size)
-        self.kernel, self.rows, self.channel, self.code = kernel, rows, channel, code
+        self.kernel, self.channel, self.code = kernel, channel, code
         self.lanes, self.pixel_size = tile.lanes, tile.width
         self.carried = (kernel.size[1] - 1) // kernel.stride  # Sums begun, and not yet complete.
         columns = code.pointer("columns", I32) + channel * kernel.epilogue.slots(code.target)
@@ -83,15 +83,15 @@ class _Slide:
         self.held: list[Value] = []
         if taps + self.carried + _WORKING_REGISTERS <= code.target.registers:
             self.held = [self._weight(tap) for tap in range(taps)]
-        self.source_step = code.integer("dilation") * (kernel.stride * tile.width)
+        self.dilation = code.integer("dilation") if code.has("dilation") else code.index(1)
         self.source, self.target = Variable(code.index(0)), Variable(code.index(0))
 
     def _weight(self, tap: int) -> Value:
         return self.held[tap] if self.held else (self.weights + tap * self.lanes).load(self.lanes)
 
-    def emit(self, output: Pointer, ahead: Value) -> None:
+    def emit(self, rows: list[Pointer], output: Pointer, ahead: Value) -> None:
         code = self.code
-        dilation, channels = code.integer("dilation"), code.integer("channels")
+        dilation, channels = self.dilation, code.integer("channels")
         step = dilation * channels
 
         def give(total: Value | None) -> None:
@@ -102,36 +102,37 @@ class _Slide:
             (place + ahead).prefetch()
             self.target.value += step
 
-        for phase in code.range(dilation):  # A dilated window meets every so many pixels.
+        # A dilated window meets only every so many pixels.
+        for phase in code.range(dilation) if code.has("dilation") else [code.index(0)]:
             self.source.value, self.target.value = phase * self.pixel_size, phase * channels
             sums: _Sums = [None] * self.carried
             for _ in range(self.carried):
-                sums = self._advance(sums, begins=True)[1:]
+                sums = self._advance(rows, sums, begins=True)[1:]
             carried = [Variable(total) for total in sums if total is not None]
             stop = code.integer("width") * channels - self.carried * step
             for _ in code.range(self.target.value, stop, step):
-                done, *sums = self._advance([total.value for total in carried], begins=True)
+                done, *sums = self._advance(rows, [total.value for total in carried], begins=True)
                 give(done)
                 for variable, total in zip(carried, sums, strict=True):
                     assert total is not None
                     variable.value = total
             sums = [total.value for total in carried]
             for _ in range(self.carried):
-                done, *sums = self._advance(sums, begins=False)
+                done, *sums = self._advance(rows, sums, begins=False)
                 give(done)
 
-    def _advance(self, carried: _Sums, begins: bool) -> _Sums:
+    def _advance(self, rows: list[Pointer], carried: _Sums, begins: bool) -> _Sums:
         """Add the columns that complete the first pixel. Another pixel perhaps `begins` in them."""
         (height, width), stride = self.kernel.size, self.kernel.stride
         sums = [*carried, self.bias.load(self.lanes) if begins else None]
         for column, row in product(range(width - stride, width), range(height)):
             offset = (column - self.carried * stride) * self.pixel_size
-            values = (self.rows[row] + self.source.value + offset).load(self.lanes)
+            values = (rows[row] + self.source.value + offset).load(self.lanes)
             for pixel, total in enumerate(sums):
                 if total is not None and (tap := column - pixel * stride) >= 0:
                     weight = self._weight(tap * height + row)
                     sums[pixel] = values.multiply_add(weight, total).pinned()
-        self.source.value += self.source_step
+        self.source.value += self.dilation * (stride * self.pixel_size)
         return sums
 
 
