@@ -51,7 +51,7 @@ class Code:
         self.begin, self.end = Value(self, I64, "%begin"), Value(self, I64, "%end")
         self.scratch = Pointer(self, U8, "%scratch")  # The running thread's own memory.
         self._names = list(argument_names)
-        self._inlined: Mapping[str, Index | Pointer] | None = None  # They hide the call's own.
+        self._inlined: Mapping[str, Index | Pointer | str] | None = None  # Hiding the call's own.
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
@@ -62,10 +62,10 @@ class Code:
 
     def integer(self, name: str, type: Type = I64) -> Value:
         """The argument that the call passed by this name."""
-        if self._inlined is not None:
-            given = self._inlined[name]
+        given = name if self._inlined is None else self._inlined[name]
+        if not isinstance(given, str):
             return (given.address if isinstance(given, Pointer) else self.index(given)).to(type)
-        slot = Pointer(self, I64, "%arguments") + self._names.index(name)
+        slot = Pointer(self, I64, "%arguments") + self._names.index(given)
         return self.instruction(I64, f"load i64, {slot}, !invariant.load !0").to(type)
 
     def real(self, name: str) -> Value:
@@ -77,10 +77,9 @@ class Code:
     def pointer(self, name: str, element: Type) -> Pointer:
         return Pointer.at(self.integer(name), element)
 
-    def prefixed(self, prefix: str) -> dict[str, Value]:
-        """The call's arguments whose names begin so, by the rest of their names."""
-        names = (name for name in self._names if name.startswith(prefix))
-        return {name.removeprefix(prefix): self.integer(name) for name in names}
+    def prefixed(self, prefix: str) -> dict[str, str]:
+        """For `given`: the call's arguments whose names begin so, by the rest of their names."""
+        return {name.removeprefix(prefix): name for name in self._names if name.startswith(prefix)}
 
     def inline(
         self, kernel: Kernel, begin: Index, end: Index, arguments: Mapping[str, Index | Pointer]
@@ -93,8 +92,8 @@ class Code:
         self.begin, self.end = outer
 
     @contextmanager
-    def given(self, arguments: Mapping[str, Index | Pointer]) -> Iterator[None]:
-        """Meanwhile these stand in for the call's arguments."""
+    def given(self, arguments: Mapping[str, Index | Pointer | str]) -> Iterator[None]:
+        """Meanwhile these stand in for the call's arguments. A string names one of those."""
         outer, self._inlined = self._inlined, arguments
         yield
         self._inlined = outer
