@@ -178,6 +178,18 @@ def join_in_groups(editor: Editor, use: Use) -> Results:
     return parts
 
 
+def without_empty_parts(editor: Editor, use: Use) -> Results:
+    """Keras splits a GRU's recurrent product into three, of which the last may be empty."""
+    input, _, axis = use.node.inputs
+    along = editor.value(axis)
+    filled = {index: editor.like(index) for index in use.node.outputs if editor.tensors[index].size}
+    if along is None or len(filled) in (0, len(use.outputs)):
+        return None
+    sizes = editor.literal([editor.shape(index)[along.item()] for index in filled])
+    editor.node("SPLIT_V", [input, sizes, axis], list(filled.values()), num_splits=len(filled))
+    return [filled.get(index, index) for index in use.node.outputs]
+
+
 def add_zero_bias(editor: Editor, use: Use) -> Results:
     output = use.outputs[0]
     if len(use.inputs) != 2 or output.dtype is not _F32:

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import permutations
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -114,8 +115,8 @@ class _Body:
         shape, value = editor.shape(index), editor.value(index)
         if editor.tensors[index].dtype is not DType.FLOAT32 or not shape:
             raise _MismatchError
-        if value is not None and value.size == shape[-1]:
-            return {_BIAS: value.reshape(-1, 1)}
+        if value is not None:
+            return {_BIAS: _column(value)}
         if node is None or node.op == "GATHER":
             return {index: np.eye(shape[-1], dtype=np.float32)}
         use = editor.use(node)
@@ -126,6 +127,10 @@ class _Body:
                 return self.affine(whole)
             case "ADD", [left, right]:
                 return _sum([self.affine(left), self.affine(right)], shape[-1])
+            case "MUL", operands:  # Such as by the mask of ones that is left of dropout.
+                for whole, factor in permutations(operands):
+                    if (scale := editor.value(factor)) is not None and editor.shape(whole) == shape:
+                        return {k: _column(scale) * m for k, m in self.affine(whole).items()}
             case "FULLY_CONNECTED", [input, weights, *bias] if editor.value(weights) is not None:
                 matrix = real_weights(editor.tensors[weights])
                 # Rounding the input as it runs is kept, where the device can do it.
@@ -174,6 +179,15 @@ class _Body:
                 )
             found.append(int(editor.tensors[names.get(index, index)].value.flat[0]))
         return found
+
+
+def _column(constant: Array) -> Array:
+    """The row that it has for every member of the batch."""
+    rows = np.atleast_2d(constant)
+    rows = rows.reshape(prod(rows.shape[:-1]), rows.shape[-1])
+    if not rows.size or (rows != rows[0]).any():
+        raise _MismatchError
+    return rows[:1].T
 
 
 def _sum(forms: Sequence[dict[int, Array]], width: int) -> dict[int, Array]:

@@ -29,6 +29,7 @@ _BY_OPERATORS: dict[str, tuple[Rule, ...]] = {
     "GELU POW RELU_0_TO_1 RELU_N1_TO_1 SIGN": (equivalents.float_function, equivalents.as_table),
     "ADD DIV FULLY_CONNECTED MUL SUB": (equivalents.separate_activation,),
     "CONV_2D DEPTHWISE_CONV_2D": (equivalents.separate_activation, equivalents.add_zero_bias),
+    "SPLIT_V": (equivalents.without_empty_parts,),
     "ATAN2": (equivalents.broadcast_first,),
     "REVERSE_V2": (equivalents.reverse_in_turn,),
     "BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN": (sequence_layers.split_directions,),
@@ -90,5 +91,6 @@ def _draft(editor: Editor, use: Use, rule: Rule) -> list[Node] | None:
         if results is None:
             return None
         for result, output in zip(results, use.node.outputs, strict=True):
-            editor.deliver(result, output)
+            if result != output:  # Or else it is empty, and needs no node.
+                editor.deliver(result, output)
     return nodes

@@ -73,6 +73,13 @@ def test_litert_computes_the_same(peer, case):
     assert checked(peer, case.model, "litert", steps=case.steps)[1].is_rewritten
 
 
+def test_an_empty_part_of_a_split_is_left_out(peer):
+    graph = Graph()
+    operands = [graph.input(X.shape), np.int32([1, 3, -1]), np.int32(-1)]
+    first, second, _ = graph.many("SPLIT_V", operands, [DType.FLOAT32] * 3, num_splits=3)
+    assert checked(peer, graph.finish(first, second), "micro")[0]["SPLIT_V"] == 1
+
+
 def test_select_tf_operators_become_builtin_and_shapes_stay_open(peer):
     graph = Graph()
     x = graph.input((1, 1), shape_signature=(-1, -1))

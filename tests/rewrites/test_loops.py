@@ -28,6 +28,9 @@ def lstm_loop(spelling="split", activation="TANH", backwards=False, given=False,
     def turn(g, counter, rows, hidden, cell, sequence):
         at = g.op("SUB", ints(TIME - 1), counter) if backwards else counter
         x = g.op("GATHER", sequence, at)
+        if spelling == "scaled":
+            x = g.op("MUL", x, floats(np.full((BATCH, FEATURES), 1.25)))
+            hidden = g.op("MUL", floats(np.arange(UNITS) / 4), hidden)
         if spelling == "joined":
             both = g.op("CONCATENATION", x, hidden, axis=1)
             parts = zip(np.split(np.hstack([w, r]), 4), np.split(b, 4), strict=True)
@@ -49,7 +52,9 @@ def lstm_loop(spelling="split", activation="TANH", backwards=False, given=False,
 
 
 @TARGETS
-@pytest.mark.parametrize("form", [{}, {"spelling": "joined"}, {"given": True}], ids=str)
+@pytest.mark.parametrize(
+    "form", [{}, {"spelling": "joined"}, {"spelling": "scaled"}, {"given": True}], ids=str
+)
 def test_an_lstm_is_recognised_however_it_is_spelled(peer, target, form):
     nodes, _ = checked(peer, lstm_loop(**form), target)
     assert (nodes[FUSED], nodes["LOGISTIC"]) == (1, 0)
