@@ -139,6 +139,11 @@ def test_state_is_fed_back_in_both_models():
     assert (result.samples, result.errors.largest, result.against.errors.largest) == (3, 0, 0)
 
 
+def test_a_column_that_was_guessed_is_named():
+    Path("y.csv").write_text("day,animal\n" + "".join(f"May 5,{k}\n" for k in TRUTH))
+    assert "column 2 (animal)" in scored(MODEL, "x.npy", "y.csv").notes[0]
+
+
 def test_the_truth_beside_the_data_in_one_archive():
     np.savez("set.npz", features=SCORES, target=TRUTH)
     assert scored(MODEL, "set.npz", "target").confusion == CONFUSION

@@ -80,7 +80,7 @@ def evaluate(
     names = [o.class_names(folders.classes if folders else (), board.notes) for o in outputs]
     if folders:
         folders.check(names[0])
-    answers = folders or origin.open(first[0], names[0], outputs[0].width, sources)
+    answers = folders or origin.open(first[0], names[0], outputs[0].width, sources, board.notes)
     task = task or ("classification" if folders else outputs[0].task(answers.opening))
     numbers = NumberReader(answers.opening, preparation.decimal)
     scorers = [Scorer(*each, task, top, worst) for each in zip(outputs, names, strict=True)]

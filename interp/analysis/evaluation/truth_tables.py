@@ -42,6 +42,11 @@ class TruthTable:
             start = next((row for row in rows if self._is_data(row, data)), data[0])
         self._first_line = start.line if heading is None else heading.line + 1
         self.other_columns = [k for k in self.other_columns if k not in self.columns]
+        self.guess = None  # Says which column was chosen, where nothing named it.
+        if heading is None and not column and self.other_columns and len(self.columns) == 1:
+            above = [row.cells.get(self.columns[0]) for row in rows if row.line < self._first_line]
+            title = f" ({above[-1]})" if above and above[-1] else ""
+            self.guess = f"the truth is taken from column {self.columns[0] + 1}{title} of {path}"
         self.names_files = any(
             _FILE_NAME.fullmatch(data[-1].cells.get(k, "")) for k in self.other_columns
         )
