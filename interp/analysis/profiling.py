@@ -18,7 +18,7 @@ class NodeTime:
     subgraph: int
     position: int
     op: str
-    seconds: float  # Fused nodes are charged to the first of them.
+    seconds: float  # Fused nodes are charged to their largest product, or else their first.
     not_compiled: str | None  # Why it runs on NumPy.
 
 

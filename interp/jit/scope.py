@@ -66,7 +66,7 @@ class Scope(Allocation):
         self.schedule.charge(outer)
 
     def _lower(self, node: PlanNode) -> None:
-        self.schedule.charge(node.setup.place)
+        self.schedule.charge(node.principal.setup.place)
         for index in node.updated:
             self.vacate(self.read(index), staying=index)
         for variable, access in self.accesses(node) if self.variables else ():

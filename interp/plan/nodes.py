@@ -99,6 +99,14 @@ class PlanNode:
         return list(dict.fromkeys(inner)) or [self.setup.place]
 
     @property
+    def principal(self) -> PlanNode:
+        """Itself; or of its parts, the first with the most multiply-adds."""
+        heaviest = max(
+            self.parts, key=lambda p: p.cost.multiply_adds if p.cost else 0, default=None
+        )
+        return heaviest.principal if heaviest else self
+
+    @property
     def taken(self) -> list[int | None]:
         """Each tensor from outside that it reads, or that its parts would."""
         made = {index for part in self.parts for index in part.outputs}

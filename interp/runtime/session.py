@@ -293,7 +293,7 @@ class Session:
             yield
 
     def profile(self, bindings: Bindings) -> dict[Place, float]:
-        """Invoke once, and give each node's seconds. Fused nodes are charged to their first."""
+        """Invoke once, and give each node's seconds. Fused nodes are charged to one of them."""
         seconds, last = Counter[Any](), perf_counter()
 
         def time(node: PlanNode, *_: object) -> None:
