@@ -8,6 +8,7 @@ same faults in models that are easier to read.
 """
 
 import faulthandler
+import gc
 import sys
 import time
 from collections import Counter
@@ -54,6 +55,7 @@ def main(
     official: bool,
 ) -> None:
     faulthandler.enable()
+    gc.set_threshold(50_000)
     numbers = range(start, start + count) if replay is None else range(replay, replay + 1)
     followed, failures, total = Counter[str](), dict[str, list[tuple[int, int]]](), 0
     with Peer(seconds=60) as peer:

@@ -6,6 +6,7 @@ from interp.graph import Array
 from interp.kernels.windows import blocks
 
 _MULTIPLY_ADDS_AT_ONCE = 2**31
+_VALUES_AT_ONCE = 2**15
 _FEW_ROWS, _ROUNDING = 1024, np.float32(2**-18)
 
 
@@ -35,17 +36,36 @@ def settle_ties(rows: Array, sums: Array) -> Array:
     if sums.ndim < 2 or not rows.size or sums.size < 2 * sums.shape[-1] or not sums.size:
         return sums
     table = sums.reshape(-1, sums.shape[-1])
+    if (suspects := _suspects(table)) is None:
+        return sums
+    pieces = list(blocks(suspects.shape, max(_VALUES_AT_ONCE * len(table) // rows.size, 1)))
+
+    def values(chosen: Array) -> Array:
+        return rows[np.unravel_index(chosen, sums.shape[:-1])].reshape(len(chosen), -1)
+
+    hashes = np.concatenate([_hashes(values(suspects[piece])) for piece in pieces])
+    distinct, firsts = np.unique(hashes, return_index=True)
+    for piece in pieces:
+        chosen, original = suspects[piece], suspects[firsts[distinct.searchsorted(hashes[piece])]]
+        same = (values(chosen) == values(original)).all(axis=1)
+        table[chosen[same]] = table[original[same]]
+    return sums
+
+
+def _suspects(table: Array) -> Array | None:
+    """The rows of sums that are within rounding of another."""
     keys = table[:, 0] + table[:, -1]
     near = _ROUNDING * (abs(keys[0]) + np.abs(table[len(table) // 2]).max())
     probed = np.sort(keys) if len(keys) <= _FEW_ROWS else keys
     if not (np.abs(probed[1:] - probed[:-1]) <= near).any():
-        return sums
+        return None
     order = np.argsort(keys)
-    pairs = np.flatnonzero(np.diff(keys[order]) <= near)
-    suspects = order[np.union1d(pairs, pairs + 1)]
-    firsts: dict[bytes, int] = {}
-    for piece in np.array_split(suspects, len(suspects) // _FEW_ROWS + 1):
-        values = rows[np.unravel_index(piece, sums.shape[:-1])]
-        found = zip(map(np.ndarray.tobytes, values), piece.tolist(), strict=True)
-        table[piece] = table[[firsts.setdefault(*row) for row in found]]
-    return sums
+    is_close = np.diff(keys[order]) <= near
+    return order[np.append(is_close, False) | np.append(False, is_close)]
+
+
+def _hashes(rows: Array) -> Array:
+    """Sums of integers, which do not depend on their order."""
+    words = np.ascontiguousarray(rows).view(np.uint32)
+    factors = np.cumprod(np.full(words.shape[1], 0x9E3779B97F4A7C15, np.uint64))
+    return np.asarray(words @ factors)
