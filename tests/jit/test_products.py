@@ -66,6 +66,14 @@ def test_fully_connected(target, kind):
         check_compiled(case, PROFILES[n % 3], num_threads=1 + n % 2)
 
 
+@pytest.mark.parametrize("kind", ["int8", "16x8"])
+def test_one_row_reads_its_weights_as_bytes(target, kind):
+    rng = np.random.default_rng(16)
+    for channels, depth in ((1, 1), (17, 7), (70, 1301)):
+        *inputs, output = operands(rng, kind, (1, depth), (channels, depth))
+        check_compiled(single("", "FULLY_CONNECTED", inputs, output))
+
+
 @pytest.mark.parametrize("kind", ["float32", "int8", "uint8"])
 def test_weights_given_as_inputs(target, kind):
     rng = np.random.default_rng(2)

@@ -65,7 +65,7 @@ class Factor:
 
 def prefetch_step(tile: Tile, rows: int) -> int:
     """The pace that has all the next weights fetched once these have met so many rows."""
-    return -(-4 * UNROLLED * tile.held * tile.lanes * tile.rows // rows)
+    return -(-UNROLLED * tile.step_bytes * tile.rows // rows)
 
 
 def multiply(

@@ -17,7 +17,7 @@ from interp.jit.ops.product.factors import (
 from interp.jit.ops.product.finishing import tail_arguments, tail_epilogue
 from interp.jit.ops.product.int16_matrices import is_int16_product, multiply_int16
 from interp.jit.ops.product.run_time import run_time_factor
-from interp.jit.ops.product.weights import stored_activation
+from interp.jit.ops.product.weights import stored_activation, tile_for_one_row
 from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.products.dense import BatchMatmul, FullyConnected
@@ -38,8 +38,10 @@ def fully_connected(
         dynamic_range_dense(scope, node, step)
         return
     if are_constant(scope, weights, bias):
+        stored = scope.tensor(weights)
+        tile = tile_for_one_row(scope.target, arithmetic, stored, units) if rows == 1 else None
         factor = constant_factor(
-            scope, arithmetic, scope.tensor(weights), np.asarray, 1, bias, 1, tail.slopes
+            scope, arithmetic, stored, np.asarray, 1, bias, 1, tail.slopes, tile
         )
     else:
         factor = run_time_factor(scope, arithmetic, weights, bias, units, True, depth)

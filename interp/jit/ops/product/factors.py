@@ -12,6 +12,7 @@ from interp.graph import Array, DType, Shape, Tensor
 from interp.graph.memory import address_of
 from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.calls import Factor
+from interp.jit.ops.product.tiles import Tile
 from interp.jit.scope import NotCompiled, Scope
 from interp.kernels.products.arithmetic import Arithmetic
 from interp.kernels.products.product import Product
@@ -48,6 +49,7 @@ def constant_factor(
     bias: int | None,
     groups: int = 1,
     slopes: Array | None = None,
+    tile: Tile | None = None,
 ) -> Factor:
     """`arrange` gives a view of the weights with channels first, each of which is so many runs."""
     target, shape, dtype = scope.target, weights.shape, weights.dtype.numpy
@@ -60,13 +62,15 @@ def constant_factor(
         size = (channels + groups * target.lanes) * runs * (depth + 3) * dtype.itemsize
         scope.check_memory(size, "the size of the packed weights")
         ordered = arrange(weights.value).reshape(channels, runs, depth)
-        panels = packing.pack(target, arithmetic, ordered, groups)
+        panels = packing.pack(target, arithmetic, ordered, groups, tile)
         if seen.size == weights.size:
             weights.release(partial(_unpacked, panels, arrange, shape, dtype))
         return panels
 
     view = seen.shape, seen.strides, address_of(seen) - address_of(stand_in)
-    panels = weights.layout((packing.packing_key(target, arithmetic), view, runs, groups), pack)
+    panels = weights.layout(
+        (packing.packing_key(target, arithmetic), view, runs, groups, tile), pack
+    )
     offsets = constant_value(scope, bias)
     return Factor.of(packing.with_columns(target, arithmetic, panels, offsets, slopes))
 

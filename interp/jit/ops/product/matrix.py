@@ -132,7 +132,7 @@ class MatrixProduct(Kernel):
             tile.accumulate(
                 parts,
                 inputs if places else [input + 4 * start for input in inputs],
-                weights + 4 * start * tile.width,
+                weights + start * tile.step_bytes,
                 steps,
                 places=places and places + start,
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 from interp.graph import Array
 from interp.graph.memory import allocate
-from interp.jit.emit import I64, U8, Index, Pointer, Target, Value, Variable
+from interp.jit.emit import I8, I16, I32, I64, U8, Index, Pointer, Target, Value, Variable
 from interp.jit.emit.dot import Dot, flip_signs
 from interp.jit.emit.rows import Prefetcher
 
@@ -29,6 +29,8 @@ class Tile:
     # Bytes cannot hold weights less their zero point. One more vector then holds the excess in
     # every lane, and its sums are taken from the others.
     corrects: bool = False
+    # Words are kept as bytes, and widened as they are read: for one row, reading is the whole cost.
+    widens: bool = False
 
     @classmethod
     def best(
@@ -68,6 +70,11 @@ class Tile:
         """Vectors of weights that each step reads."""
         return self.vectors + self.corrects
 
+    @property
+    def step_bytes(self) -> int:
+        """Of a panel's weights."""
+        return self.held * self.lanes * (2 if self.widens else 4)
+
     def needs_twin(self, rows: int) -> bool:
         """Whether so few rows of one panel would wait on their own sums, and should take two."""
         narrow = self.dot is Dot.FLOATS and self.width < 32
@@ -83,16 +90,24 @@ class Tile:
         """[channels, runs, depth] as [panels, runs, steps, held * lanes, group], zero-padded."""
         channels, runs, depth = weights.shape
         panels, steps, group = self.panels(channels), self.steps(depth), self.dot.group
-        element = f"{self.dot.weight.kind}{self.dot.weight.size}"
+        element = "i1" if self.widens else f"{self.dot.weight.kind}{self.dot.weight.size}"
+        lane = np.int16 if self.widens else np.int32
         packed = allocate((panels, runs, steps, self.held * self.lanes, group), element)
         for panel in range(panels):  # One at a time, so that the transposition stays in cache.
             block = np.zeros((self.held * self.lanes, runs, steps * group), element)
             chosen = weights[panel * self.width : (panel + 1) * self.width]
             block[: len(chosen), :, :depth] = chosen
             block[self.width :, :, :depth] = excess
-            words = block.view(np.int32).transpose(1, 2, 0)
-            packed[panel].view(np.int32)[..., 0] = words
+            words = block.view(lane).transpose(1, 2, 0)
+            packed[panel].view(lane)[..., 0] = words
         return packed
+
+    def _weights_at(self, panel: Pointer, first_lane: Value) -> list[Value]:
+        starts = [first_lane + vector * self.lanes for vector in range(self.held)]
+        if self.widens:
+            pairs = ((panel.cast(I8) + 2 * start).load(2 * self.lanes) for start in starts)
+            return [pair.to(I16).reinterpret(I32) for pair in pairs]
+        return [(panel.cast(self.dot.lane) + start).load(self.lanes) for start in starts]
 
     def _spread(self, group: Value) -> Value:
         """A group of the input in every lane, with the signs that the target multiplies."""
@@ -125,8 +140,7 @@ class Tile:
         def add(step: Value) -> None:
             offset = places[step].to(I64) if places else 4 * step
             for number, panel in enumerate([weights, twin] if twin else [weights]):
-                place = panel.cast(lane) + step * stride
-                vectors = [(place + n * self.lanes).load(self.lanes) for n in range(self.held)]
+                vectors = self._weights_at(panel, step * stride)
                 for row, input in zip(sums, inputs, strict=True):
                     group = self._spread((input.cast(U8) + offset).cast(lane).load())
                     for total, vector in zip(row[number * self.held :], vectors, strict=False):

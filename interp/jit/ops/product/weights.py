@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from interp.graph import Array, DType
+from interp.graph import Array, DType, Tensor
 from interp.graph.memory import aligned_copy
 from interp.jit.emit import F32, I8, I16, Target, Type
 from interp.jit.emit.dot import Dot
@@ -74,6 +74,17 @@ def choose_tile(target: Target, arithmetic: Arithmetic, channels: int, corrects:
     # Dynamic-range activations are quantised straight to the signedness that the target needs.
     flips = isinstance(arithmetic, IntegerArithmetic) and stored != Dot.BYTES.activation(target)
     return Tile.best(target, Dot.BYTES, channels, flips, corrects)
+
+
+def tile_for_one_row(
+    target: Target, arithmetic: Arithmetic, weights: Tensor, channels: int
+) -> Tile | None:
+    """One that reads fewer bytes than `choose_tile`'s, if there is one."""
+    tile = choose_tile(target, arithmetic, channels, False)
+    is_offset = isinstance(arithmetic, IntegerArithmetic) and arithmetic.weight_zero_point
+    if tile.dot is not Dot.WORDS or weights.dtype is not DType.INT8 or is_offset:
+        return None
+    return replace(tile, rows=2, vectors=min(4, -(-channels // tile.lanes)), widens=True)
 
 
 def seen_zero_point(arithmetic: IntegerArithmetic, flips: bool) -> int:

@@ -147,11 +147,11 @@ def _prepare(
     elif _suits_triangles(cell, cell.recurrent, extent, target):
         recurrent, own = parameters.triangles(cell.recurrent)
     else:
-        recurrent, own = parameters.narrow("recurrent", cell.recurrent)
+        recurrent, own = parameters.narrow("recurrent", cell.recurrent, extent.batch)
     arguments |= own
     work = _GATE_WORK * channels + cell.recurrent.size
     if cell.projection:
-        projection, own = parameters.narrow("projection", cell.projection)
+        projection, own = parameters.narrow("projection", cell.projection, extent.batch)
         arguments, work = arguments | own, work + cell.projection.size
     kernel = Walk(
         arithmetic,

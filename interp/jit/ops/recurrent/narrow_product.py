@@ -96,8 +96,8 @@ class NarrowProduct:
         columns += channel * self.epilogue.slots(code.target)
         places = [Destination(row, (output.pitch >> 2) * row) for row in range(size)]
         inputs = [input.row(first + row, U8) for row in range(size)]
-        following = (panel + 1).min(self._argument(code, "panels") - 1) * tile.width
-        own, twin = ((weights + start * steps).cast(U8) for start in (channel, following))
+        following = (panel + 1).min(self._argument(code, "panels") - 1)
+        own, twin = (weights.cast(U8) + n * steps * tile.step_bytes for n in (panel, following))
         chosen = Panel(own, columns, twin=twin if tile.needs_twin(size) else None)
         with code.given(arguments):
             sums = MatrixProduct(tile, self.epilogue).sum_rows(code, chosen, inputs)

@@ -86,7 +86,9 @@ class Parameters:
         multiply_rows(self.scope, dense.arithmetic, factor, source, rows, depth, output)
         return output
 
-    def narrow(self, name: str, dense: StackedDense) -> tuple[NarrowProduct, dict[str, Argument]]:
+    def narrow(
+        self, name: str, dense: StackedDense, batch: int
+    ) -> tuple[NarrowProduct, dict[str, Argument]]:
         """The product for a few rows at a time, and its arguments."""
         target, arithmetic = self.scope.target, dense.arithmetic
         tile = self._tile(dense)
@@ -97,6 +99,9 @@ class Parameters:
         )
         vectors = min(vectors, -(-dense.shape[0] // target.lanes))
         tile = replace(tile, rows=rows, vectors=vectors, lanes=target.lanes)
+        if batch == 1:
+            stored = dense.weights[0].tensor
+            tile = packing.tile_for_one_row(target, arithmetic, stored, dense.shape[0]) or tile
         factor, element, quantize = self._factor(dense, tile), tile.dot.activation(target), None
         if isinstance(arithmetic, DynamicRangeArithmetic):
             element, quantize = F32, QuantizeRows(arithmetic.asymmetric, element)
