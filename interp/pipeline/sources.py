@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import io
 import os
 import re
@@ -36,7 +37,7 @@ class TemporaryCopy:
         own = getattr(file, "name", None)
         self.name = name or (own if isinstance(own, str) else f"<{type(file).__name__}>")
         handle, self._path = tempfile.mkstemp(prefix="interp-")
-        weakref.finalize(self, os.unlink, self._path)
+        weakref.finalize(self, _remove, self._path)
         with open(handle, "w+b") as copy:
             opening = file.read(_BLOCK)
             if not opening and getattr(file, "seekable", bool)():  # It has just been written.
@@ -61,6 +62,13 @@ class TemporaryCopy:
 
     def __fspath__(self) -> str:
         return self._path
+
+
+def _remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except PermissionError:  # Windows refuses while a reader that was not run to its end has it.
+        atexit.register(_remove, path)
 
 
 def is_path(source: Any) -> bool:
