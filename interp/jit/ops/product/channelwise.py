@@ -149,7 +149,7 @@ def convolve_channelwise(
     span = (at.output[1] - pixels) * kernel.stride + kernel.columns[-1] + 1
     scope.call(
         kernel,
-        prepared.limits | extra,
+        prepared.limits | extra | ({"stacks": stacks} if stacks > 1 else {}),
         items=images * at.output[0],
         work=images * prod(at.output) * max(units, kernel.lanes) * (prod(window.size) + 8),
         scratch=8 * len(strips) * span,
@@ -160,7 +160,6 @@ def convolve_channelwise(
         columns=Address.of(prepared.columns),
         output=output,
         strips=scope.table(strips),
-        stacks=stacks,
         height=height,
         width=width,
         pixel_bytes=channels * kernel.element.size,

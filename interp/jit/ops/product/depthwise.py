@@ -65,7 +65,7 @@ class Depthwise(Kernel):
 
     def emit(self, code: Code) -> None:
         height, width = code.integer("output_height"), code.integer("output_width")
-        channels, stacks = code.integer("channels"), code.integer("stacks")
+        channels, stacks = code.integer("channels"), _stacks(code)
         slots, taps = self.epilogue.slots(code.target), self.width * self.layers
         for item in code.items():
             self._find_inputs(code, item // height, item % height)
@@ -73,20 +73,21 @@ class Depthwise(Kernel):
                 first = start.min(width - self.pixels)  # The last tile overlaps its neighbour.
                 addresses = code.scratch.cast(I64) + first * self.stride
                 corner = (item * width + first) * channels
-                offsets = [corner + pixel * channels for pixel in range(self.pixels)]
                 for channel in code.range(0, channels, self.lanes):
                     columns = code.pointer("columns", I32) + channel * slots
                     weights = code.pointer("weights", self.dot.lane) + channel * stacks * taps
                     initial = columns.cast(self.dot.lane).load(self.lanes)
-                    sums = [Variable(initial) for _ in offsets]
-                    for stack in code.range(stacks):
+                    sums = [Variable(initial) for _ in range(self.pixels)]
+                    for stack in code.range(stacks) if code.has("stacks") else [code.index(0)]:
                         self._accumulate(
                             sums,
                             addresses + stack * self.stacked * code.integer("span"),
                             weights + stack * (taps * self.lanes),
                             channel.to(U64) // self.multiplier,
                         )
-                    rows = [Destination(0, offset + channel) for offset in offsets]
+                    rows = [
+                        Destination(0, corner + channel + n * channels) for n in range(self.pixels)
+                    ]
                     totals = [[total.value] for total in sums]
                     self.epilogue.store(code, totals, columns, rows, channels - channel)
 
@@ -95,17 +96,18 @@ class Depthwise(Kernel):
         height, width, span = (code.integer(name) for name in ("height", "width", "span"))
         pixel_bytes, lanes = code.integer("pixel_bytes"), code.target.vector_bytes // 8
         steps = code.constants(I64, range(lanes))
-        step_bytes = steps * pixel_bytes
-        for strip in code.range(code.integer("stacks") * self.stacked):
+        border = code.integer("border").splat(lanes)
+        for strip in code.range(_stacks(code) * self.stacked):
             place = code.pointer("strips", I64) + 2 * strip
-            y = row * code.integer("row_stride") + place[0]
+            y, x = row * code.integer("row_stride") + place[0], Variable(steps + place[1])
             line = code.integer("input") + (image * height + y) * width * pixel_bytes
-            limit = (y.to(U64) < height).select(width, 0)
+            limit = (y.to(U64) < height).select(width, 0).splat(lanes)
+            address = Variable(x.value * pixel_bytes + line)
             for done in code.range(0, span, lanes):
-                x = done + place[1]
-                inside = (steps + x).to(U64) < limit
-                found = inside.select(step_bytes + (line + x * pixel_bytes), code.integer("border"))
+                found = (x.value.to(U64) < limit).select(address.value, border)
                 (code.scratch.cast(I64) + strip * span + done).store(found)
+                x.value += lanes
+                address.value += lanes * pixel_bytes
 
     def _accumulate(
         self, sums: list[Variable], addresses: Pointer, weights: Pointer, channel: Value
@@ -144,3 +146,7 @@ class Depthwise(Kernel):
         stack = first.joined(second).joined(third.joined(fourth))
         groups = stack.opaque().shuffle(picks).reinterpret(I32)
         return flip_signs(groups) if self.flips else groups
+
+
+def _stacks(code: Code) -> Value:
+    return code.integer("stacks") if code.has("stacks") else code.index(1)
