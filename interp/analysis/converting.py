@@ -4,37 +4,34 @@ from __future__ import annotations
 
 import io
 import os
-import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
+from interp.analysis.conversion_check import checked_differences
 from interp.analysis.inspection import inspect
 from interp.analysis.running import ModelFile, open_source
-from interp.analysis.samples import sample_inputs
 from interp.analysis.verdict import Verdict
 from interp.devices import MICRO, device_named
-from interp.devices.objections import Device, Use
+from interp.devices.objections import Device
 from interp.errors import InputError, UnsupportedModelError
 from interp.formats.c_arrays import C_SUFFIXES, model_as_c
 from interp.formats.files import atomic_write
 from interp.formats.loading import Source
 from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.formats.tflite.writer import write_tflite
-from interp.graph import Array, Model, Shape
+from interp.graph import Model, Shape
 from interp.graph.calls import without_uncalled
 from interp.graph.interface import interface_of
 from interp.graph.validation import shape_fault
-from interp.interpreter import Interpreter
 from interp.limits import Limits
 from interp.rewrites.targeting import (
     Shapes,
     entry_points,
+    needs_widening,
     objections_to,
     open_inputs,
     rewritten_for,
@@ -42,9 +39,6 @@ from interp.rewrites.targeting import (
 )
 
 GivenShapes = Sequence[int] | Mapping[str, Sequence[int]]
-
-_INVOKES = 3  # So that state is compared too.
-_TOLERANCE = 1e-3  # Of an output's largest value. Sums in another order stay far below it.
 
 
 @dataclass(frozen=True)
@@ -59,6 +53,7 @@ class Conversion:
     ]  # The largest in each output, if the original takes seeded inputs.
     widened: bool  # Whether the original rounded activations that the result does not.
     verdict: Verdict | None
+    warnings: tuple[str, ...]  # Faults in the model, which rewriting keeps.
     dropped_signatures: tuple[str, ...] = ()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -108,11 +103,10 @@ def _converted(original: Model, content: bytes, request: _Request | None) -> Con
     result = _rewritten(original, content, request) if request else original
     differences, widened, device = {}, False, request.device if request else None
     if request and result is not original:
-        before, content = content, _written(result)
-        uses = (Use(node, graph.tensors) for graph in original.subgraphs for node in graph.nodes)
-        widened = any(use.is_dynamic_range and not request.device.accepts(use) for use in uses)
-        differences = dict(_differences(before, content, result, request, widened))
-    verdict = inspect(content, target=device.name).verdict if device else None
+        content, widened = _written(result), needs_widening(original, request.device)
+        differences = checked_differences(original, result, content, request.device, request.limits)
+    found = inspect(content, target=device.name) if device else None
+    verdict = found.verdict if found else None
     if verdict and not verdict.runs:
         first = verdict.blockers[0]
         raise UnsupportedModelError(f"the result would not run: {first.op}: {first.reason}")
@@ -130,6 +124,7 @@ def _converted(original: Model, content: bytes, request: _Request | None) -> Con
         differences,
         widened,
         verdict,
+        found.warnings if found else (),
     )
 
 
@@ -202,72 +197,3 @@ def _rewritten(model: Model, content: bytes, request: _Request) -> Model:
     if unsized:
         raise InputError(f"give the shape of input {' and '.join(unsized)} with --shape")
     return rewritten_for(model, device, shapes, limits, keep_loops)
-
-
-def _differences(
-    before: bytes, after: bytes, model: Model, request: _Request, widened: bool
-) -> Iterator[tuple[str, float]]:
-    """Runs both, and refuses a result that rounding does not explain."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # The verdict has the runtime's faults.
-        for sample in (sample_inputs, _ones):
-            try:
-                expected = _outputs(before, model, request, sample)
-            except InputError:
-                continue  # Such as a divisor of zero, or an index that is out of range.
-            found = _outputs(after, model, request, sample)
-            break
-        else:
-            return
-    is_exact = not any(t.dtype.numpy.kind in "fc" for g in model.subgraphs for t in g.tensors)
-    for name, values in expected.items():
-        if [value.shape for value in values] != [value.shape for value in found[name]]:
-            raise UnsupportedModelError(f"output {name!r} would change its shape")
-        old, new = (
-            np.concatenate([value.ravel() for value in side]) for side in (values, found[name])
-        )
-        if old.dtype.hasobject:
-            old, new = np.zeros(old.size), old != new
-        old, new = (side.astype(np.result_type(side, float)) for side in (old, new))
-        differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
-        largest = float(np.abs(old[differs] - new[differs]).max(initial=0))
-        # An integer that is rounded from floats may land on the next step.
-        allowed = max(
-            _TOLERANCE * np.abs(old[np.isfinite(old)]).max(initial=0),
-            1e-6,
-            values[0].dtype.kind in "iu",
-        )
-        if not largest <= (np.inf if widened else 0 if is_exact else allowed):
-            raise UnsupportedModelError(
-                f"output {name!r} of the result would differ from the original's by {largest:.3g}"
-            )
-        yield name, largest
-
-
-def _ones(model: Model, seed: tuple[int, int], subgraph: int, limits: Limits) -> list[Array]:
-    """Seeded inputs, but with one for each integer."""
-    values = sample_inputs(model, seed, subgraph, limits=limits)
-    return [np.ones_like(value) if value.dtype.kind in "iu" else value for value in values]
-
-
-def _outputs(
-    content: bytes, model: Model, request: _Request, sample: Callable[..., list[Array]]
-) -> dict[str, list[Array]]:
-    """Of successive invokes of each signature, on inputs that suit `model`."""
-    interpreter = Interpreter(
-        model_content=content,
-        backend="numpy",
-        arithmetic=request.device.arithmetic.value,
-        limits=request.limits,
-        stream=True,
-    )
-    outputs: dict[str, list[Array]] = {}
-    for invoke in range(_INVOKES):
-        for key in model.signatures or [None]:
-            interface = interface_of(model, key)
-            values = sample(model, (0, invoke), interface.subgraph, limits=request.limits)
-            run = interpreter.get_signature_runner(key) if key else interpreter.run
-            for name, value in run(**dict(zip(interface.inputs, values, strict=True))).items():
-                label = f"{key}/{name}" if len(model.signatures) > 1 else name
-                outputs.setdefault(label, []).append(np.asarray(value))
-    return outputs

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from interp.analysis.costs import Costs, NodeCost
+from interp.analysis.lasting_state import leaking_states
 from interp.analysis.planning import SignaturePlan, plans_of
 from interp.analysis.running import ModelFile, display_name
 from interp.analysis.scale_faults import scale_faults
@@ -133,7 +134,7 @@ def inspect(model: ModelFile, *, target: str | None = None, plan: bool = False) 
         tuple(_unsupported(subgraphs)),
         subgraphs,
         parts,
-        tuple(fault.text for fault in scale_faults(parsed)),
+        (*(fault.text for fault in scale_faults(parsed)), *leaking_states(parsed)),
         judge(parsed, len(source.content), [g.nodes for g in subgraphs], device)
         if device
         else None,

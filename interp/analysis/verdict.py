@@ -6,28 +6,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from interp.analysis.costs import NodeCost
 from interp.analysis.faults import known_faults
+from interp.analysis.lasting_state import Reset, reset_needed
 from interp.devices import MICRO
 from interp.devices.arena import Arena, arena_of, resource_sizes, scratch_sizes
 from interp.devices.micro import micro_kernels
 from interp.devices.objections import Device, Kind, Objection, Use
 from interp.errors import InterpError
-from interp.graph import Model, Shape, Subgraph
-from interp.graph.model import ABSENT, WINDOW_STATE
+from interp.graph import Model, Shape
 from interp.limits import Limits
 from interp.rewrites.targeting import InconvertibleError, open_inputs, rewritten_for
 
-Reset: TypeAlias = Literal["never", "between windows", "between streams"]
 Place: TypeAlias = tuple[int, int]  # A subgraph, and a position in it.
 
-_SEQUENCE_LAYERS = ("DIRECTIONAL_SEQUENCE_LSTM", "DIRECTIONAL_SEQUENCE_RNN")
-_STREAMING = {
-    *("CIRCULAR_BUFFER", "SignalDelay", "SignalFilterBankSpectralSubtraction", "SignalFramer"),
-    *("SignalOverlapAdd", "SignalStacker", "ASSIGN_VARIABLE"),
-}
 _LARGEST_TRIED = 2**26  # Bytes of a model that is converted only to find the remedies.
 _FIX_SHAPES = "export the model with fixed shapes"
 _UNPLANNED = Objection(
@@ -150,24 +144,5 @@ def firmware_for(model: Model, size: int) -> Firmware:
         f"static tflite::MicroMutableOpResolver<{max(len(methods), 1)}> resolver;",
         *(f"resolver.{method}();" for method in methods),
     )
-    lasting = {kind for graph in model.subgraphs for kind in _lasting_state(graph)}
-    # A reset between windows would clear a stream's state too.
-    order: tuple[Reset, ...] = ("between streams", "between windows")
-    reset: Reset = next((kind for kind in order if kind in lasting), "never")
-    return Firmware(arena_of(model), size, resolver, len(resource_sizes(model)), reset)
-
-
-def _lasting_state(graph: Subgraph) -> Iterator[Reset]:
-    """For each state that an invoke takes over from the last, when it should be cleared."""
-    written: set[int] = set(graph.inputs)
-    for node in graph.nodes:
-        use = Use(node, graph.tensors)
-        if node.op in _STREAMING:
-            yield "between streams"
-        for tensor in (graph.tensors[i] for i in set(node.inputs) - written - {ABSENT}):
-            if tensor.is_variable:
-                time = use.inputs[0].shape[0 if use.option("time_major") else 1 :][:1]
-                takes_window = node.op.endswith(_SEQUENCE_LAYERS) and time != (1,)
-                is_of_window = takes_window or tensor.name.endswith(WINDOW_STATE)
-                yield "between windows" if is_of_window else "between streams"
-        written.update(node.outputs)
+    resources = len(resource_sizes(model))
+    return Firmware(arena_of(model), size, resolver, resources, reset_needed(model))

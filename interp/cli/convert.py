@@ -108,3 +108,4 @@ def _report(result: Conversion) -> Iterator[str]:
         yield "The model needs no change."
     if result.verdict:
         yield from verdict_lines(result.verdict)
+    yield from (f"Warning: {warning}" for warning in result.warnings)

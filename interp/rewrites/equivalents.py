@@ -56,16 +56,16 @@ def real_weights(tensor: Tensor) -> Array:
     return tensor.dequantize(tensor.value).astype(np.float32, copy=False)
 
 
+def narrow_weights(use: Use) -> dict[int, Tensor]:
+    """The operands of at most 8 bits that have scales, provided that all of them are constants."""
+    operands = {index: use.tensors[index] for index in use.node.inputs if index != ABSENT}
+    narrow = {i: t for i, t in operands.items() if t.quantization and t.dtype.bits <= 8}
+    return narrow if all(tensor.is_constant for tensor in narrow.values()) else {}
+
+
 def widen_weights(editor: Editor, use: Use) -> Results:
-    if not (use.is_dynamic_range or use.node.op == "EMBEDDING_LOOKUP"):
-        return None
-    narrow = {i: editor.tensors[i] for i in use.node.inputs if i != ABSENT}
-    narrow = {i: t for i, t in narrow.items() if t.quantization and t.dtype.bits <= 8}
-    if (
-        not narrow
-        or not all(t.is_constant for t in narrow.values())
-        or use.outputs[0].dtype != _F32
-    ):
+    is_product = use.is_dynamic_range or use.node.op == "EMBEDDING_LOOKUP"
+    if not (is_product and use.outputs[0].dtype is _F32 and (narrow := narrow_weights(use))):
         return None
     return _again(editor, use, {i: editor.real(real_weights(t)) for i, t in narrow.items()})
 

@@ -12,12 +12,14 @@ from interp.arithmetic.profiles import Profile
 from interp.devices.objections import Device, Objection, Use
 from interp.errors import InputError, UnsupportedModelError
 from interp.graph import Array, DType, Model, Node, Shape, Signature, Subgraph
+from interp.graph.builder import GraphBuilder
 from interp.graph.calls import without_uncalled
 from interp.kernels.support import runnable_nodes
 from interp.limits import Limits
 from interp.plan.preparing import Settings
 from interp.plan.program import Planner, Program
-from interp.rewrites.editing import Descendant, Workspace
+from interp.rewrites.editing import Descendant, Workspace, renamed
+from interp.rewrites.equivalents import narrow_weights, real_weights
 from interp.rewrites.freezing import frozen
 from interp.rewrites.idle_variables import without_idle_variables
 from interp.rewrites.replacing import with_equivalents
@@ -107,6 +109,30 @@ def with_twins(model: Model) -> Model:
         tensors = list(graph.tensors)
         nodes = tuple(part for node in graph.nodes for part in runnable_nodes(node, tensors))
         subgraphs.append(replace(graph, tensors=tuple(tensors), nodes=nodes))
+    return replace(model, subgraphs=tuple(subgraphs))
+
+
+def _needs_floats(use: Use, device: Device) -> bool:
+    return use.is_dynamic_range and not device.accepts(use)
+
+
+def needs_widening(model: Model, device: Device) -> bool:
+    uses = (Use(node, graph.tensors) for graph in model.subgraphs for node in graph.nodes)
+    return any(_needs_floats(use, device) for use in uses)
+
+
+def with_float_weights(model: Model, device: Device) -> Model:
+    """The same nodes, but with floats for the dynamic-range weights that the device refuses."""
+    subgraphs = []
+    for graph in model.subgraphs:
+        builder, nodes = GraphBuilder(), []
+        builder.tensors += graph.tensors
+        for node in graph.nodes:
+            use = Use(node, graph.tensors)
+            narrow = narrow_weights(use) if _needs_floats(use, device) else {}
+            wide = {index: builder.constant(real_weights(t)) for index, t in narrow.items()}
+            nodes.append(renamed(node, wide))
+        subgraphs.append(replace(graph, tensors=tuple(builder.tensors), nodes=tuple(nodes)))
     return replace(model, subgraphs=tuple(subgraphs))
 
 

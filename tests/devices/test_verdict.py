@@ -1,6 +1,7 @@
 """`inspect --for`, beside the runtimes that it speaks for."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ import pytest
 from interp import BrokenModelError, Interpreter
 from interp.analysis import inspect
 from interp.analysis.peer import PeerError
+from interp.formats.loading import load_model
 from interp.formats.tflite.writer import write_tflite
-from interp.graph import DType
+from interp.graph import DType, Node
 from interp.graph.builder import quantization
 from tests.analysis.support import DIGITS, interp, saved, validated
 from tests.conftest import needs
@@ -99,6 +101,17 @@ def test_mismatched_scales_are_reported():
     assert sum("REVERSE_V2" in warning for warning in warnings) == 1
     assert sum("its state" in warning for warning in warnings) == 2
     assert inspect(shared("corpus/mlperf_kws_int8.tflite")).warnings == ()
+
+
+def test_a_state_that_the_converter_gave_to_two_layers_is_reported(tmp_path):
+    (graph,) = (model := load_model(shared("firmware/models/bilstm_float.tflite"))).subgraphs
+    assert inspect(write_tflite(model)).warnings == ()
+    state = next(node for node in graph.nodes if node.op.endswith("LSTM")).inputs[18]
+    tensors = (*graph.tensors, replace(graph.tensors[state], name="copy", is_variable=False))
+    nodes = (*graph.nodes, Node("TANH", (state,), (len(graph.tensors),)))
+    leaking = replace(model, subgraphs=(replace(graph, tensors=tensors, nodes=nodes),))
+    output = interp("convert", saved(leaking, tmp_path / "m.tflite"), "--for", "micro").output
+    assert f"(TANH) reads tensor {state}" in output and "Reset() between windows" in output
 
 
 @pytest.mark.parametrize("scale", [np.inf, np.nan])

@@ -20,12 +20,11 @@ def checked(peer, model, target, *, steps=None, tolerance=1e-4, **options):
     content = write_tflite(model) if isinstance(model, Model) else model
     result = convert(content, target, **options)
     steps = steps or [sample_inputs(Source(result.content).parse(), seed) for seed in (7, 8)]
-    arithmetic = "micro" if target == "micro" else None
-    original = Interpreter(
-        model_content=content, backend="numpy", arithmetic=arithmetic, stream=True
-    )
-    expected = [original.run(*inputs).values() for inputs in steps]
     for runtime in RUNTIMES[target]:
+        original = Interpreter(
+            model_content=content, backend="numpy", arithmetic=runtime, stream=True
+        )
+        expected = [original.run(*inputs).values() for inputs in steps]
         for theirs, ours in zip(peer.run(runtime, result.content, steps), expected, strict=True):
             for found, wanted in zip(theirs, ours, strict=True):
                 assert (found.dtype, found.size) == (wanted.dtype, wanted.size)

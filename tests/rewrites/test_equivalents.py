@@ -118,7 +118,15 @@ def test_shapes_that_depend_on_data_are_refused_by_node():
         convert(write_tflite(model), "micro")
 
 
-def test_a_wrong_rewrite_is_caught(monkeypatch):
+@pytest.mark.parametrize("dynamic_range", [False, True])
+def test_a_wrong_rewrite_is_caught(monkeypatch, dynamic_range):
+    graph = Graph()
+    x = graph.input((2, 4))
+    if dynamic_range:
+        weights = graph.constant(np.int8(X[0] * 10), DType.INT8, quantization(0.05))
+        x = graph.op("FULLY_CONNECTED", x, weights)
+    content = write_tflite(graph.finish(graph.op("GELU", x)))
+    assert convert(content, "micro").widened == dynamic_range
     monkeypatch.setattr(equivalents, "_ERF_SCALE", 0.5)
     with pytest.raises(UnsupportedModelError, match="would differ from the original's"):
-        convert(write_tflite(CASES[0].model), "micro")
+        convert(content, "micro")

@@ -1,5 +1,7 @@
 """Loops, branches and recurrent layers in forms that the shared models lack."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from interp import Interpreter
 from interp.analysis import convert
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
-from interp.graph.builder import GraphBuilder
+from interp.graph.builder import GraphBuilder, quantization
 from interp.rewrites import repeating
 from tests.rewrites.support import checked
 from tests.support.cases import cases_of
@@ -88,6 +90,33 @@ def test_loops_are_kept_on_request_without_storing_their_empty_rows(peer, target
     rows, _ = graph.repeat(8, turn, empty, graph.input(row))
     nodes, result = checked(peer, graph.finish(rows), target, keep_loops=True)
     assert nodes["WHILE"] == 1 and len(result.content) < 10_000
+
+
+@TARGETS
+@pytest.mark.parametrize("keep_loops", [False, True])
+def test_an_integer_loop_stays_exact(peer, target, keep_loops):
+    rng, graph, row = np.random.default_rng(0), Graph(), (BATCH, UNITS)
+    unit, wide = quantization(1 / 128), quantization(1 / 32, 3)
+
+    def turn(g, counter, rows, hidden, sequence):
+        weights = g.constant(rng.integers(-99, 99, (UNITS, UNITS)), DType.INT8, unit)
+        product = g.apply("FULLY_CONNECTED", [hidden, weights], row, DType.INT8, wide)
+        total = g.apply("ADD", [product, g.op("GATHER", sequence, counter)], row, DType.INT8, wide)
+        hidden = g.op("TANH", total)
+        return [g.set_row(rows, counter, hidden, row), hidden, sequence]
+
+    empty = (graph.constant(np.zeros(shape), DType.INT8) for shape in ((TIME, *row), row))
+    rows, _, _ = graph.repeat(TIME, turn, *empty, graph.input((TIME, *row), DType.INT8))
+    model = graph.finish(rows)
+
+    def scaled(tensor):
+        lacks_scale = tensor.dtype is DType.INT8 and not tensor.quantization
+        return replace(tensor, quantization=unit) if lacks_scale else tensor
+
+    subgraphs = (replace(g, tensors=tuple(map(scaled, g.tensors))) for g in model.subgraphs)
+    model = replace(model, subgraphs=tuple(subgraphs))
+    nodes, result = checked(peer, model, target, keep_loops=keep_loops)
+    assert (nodes["WHILE"], *result.differences.values()) == (keep_loops, 0)
 
 
 def test_a_variable_that_no_output_needs_is_dropped(peer):
