@@ -168,7 +168,8 @@ class _Inquiry:
                 cause = runtimes.failure(self.other, crash)
                 return replace(blank, verdict="crashed", causes=(cause,))
             except PeerError as refusal:
-                refusal.add_context(f"the {self.against} runtime refused the model")
+                advice = f"\n--against chooses among {', '.join(RUNTIMES)}"
+                refusal.add_context(f"the {self.against} runtime refused the model", advice)
                 raise
         return self._filled(blank)
 
