@@ -69,6 +69,10 @@ class Step(ABC):
     def run(self, *operands: Any, **_: Any) -> Results:
         """Compute the outputs, which may be views. The runtime casts them to their types."""
 
+    def in_place(self) -> "Step":
+        """A form that may change its first operand into its output, if that saves a copy."""
+        return self
+
     def multiply_adds(self, *operands: Any, **_: Any) -> int:
         """For reports and the work limit."""
         return 0

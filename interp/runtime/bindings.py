@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from math import prod
+
+import numpy as np
 
 from interp.errors import InputError
 from interp.graph import Array, Model, Shape
 from interp.graph.memory import address_of, aligned_copy, with_slack
 from interp.plan.budget import Budget
+from interp.plan.nodes import PlanNode
 from interp.plan.plan import Plan
 from interp.runtime.state import initial_value
 
@@ -123,10 +128,29 @@ class Bindings:
         """Set the outputs from values, which may be views of the inputs."""
         results = {index: values[index] for index in self.graph.outputs}
         if self.is_borrowed and self.aliases():
-            results = {index: value.copy() for index, value in results.items()}
+            results = {i: value.copy() for i, value in results.items() if not self._holds(i, value)}
         for index, value in results.items():
             if (output := self.output(index, value.shape)) is not value:
                 output[...] = value
+
+    def _holds(self, index: int, value: Array) -> bool:
+        output = self.outputs.get(index)
+        return output is not None and output.__array_interface__ == value.__array_interface__
+
+    def updating_in_place(self, plan: Plan) -> Plan:
+        """The plan, with no copy where one node alone makes an input into its buffer's output."""
+        if not (self.is_borrowed and (aliases := set(self.aliases()))):
+            return plan
+        uses = Counter((*plan.outputs, *(index for node in plan.nodes for index in node.inputs)))
+
+        def chosen(node: PlanNode) -> PlanNode:
+            if (*node.outputs, *node.inputs[:1]) not in aliases or uses[node.inputs[0]] > 1:
+                return node
+            own = self.inputs[node.inputs[0] or 0]
+            is_alone = sum(np.may_share_memory(own, other) for other in self.inputs.values()) == 1
+            return replace(node, step=node.step.in_place()) if is_alone else node
+
+        return replace(plan, nodes=tuple(map(chosen, plan.nodes)))
 
     def copies(self) -> tuple[list[tuple[Array, Array]], list[tuple[Array, Array]]]:
         """What must be copied before an invoke and after it, each as (target, source)."""

@@ -183,7 +183,8 @@ class Session:
         if self._backend and not (self.keep_all or executor.hook or executor.record):
             run, repeats = self._backend.bind(executor, bindings, seconds)
         else:
-            run, repeats = partial(self._run_numpy, bindings, intermediates), not executor.hook
+            ran = plan if executor.hook else bindings.updating_in_place(plan)
+            run, repeats = partial(self._run_numpy, bindings, ran, intermediates), not executor.hook
         if replays and not copies:
             run = partial(intermediates.around, run)
         self.state.begin_invoke()
@@ -217,7 +218,7 @@ class Session:
         if outputs and plan.mutable.isdisjoint(plan.outputs):
             self.plain_outputs = bindings.outputs
 
-    def _run_numpy(self, bindings: Bindings, intermediates: Intermediates) -> None:
+    def _run_numpy(self, bindings: Bindings, plan: Plan, intermediates: Intermediates) -> None:
         executor, hook = self.executor, self.executor.hook
 
         def keep(node: PlanNode, operands: Any, results: Sequence[Array]) -> Sequence[Array]:
@@ -227,9 +228,9 @@ class Session:
 
         if self.keep_all:
             with executor.hooked(keep, executor.record):
-                values = executor.evaluate(intermediates.plan, bindings.inputs)
+                values = executor.evaluate(plan, bindings.inputs)
         else:
-            values = executor.evaluate(intermediates.plan, bindings.inputs)
+            values = executor.evaluate(plan, bindings.inputs)
         bindings.store(values)
 
     def _stopped(self, bindings: Bindings, error: BaseException) -> None:

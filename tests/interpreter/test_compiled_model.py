@@ -1,6 +1,7 @@
 """The `CompiledModel` contract, on `interp` and on the official class."""
 
 import importlib
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -238,3 +239,24 @@ def test_an_output_whose_shape_depends_on_data(backend):
     found, bind = np.full(4, -1, np.int64), interp.TensorBuffer.create_from_host_memory
     model.run_by_index(0, [bind(np.array([False, True, False, True]))], [bind(found)])
     assert found.tolist() == [1, 3, -1, -1]
+
+
+@pytest.mark.parametrize("is_read_too", [False, True])
+def test_a_row_of_a_cache_is_updated_with_no_copy(backend, is_read_too):
+    builder = GraphBuilder()
+    inputs = builder.input((4096, 64)), builder.input((1, 64)), builder.input((2,), DType.INT32)
+    outputs = [builder.apply("DYNAMIC_UPDATE_SLICE", inputs)]
+    outputs.append(builder.apply("NEG", [inputs[0 if is_read_too else 1]]))
+    model = interp.CompiledModel.from_buffer(write_tflite(builder.model(*outputs)), backend=backend)
+    cache, row, start = buffers = model.create_input_buffers(0)
+    results = [cache, model.create_output_buffers(0)[1]]
+    row.array[...] = 1
+    model.run_by_index(0, buffers, results)
+    start.array[0] = 7
+    tracemalloc.start()
+    model.run_by_index(0, buffers, results)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.flatnonzero(cache.array[:, 0]).tolist() == [0, 7]
+    assert np.flatnonzero(results[1].array[:, 0]).tolist() == [0]
+    assert is_read_too or peak < cache.array.nbytes // 10

@@ -54,6 +54,11 @@ class DynamicUpdateSlice(Step):
 
     only_moves = True
 
+    copies: bool = True
+
+    def in_place(self) -> Step:
+        return DynamicUpdateSlice(copies=False)
+
     def shape(self, operand: Array, update: Array, start_indices: Array) -> Shape:
         require_shape("start_indices", start_indices, operand.ndim)
         if update.ndim != operand.ndim or np.greater(update.shape, operand.shape).any():
@@ -63,7 +68,7 @@ class DynamicUpdateSlice(Step):
     def run(self, operand: Array, update: Array, start_indices: Array) -> Array:
         starts = np.clip(start_indices, 0, np.subtract(operand.shape, update.shape))
         window: list[Any] = list(map(slice, starts, starts + update.shape))
-        output = operand.copy()
+        output = operand.copy() if self.copies else operand
         output[(*window, ...)] = update
         return output
 
