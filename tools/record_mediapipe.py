@@ -20,8 +20,8 @@ TARGET = Path(__file__).resolve().parents[1] / "tests" / "kernels" / "recorded" 
 
 
 def main() -> None:
-    with get_sample_data("grace_hopper.jpg") as file:
-        face = np.ascontiguousarray(np.asarray(Image.open(file))[30:414:2, 70:454:2])
+    portrait = Image.open(str(get_sample_data("grace_hopper.jpg", asfileobj=False)))
+    face = np.ascontiguousarray(np.asarray(portrait)[30:414:2, 70:454:2])
     graph = calculator_pb2.CalculatorGraphConfig(
         input_stream=["image", "roi"], output_stream=["landmarks"], input_side_packet=["attention"]
     )

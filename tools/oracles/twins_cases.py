@@ -235,6 +235,10 @@ def resources() -> Cases:
         rows, places = given([2, 0, 2], "i8"), given([[1], [1]])
         yield after(op(f"ResourceScatter{name}", w := variable(), rows, floats(3)), w)
         yield after(op(f"ResourceScatterNd{name}", w := variable(), places, floats(2)), w)
+    full = op("TensorListFromTensor", floats(3, 2), [2])
+    sparse = op("TensorListScatterV2", floats(1, 2), [1], [2], 3)
+    total = op("AddN", [sparse, op("ZerosLike", full), full, sparse])
+    yield op("TensorListStack", total, [2], element_dtype=tf.float32)
     yield op("ResourceGather", variable(), given([2, 0]), dtype=tf.float32)
     yield op("ResourceGatherNd", variable(), given([[2], [0]]), dtype=tf.float32)
     for name in ("LookupTableImportV2", "InitializeTableV2"):

@@ -270,6 +270,8 @@ def set_diagonals(
     band = _Band(rows, columns, k, align)
     if diagonal.shape != batch + band.shape:
         raise InputError(f"diagonal is {list(diagonal.shape)}, not {list(batch + band.shape)}")
+    if diagonal.dtype != input.dtype:
+        raise InputError(f"diagonal is {diagonal.dtype}, but the rest is {input.dtype}")
 
     def compute() -> Array:
         matrix, (in_matrix, in_rows) = input.copy(), band.places()

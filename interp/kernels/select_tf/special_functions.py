@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 from interp.errors import InputError
-from interp.graph import Array
+from interp.graph import Array, DType
+from interp.kernels.checks import DATA
 from interp.kernels.elementwise.functions import check_integer_domain
 from interp.kernels.elementwise.steps import widened
 from interp.kernels.movement.base import integers
@@ -25,7 +26,11 @@ from interp.kernels.select_tf.declaring import (
     Sizes,
     number,
     select_tf,
+    takes,
 )
+from interp.kernels.tensor_lists.lists import TensorList
+
+Summable: TypeAlias = Annotated[Array, takes(DATA | {DType.VARIANT})]
 
 _ERF_STEPS, _ERF_REACH = 1024, 6  # From 6 on, erf is 1 in float64.
 
@@ -121,7 +126,7 @@ _binary("BitwiseOr", np.bitwise_or, Integers)
 _binary("LeftShift", lambda x, bits: x << np.clip(bits, 0, 8 * x.itemsize - 1), Integers)
 
 
-@select_tf("Add AddV2 AddN")
+@select_tf("Add AddV2")
 def add(job: Job, first: Data, *others: Data) -> Outcome:
     """Of complex numbers, or of strings, which it joins."""
     terms = first, *others
@@ -133,6 +138,23 @@ def add(job: Job, first: Data, *others: Data) -> Outcome:
         return np.asarray(reduce(lambda x, y: np.asarray(x + y, first.dtype), terms))
 
     return Outcome(np.broadcast_shapes(*(term.shape for term in terms)), compute)
+
+
+@select_tf("AddN")
+def add_n(job: Job, first: Summable, *others: Summable) -> Outcome:
+    """Also of TensorLists, as the gradient of a loop adds them."""
+    if job.operand_types[0] is not DType.VARIANT:
+        return add(job, first, *others)
+
+    def compute() -> Array:
+        lists = [number("a term", term) for term in (first, *others)]
+        if not all(isinstance(term, TensorList) for term in lists):
+            raise InputError("its terms must all be lists that TensorList operators made")
+        for term in lists:
+            job.hold(term.nbytes, 10 * term.most_items)
+        return np.asarray(reduce(TensorList.plus, lists))
+
+    return Outcome((), compute)
 
 
 def _reduction(name: str, function: Callable[..., Any]) -> None:

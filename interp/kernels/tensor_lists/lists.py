@@ -113,6 +113,19 @@ class TensorList:
             result = replace(self, nbytes=0, _tree={}).with_items(kept)
         return result if length == result.length else replace(result, length=length)
 
+    def plus(self, other: TensorList) -> TensorList:
+        """Item by item. An unset one counts as zero."""
+        if self.length != other.length:
+            raise InputError(f"lists of {self.length} and {other.length} items cannot be added")
+        sums = dict(other.items())
+        for index, item in sums.items():
+            if (own := self.item(index)) is not None:
+                _require_type(own.dtype, item.dtype)
+                merged(own.shape, item.shape)
+                sums[index] = np.asarray(own + item)
+        shape = merged(self.element_shape, other.element_shape)
+        return replace(self, element_shape=shape).replacing(sums)
+
     def require_type(self, dtype: np.dtype[Any]) -> None:
         _require_type(self.dtype, dtype)
 

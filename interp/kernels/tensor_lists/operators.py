@@ -237,6 +237,13 @@ def concat_lists(job: _Job, firsts: Array, seconds: Array) -> Array:
     return joined
 
 
+@_list_operator("ZerosLike", "list", "list")
+def zeros_like(job: _Job, handle: Array) -> TensorList:
+    """Where the gradient of a loop starts."""
+    source = _list(handle)
+    return source.replacing({at: np.zeros_like(item) for at, item in job.items(source)})
+
+
 @_list_operator("TensorListLength", "list", "length")
 def length(job: _Job, handle: Array) -> int:
     return _list(handle).length
