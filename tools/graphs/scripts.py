@@ -53,6 +53,7 @@ class Action:
 def write_script(entrances: Sequence[Entrance], shared: Shared, length: int) -> list[Action]:
     random, script = shared.random, list[Action]()
     rows, invoked = DECLARED_ROWS, False  # Whether the main subgraph's tensors hold a whole run.
+    invoked_rows, written_rows = rows, None  # `run` refuses another batch than a written state's.
     while len(script) < length:
         (name,) = random.choices(list(_ACTIONS), list(_ACTIONS.values()))
         name = "signature" if len(script) == length - 1 else name
@@ -62,6 +63,14 @@ def write_script(entrances: Sequence[Entrance], shared: Shared, length: int) -> 
             continue
         invoked = name.startswith(("invoke", "observe", "read"))
         rows = random.choice([1, 2, 5]) if random.random() < 0.25 else rows
+        if name == "write state":
+            written_rows = invoked_rows
+        elif name == "run":
+            rows, written_rows = written_rows or rows, None
+        elif name in ("invoke", "invoke through views", "observe"):
+            invoked_rows, written_rows = rows, None
+        elif name == "signature" and entrance is entrances[0]:
+            written_rows = None
         inputs = [np.array(random.randrange(4), np.int32)]
         for form in entrance.forms:
             shape = (form.rows if isinstance(form.rows, int) else rows, *form.rest)

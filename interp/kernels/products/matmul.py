@@ -61,7 +61,7 @@ def _suspects(table: Array) -> Array | None:
         return None
     order = np.argsort(keys)
     is_close = np.diff(keys[order]) <= near
-    return order[np.append(is_close, False) | np.append(False, is_close)]
+    return np.asarray(order[np.append(is_close, False) | np.append(False, is_close)])
 
 
 def _hashes(rows: Array) -> Array:
