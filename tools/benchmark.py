@@ -15,24 +15,25 @@ from statistics import geometric_mean
 from typing import Any
 
 import click
+from benchmark_limit import limit_seconds
 from benchmark_onnx import ONNX_RUNTIME, OnnxBench
 from benchmark_suites import SUITES, suite
 
 from interp.analysis.benchmark import Bench, Benchmark, Side, format_seconds
 from interp.errors import InterpError
 
-_WIDTHS = (34, 18, 18, 8, 0)
+_WIDTHS = (34, 18, 18, 8, 18, 0)
 
 
 def _row(*cells: str) -> None:
     """A line of a Markdown table that also lines up on a terminal."""
-    padded = (cell.ljust(width) for cell, width in zip(cells, _WIDTHS, strict=True))
+    padded = (cell.ljust(width) for cell, width in zip(cells, _WIDTHS, strict=False))
     click.echo(f"| {' | '.join(padded)} |")
 
 
 def _header(*titles: str) -> None:
     _row(*titles)
-    _row(*("-" * max(width, 3) for width in _WIDTHS))
+    _row(*("-" * max(width, 3) for width in _WIDTHS[: len(titles)]))
 
 
 def _time(side: Side | None) -> str:
@@ -50,24 +51,27 @@ def _remark(result: Benchmark) -> str:
 
 
 def _time_models(bench: Bench, paths: Sequence[Path], seconds: float, clock: str) -> list[Any]:
-    _header("Model", "interp", str(bench.against), "Speed-up", "Outputs")
+    _header("Model", "interp", str(bench.against), "Speed-up", "Share of the limit", "Outputs")
     results = []
     for path in paths:
         try:
             result = bench.time(path, seconds, clock)
         except InterpError as error:
-            _row(path.stem, "failed", "-", "-", str(error))
+            _row(path.stem, "failed", "-", "-", "-", str(error))
             continue
         speedup = f"{result.speedup:.2f}x" if result.speedup else "-"
-        _row(path.stem, _time(result.ours), _time(result.theirs), speedup, _remark(result))
-        results.append(result)
-    if speedups := {result.model: result.speedup for result in results if result.speedup}:
+        limit, timing = limit_seconds(path), result.ours.timing
+        share = limit / (bench.threads * timing.median) if limit and timing else None
+        times = _time(result.ours), _time(result.theirs)
+        _row(path.stem, *times, speedup, f"{share:.0%}" if share else "-", _remark(result))
+        results.append(asdict(result) | {"share_of_limit": share})
+    if speedups := {row["model"]: row["speedup"] for row in results if row["speedup"]}:
         lowest = min(speedups, key=speedups.__getitem__)
         click.echo(
             f"\nGeometric mean {geometric_mean(speedups.values()):.2f}x over {len(speedups)} of "
             f"{len(paths)} models; lowest {speedups[lowest]:.2f}x ({lowest})."
         )
-    return [asdict(result) for result in results]
+    return results
 
 
 def _time_startups(bench: Bench, paths: Sequence[Path]) -> list[Any]:

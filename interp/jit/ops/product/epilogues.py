@@ -65,7 +65,7 @@ def _store_vectors(
                 (output + ahead + place.offset + line).prefetch()
 
 
-def clamp_arguments(bounds: Bounds, prefix: str = "") -> dict[str, float]:
+def finite_bounds(bounds: Bounds, prefix: str = "") -> dict[str, float]:
     """An infinite bound is left out, since a clamp takes as long as a multiplication."""
     ends = zip(("low", "high"), map(float, bounds), (-inf, inf), strict=True)
     return {prefix + end: bound for end, bound, idle in ends if bound != idle}

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
-from interp.jit.ops.product.epilogues import Epilogue, FloatEpilogue, clamp_arguments
+from interp.jit.ops.product.epilogues import Epilogue, FloatEpilogue, finite_bounds
 from interp.jit.scope import Scope
 from interp.passes.tails import Tail
 
@@ -17,7 +17,7 @@ def tail_epilogue(tail: Tail, epilogue: Epilogue) -> Epilogue:
 
 def tail_limits(tail: Tail) -> dict[str, float]:
     prefix = "" if tail.residual is None else "residual_"
-    return {} if tail.bounds is None else clamp_arguments(tail.bounds, prefix)
+    return {} if tail.bounds is None else finite_bounds(tail.bounds, prefix)
 
 
 def tail_arguments(scope: Scope, tail: Tail) -> tuple[Address, dict[str, Argument]]:

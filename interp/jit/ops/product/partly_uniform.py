@@ -10,7 +10,7 @@ import numpy as np
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.calls import Factor, multiply_rows
-from interp.jit.ops.product.epilogues import FloatEpilogue, clamp_arguments
+from interp.jit.ops.product.epilogues import FloatEpilogue, finite_bounds
 from interp.jit.ops.product.factors import constant_factor, require_ordinary
 from interp.jit.scope import Scope, lowering
 from interp.kernels.products.arithmetic import FloatArithmetic
@@ -50,7 +50,7 @@ def partly_uniform(scope: Scope, node: PlanNode, step: PartlyUniformConvolution)
         else:
             factor, extra["residual"] = replace(factor, epilogue=FloatEpilogue(residual=True)), sums
         if operand == others[-1]:
-            extra |= clamp_arguments(arithmetic.bounds, "residual_" if extra else "")
+            extra |= finite_bounds(arithmetic.bounds, "residual_" if extra else "")
         sums = (
             scope.write(output)
             if operand == others[-1]

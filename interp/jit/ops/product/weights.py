@@ -17,7 +17,7 @@ from interp.jit.ops.product.epilogues import (
     Epilogue,
     FloatEpilogue,
     IntegerEpilogue,
-    clamp_arguments,
+    finite_bounds,
 )
 from interp.jit.ops.product.tiles import Tile
 from interp.jit.scope import NotCompiled
@@ -201,7 +201,7 @@ def epilogue_for(
 
 def limits_of(arithmetic: Arithmetic) -> dict[str, float]:
     if not isinstance(arithmetic, IntegerArithmetic):
-        return clamp_arguments(arithmetic.bounds)
+        return finite_bounds(arithmetic.bounds)
     if (requantizer := arithmetic.requantizer) is None:
         return {}
     return {"zero_point": requantizer.zero_point, "low": requantizer.low, "high": requantizer.high}
