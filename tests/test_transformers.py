@@ -10,7 +10,10 @@ from interp import Interpreter
 from interp.analysis.samples import sample_inputs
 from interp.formats.loading import Source
 from interp.formats.tflite.writer import write_tflite
+from interp.graph import DType
+from interp.graph.builder import quantization
 from tests.conftest import needs
+from tests.support.cases import check_case, constant, given, random_values, single
 from tests.support.severing import is_stepwise, sever
 from tests.support.shared import each_shared
 from tools.check_profiles import output_difference, run_steps
@@ -78,3 +81,14 @@ def test_every_node_but_a_quantised_division_is_compiled(path):
     for model in (alone(whole, key) for key in whole.signatures):
         left = Interpreter(model_content=write_tflite(model), backend="jit").uncompiled_nodes()
         assert {model.subgraphs[graph].nodes[position].op for graph, position in left} <= {"DIV"}
+
+
+@pytest.mark.parametrize(("stride", "depth"), [(1, 16), (2, 16), (1, 8)])
+def test_xnnpack_quantises_a_plain_pointwise_convolution_by_pixel(peer, backend, stride, depth):
+    rng = np.random.default_rng(0)
+    image = given(np.maximum(random_values(rng, (2, 3, 4, 16)), 0))
+    scales = quantization(rng.uniform(0.5, 1, 8))
+    weights = constant(random_values(rng, (8, 1, 1, depth), DType.INT8), scales)
+    operands = [image, weights, constant(random_values(rng, 8))]
+    case = single("", "CONV_2D", operands, stride_h=stride, stride_w=stride, padding="SAME")
+    check_case(peer, case, backend, "xnnpack")

@@ -6,9 +6,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from interp.arithmetic.profiles import Runtime
 from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_same_type
+from interp.kernels.products.dense import Dense
 from interp.kernels.products.patches import sum_patches
 from interp.kernels.products.product import Product
 from interp.kernels.products.rules import ACTIVATIONS, BIASES, WEIGHTS, choose_arithmetic
@@ -112,6 +114,20 @@ class Convolution3D(_Gathering):
         return weights.transpose(4, 0, 1, 2, 3)
 
 
+class PointwiseDense(Dense):
+    """A dynamic-range 1 x 1 convolution as XNNPACK runs it: each pixel has its own scale."""
+
+    def output_shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
+        require_rank("input", input, 4)
+        return super().output_shape(input, weights[:, 0, 0], bias)
+
+    def pack(self, weights: Array) -> Array:
+        return super().pack(weights.reshape(len(weights), weights.shape[-1]))
+
+    def multiply(self, input: Array, weights: Array, bias: Array | None) -> Array:
+        return super().multiply(input, weights[:, 0, 0], bias)
+
+
 _OPERANDS = (
     Operand("input", ACTIVATIONS),
     Operand("weights", WEIGHTS - {DType.INT16}),
@@ -125,7 +141,13 @@ def conv_2d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -
     # The official kernel quantises activations asymmetrically only if the weights' scales differ.
     varied = weights.quantization is not None and bool(np.ptp(weights.quantization.scales))
     arithmetic = choose_arithmetic(setup, input, weights, bias, 0, asymmetric=varied)
-    return Convolution(arithmetic, weights, Window.from_options(setup, weights.shape[1:3]))
+    window = Window.from_options(setup, weights.shape[1:3])
+    is_pointwise = weights.shape[1:] == (1, 1, sum(input.shape[-1:])) and window.stride == (1, 1)
+    is_stored = weights.dtype is DType.INT8 and weights.is_constant and not weights.sparsity
+    is_dynamic = input.dtype is DType.FLOAT32 and is_stored
+    if setup.runtime is Runtime.XNNPACK and is_dynamic and is_pointwise:
+        return PointwiseDense(arithmetic, weights, keep_dimensions=True)
+    return Convolution(arithmetic, weights, window)
 
 
 @operator("DEPTHWISE_CONV_2D", *_OPERANDS, version=7)

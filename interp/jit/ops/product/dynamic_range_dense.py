@@ -22,6 +22,7 @@ from interp.jit.ops.product.tiles import Tile
 from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
+from interp.kernels.products.convolution import PointwiseDense
 from interp.kernels.products.dense import Dense
 from interp.kernels.products.fully_connected import BlockwiseDense
 from interp.kernels.windows import blocks as row_blocks
@@ -53,11 +54,17 @@ def blockwise_dense(scope: Scope, node: PlanNode, step: BlockwiseDense) -> None:
     dynamic_range_dense(scope, node, step, size)
 
 
+@lowering(PointwiseDense)
+def pointwise_dense(scope: Scope, node: PlanNode, step: PointwiseDense) -> None:
+    require_ordinary(scope, node)
+    dynamic_range_dense(scope, node, step)
+
+
 def dynamic_range_dense(scope: Scope, node: PlanNode, step: Dense, block: int = 0) -> None:
     """The weights must have stored rows. `block` is the size of their blocks, if any."""
     (input, weights, bias), arithmetic, target = node.inputs, step.arithmetic, scope.target
     assert isinstance(arithmetic, DynamicRangeArithmetic)
-    channels, depth = scope.shape(weights)
+    channels, *_, depth = scope.shape(weights)
     rows = scope.size(input) // depth
     streams = rows <= _MOST_STREAMED_ROWS
     in_pairs = multiplies_byte_pairs(target) and not (streams or block)
