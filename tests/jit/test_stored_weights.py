@@ -10,12 +10,28 @@ from interp.graph.builder import quantization
 from interp.jit.emit import I8, I32
 from interp.jit.emit.dot import Dot
 from interp.jit.native import host
+from interp.jit.ops.product import dynamic_range_dense
+from interp.jit.ops.product.byte_pairs import SignalIfOftenSplit
 from tests.jit.harness import check_compiled
 from tests.support.cases import constant, given, random_values, result, single
 
 SIZES = ((1, 128, 65), (2, 4, 1), (5, 100, 7), (6, 256, 16), (7, 36, 17), (20, 580, 70))
 BLOCKS = ((1, 64, 65, 32), (3, 48, 5, 16), (2, 512, 3, 256), (7, 96, 17, 32), (13, 384, 35, 128))
 every_width = pytest.mark.parametrize("dtype", [DType.INT8, DType.INT4, DType.INT2], ids=str)
+
+
+@pytest.fixture(params=["in words", "in pairs", "as the activations suit"])
+def way(request, monkeypatch):
+    """Of multiplying bytes on x86 with no dot product of them, however small the layer."""
+    if request.param != "in words":
+        monkeypatch.setattr(dynamic_range_dense, "_WORTH_TRYING_PAIRS", 0)
+    if request.param == "in pairs":
+        monkeypatch.setattr(dynamic_range_dense, "SignalIfOftenSplit", NeverSignal)
+
+
+class NeverSignal(SignalIfOftenSplit):
+    def emit(self, code):
+        pass
 
 
 def layer(rng, dtype, rows, depth, channels, scales, **options):
@@ -43,11 +59,11 @@ def check_block_scales(dtype, sizes=BLOCKS):
 
 
 @every_width
-def test_a_scale_for_each_channel_gives_numpys_very_floats(target, dtype):
+def test_a_scale_for_each_channel_gives_numpys_very_floats(target, dtype, way):
     check_channel_scales(dtype)
 
 
-def test_extreme_activations_and_weights_never_saturate(target):
+def test_extreme_activations_and_weights_never_saturate(target, way):
     rng = np.random.default_rng(4)
     ends = rng.choice([0, 63, 64, 65, 127, 128, 129, 255], (12, 200))
     rows = np.concatenate([ends, -ends, ends - 128, ends * (rng.random(ends.shape) < 0.05)])

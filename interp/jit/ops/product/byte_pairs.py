@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from functools import reduce
 
-from interp.jit.emit import I8, I16, I32, I64, Code, Index, Pointer, Target, Value, Variable
+from interp.jit.emit import F32, I8, I16, I32, I64, Code, Index, Pointer, Target, Value, Variable
 from interp.jit.emit.dot import add_pairs, flip_signs, multiply_pairs
 from interp.jit.emit.rows import each_bit
 from interp.jit.ops.product.staging import QuantizeChunks, RowSteps
@@ -21,6 +21,8 @@ from interp.jit.ops.product.stored_weights import PanelProduct
 
 PAIR_ROWS = 4
 _LOW_BITS = 2
+_SAMPLED_ROWS = 4
+_WORDS_TO_A_SPLIT = 20  # With fewer, the extra steps take more time than pairs save.
 
 
 def multiplies_byte_pairs(target: Target) -> bool:
@@ -42,8 +44,7 @@ class QuantizeForPairs(QuantizeChunks):
             sums = _pair_sums(values)
             for start in range(0, size // 2, code.target.lanes):
                 total.value += sums.shuffle(range(start, start + code.target.lanes))
-            excess = (values + 128 >> 8).reinterpret(I32) | (sums + 128 >> 8)
-            is_split = excess.reinterpret(I64).differs(0)
+            is_split = _is_split(values, sums)
             words = values.to(I8).reinterpret(I32)
             (target + done).cast(I32).store(is_split.select(words & 0x03030303, words))
             highs.store((values >> _LOW_BITS).to(I8).reinterpret(I32))
@@ -54,6 +55,26 @@ class QuantizeForPairs(QuantizeChunks):
         _extra(row, 0)[0] = count.value.to(I32)
         _extra(row, count.value + 1).cast(I64)[0] = 0
         return total.value.reduce(Value.__add__) * -128
+
+
+class SignalIfOftenSplit(QuantizeChunks):
+    """Tries a few of the `rows`. After a ReLU, say, so many words split that int16 is quicker."""
+
+    def emit(self, code: Code) -> None:
+        depth, count = code.integer("depth"), Variable(code.index(0))
+        for sample in code.range(1, 2 * _SAMPLED_ROWS, 2):
+            row = code.integer("rows") * sample // (2 * _SAMPLED_ROWS)
+            steps = RowSteps(code.pointer("source", F32) + row * depth, depth, self.asymmetric)
+            for _, values in self.chunks(steps, code.constant(I32, 0), I16):
+                count.value += (
+                    _is_split(values, _pair_sums(values)).bit_mask().to(I64).apply("ctpop")
+                )
+        code.signal_if(count.value * (4 * _WORDS_TO_A_SPLIT) > _SAMPLED_ROWS * depth)
+
+
+def _is_split(values: Value, pair_sums: Value) -> Value:
+    excess = (values + 128 >> 8).reinterpret(I32) | (pair_sums + 128 >> 8)
+    return excess.reinterpret(I64).differs(0)
 
 
 def _pair_sums(values: Value) -> Value:

@@ -6,13 +6,15 @@ import numpy as np
 
 from interp.graph import Array, DType, Tensor
 from interp.graph.memory import aligned_copy, allocate, with_slack
+from interp.jit.emit import U8
 from interp.jit.emit.dot import Dot
 from interp.jit.native.buffers import Address
-from interp.jit.native.schedule import Argument
+from interp.jit.native.schedule import Argument, Label
 from interp.jit.ops.product.byte_pairs import (
     PAIR_ROWS,
     PairProduct,
     QuantizeForPairs,
+    SignalIfOftenSplit,
     multiplies_byte_pairs,
 )
 from interp.jit.ops.product.factors import require_ordinary
@@ -29,6 +31,7 @@ from interp.kernels.windows import blocks as row_blocks
 from interp.plan.nodes import PlanNode
 
 _MOST_STREAMED_ROWS = 5  # For more, laying out a panel repays itself.
+_WORTH_TRYING_PAIRS = 2**23  # Multiply-adds.
 _BYTES_IN_CACHE = 2**16
 _BLOCK_BYTES = 2**18  # Of input: a block of rows stays in cache while every panel passes over it.
 
@@ -62,14 +65,42 @@ def pointwise_dense(scope: Scope, node: PlanNode, step: PointwiseDense) -> None:
 
 def dynamic_range_dense(scope: Scope, node: PlanNode, step: Dense, block: int = 0) -> None:
     """The weights must have stored rows. `block` is the size of their blocks, if any."""
+    (input, weights, _), arithmetic, target = node.inputs, step.arithmetic, scope.target
+    assert isinstance(arithmetic, DynamicRangeArithmetic)
+    depth = scope.shape(weights)[-1]
+    rows, output = scope.size(input) // depth, scope.write(node.outputs[0])
+    is_large = rows > _MOST_STREAMED_ROWS and rows * scope.size(weights) >= _WORTH_TRYING_PAIRS
+    if block or not (is_large and multiplies_byte_pairs(target)):
+        _multiply(scope, node, step, output, block)
+        return
+    # Both ways give the same bits, and which is quicker depends on the activations.
+    in_words, done = Label(), Label()
+    order = WeightCoding(step.weights.dtype.bits, Dot.BYTES, 0).order(target.lanes, 1)
+    probe = SignalIfOftenSplit(arithmetic.asymmetric, U8, order)
+    source = scope.read(input)
+    scope.call(probe, work=32 * depth, on_signal=in_words, source=source, rows=rows, depth=depth)
+    _multiply(scope, node, step, output, in_pairs=True)
+    scope.schedule.jump(done)
+    scope.schedule.place(in_words)
+    _multiply(scope, node, step, output)
+    scope.schedule.place(done)
+
+
+def _multiply(
+    scope: Scope,
+    node: PlanNode,
+    step: Dense,
+    output: Address,
+    block: int = 0,
+    in_pairs: bool = False,
+) -> None:
     (input, weights, bias), arithmetic, target = node.inputs, step.arithmetic, scope.target
     assert isinstance(arithmetic, DynamicRangeArithmetic)
     channels, *_, depth = scope.shape(weights)
     rows = scope.size(input) // depth
     streams = rows <= _MOST_STREAMED_ROWS
-    in_pairs = multiplies_byte_pairs(target) and not (streams or block)
     bits = step.weights.dtype.bits
-    has_zero_point = target.byte_dot or (target.is_x86 and bits < 8 and not in_pairs)
+    has_zero_point = target.byte_dot or (target.is_x86 and bits < 8 and (streams or block > 0))
     dot = Dot.BYTES if has_zero_point or in_pairs else Dot.WORDS
     coding = WeightCoding(bits, dot, block)
     chunks = -(-depth // (target.lanes * coding.per_word))
@@ -99,7 +130,7 @@ def dynamic_range_dense(scope: Scope, node: PlanNode, step: Dense, block: int = 
         "scales": Address.of(scales),
         "blocks": scales.shape[1],
         "channels": channels,
-        "output": scope.write(node.outputs[0]),
+        "output": output,
     }
     if has_zero_point:
         arguments["totals"] = Address.of(tensor.layout("totals", lambda: _totals(tensor, scales)))
