@@ -172,7 +172,21 @@ def _by_tensor(model: Model, shapes: GivenShapes | None) -> Shapes:
                 stated = list(tensor.shape_signature or tensor.shape)
                 raise InputError(f"{list(shape)} is no shape for input {name!r}, which is {stated}")
             found[interface.subgraph, index] = shape
-    return found
+    return _sharing_batch(model, found)
+
+
+def _sharing_batch(model: Model, shapes: Shapes) -> Shapes:
+    """An open batch that was not given follows those that were, if they agree."""
+    result = dict(shapes)
+    for number in {number for number, _ in shapes}:
+        graph = model.subgraphs[number]
+        stated = {(number, i): graph.tensors[i].shape_signature or () for i in graph.inputs}
+        batched = {key: sizes for key, sizes in stated.items() if sizes[:1] == (-1,)}
+        if len(batches := {shapes[key][0] for key in batched if key in shapes}) == 1:
+            for key, (_, *rest) in batched.items():
+                if -1 not in rest:
+                    result.setdefault(key, (*batches, *rest))
+    return result
 
 
 def _rewritten(model: Model, content: bytes, request: _Request) -> Model:

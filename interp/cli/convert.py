@@ -60,8 +60,9 @@ def command(
     """
     if output is None and not target and model.suffix.lower() == ".tflite":
         raise InputError(f"{str(model)!r} is a TFLite model already; give --for, or -o model.cc")
-    output = output or model.with_name(f"{model.stem}{f'_{target}' if target else ''}.tflite")
-    read = [model, *[model.with_suffix(".bin")] * (model.suffix.lower() == ".xml")]
+    folder = model.parent.parent if model.parent.is_file() else model.parent  # Outside a bundle.
+    output = output or folder / f"{model.stem}{f'_{target}' if target else ''}.tflite"
+    read = [model, model.parent, *[model.with_suffix(".bin")] * (model.suffix.lower() == ".xml")]
     if output.exists() and any(path.exists() and output.samefile(path) for path in read):
         raise InputError(f"{str(output)!r} is part of the network; choose another output file")
     result = convert(model, target, shapes=_parsed(shapes), keep_loops=keep_loops, limits=limits)

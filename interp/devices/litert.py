@@ -14,6 +14,7 @@ from interp.devices.objections import Objection, Use
 from interp.graph import DType
 
 _CUSTOM = {"AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess"}
+_RANKED = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT32, DType.BOOL)
 _LSTMS = ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
 _RNNS = ("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN", "SVDF")
 
@@ -45,6 +46,8 @@ def _options(use: Use) -> Iterator[str]:
     match use.node.op, use.inputs:
         case "CONV_2D" | "DEPTHWISE_CONV_2D", [_, _]:
             yield "it needs a bias"
+        case "ARG_MAX" | "ARG_MIN", [input, _] if input.dtype not in _RANKED:
+            yield f"it does not take {input.dtype}"
         case "ATAN2", [y, x] if len(y.shape) != len(x.shape):
             yield "it does not broadcast"
         case "REVERSE_V2", [input, axes] if axes.is_constant and axes.size and input.shape:

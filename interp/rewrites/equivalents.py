@@ -50,16 +50,17 @@ def _again(
 
 
 def real_weights(tensor: Tensor) -> Array:
-    if tensor.dtype is DType.UINT8:  # Old dynamic-range files call their signed bytes that.
-        assert tensor.quantization
-        return np.asarray(tensor.value.view(np.int8) * tensor.quantization.spread(tensor.shape)[0])
+    held = tensor.quantization
+    # Old dynamic-range files call their signed bytes uint8. Those with blocks are never that old.
+    if tensor.dtype is DType.UINT8 and held and not held.block_size:
+        return np.asarray(tensor.value.view(np.int8) * held.spread(tensor.shape)[0])
     return tensor.dequantize(tensor.value).astype(np.float32, copy=False)
 
 
 def narrow_weights(use: Use) -> dict[int, Tensor]:
-    """The operands of at most 8 bits that have scales, provided that all of them are constants."""
+    """The operands of at most 16 bits that have scales, provided that all of them are constants."""
     operands = {index: use.tensors[index] for index in use.node.inputs if index != ABSENT}
-    narrow = {i: t for i, t in operands.items() if t.quantization and t.dtype.bits <= 8}
+    narrow = {i: t for i, t in operands.items() if t.quantization and t.dtype.bits <= 16}
     return narrow if all(tensor.is_constant for tensor in narrow.values()) else {}
 
 
@@ -237,7 +238,9 @@ def zeros_like(editor: Editor, use: Use) -> Results:
 
 
 def one_hot(editor: Editor, use: Use) -> Results:
-    indices, _, on, off = use.node.inputs
+    indices, depth, on, off = use.node.inputs
+    if editor.value(depth) is None:
+        return None
     shape, dtype = use.outputs[0].shape, use.inputs[0].dtype
     axis = use.option("axis") % len(shape)
     classes = np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
@@ -324,7 +327,7 @@ def transposed_with_bias(editor: Editor, use: Use) -> Results:
 
 def cast_bytes(editor: Editor, use: Use) -> Results:
     """With a scale of one, DEQUANTIZE is a cast."""
-    if use.inputs[0].dtype is not DType.UINT8:
+    if use.inputs[0].dtype is not DType.UINT8 or use.outputs[0].dtype is DType.INT8:  # It wraps.
         return None
     scaled = editor.tensor(use.inputs[0].shape, DType.UINT8, quantization(1), "")
     real = editor.write("DEQUANTIZE", editor.copy(use.node.inputs[0], scaled), dtype=_F32)

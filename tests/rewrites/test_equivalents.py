@@ -10,7 +10,7 @@ from interp.graph import DType
 from interp.graph.builder import quantization
 from interp.rewrites import equivalents
 from tests.rewrites.support import checked
-from tests.support.cases import constant, given, result, single
+from tests.support.cases import cases_of, constant, given, result, single
 from tests.support.graphs import Graph
 
 RNG = np.random.default_rng(0)
@@ -71,6 +71,24 @@ def test_micro_computes_the_same(peer, case):
 )
 def test_litert_computes_the_same(peer, case):
     assert checked(peer, case.model, "litert", steps=case.steps)[1].is_rewritten
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in cases_of("dense") if "blocks of" in case.name],
+    ids=lambda case: case.name,
+)
+def test_weights_in_blocks_are_widened(peer, case):
+    checked(peer, case.model, "micro", steps=case.steps, tolerance=0.1)
+
+
+def test_an_open_batch_follows_the_one_that_is_given():
+    graph = Graph()
+    x, y = (graph.input((1, 3), name=name, shape_signature=(-1, 3)) for name in "xy")
+    result = convert(
+        write_tflite(graph.finish(graph.op("ADD", x, y))), "micro", shapes={"x": [4, 3]}
+    )
+    assert result.input_shapes == {"x": (4, 3), "y": (4, 3)}
 
 
 def test_an_empty_part_of_a_split_is_left_out(peer):
