@@ -168,11 +168,20 @@ def _by_tensor(model: Model, shapes: GivenShapes | None) -> Shapes:
         for interface in having or interfaces[:1]:
             index, shape = interface.inputs[interface.input_named(name)], tuple(map(int, sizes))
             tensor = model.subgraphs[interface.subgraph].tensors[index]
-            if len(shape) != len(tensor.shape) or shape_fault(shape) or 0 in shape:
-                stated = list(tensor.shape_signature or tensor.shape)
-                raise InputError(f"{list(shape)} is no shape for input {name!r}, which is {stated}")
+            stated = list(tensor.shape_signature or tensor.shape)
+            refusal = f"{list(shape)} is no shape for input {name!r}, which is {stated}"
+            if len(shape) != len(stated) or shape_fault(shape) or 0 in shape:
+                raise InputError(refusal)
+            # A loop would keep its count, and pass over the rest of a longer sequence in silence.
+            pairs = zip(stated[1:], shape[1:], strict=True)
+            if _has_loops(model) and any(fixed not in (-1, size) for fixed, size in pairs):
+                raise InputError(f"{refusal}; its loops are fixed too, so export it with that size")
             found[interface.subgraph, index] = shape
     return _sharing_batch(model, found)
+
+
+def _has_loops(model: Model) -> bool:
+    return any(node.op == "WHILE" for graph in model.subgraphs for node in graph.nodes)
 
 
 def _sharing_batch(model: Model, shapes: Shapes) -> Shapes:
@@ -203,8 +212,7 @@ def _rewritten(model: Model, content: bytes, request: _Request) -> Model:
         stays_open = not device.fixed_shapes and any(
             -1 in (t.shape_signature or ()) for t in inputs
         )
-        has_loops = any(node.op == "WHILE" for graph in model.subgraphs for node in graph.nodes)
-        if verdict.runs and (stays_open or not has_loops):
+        if verdict.runs and (stays_open or not _has_loops(model)):
             return model
         if stays_open and not any(objections_to(twinned := with_twins(model), device)):
             return twinned

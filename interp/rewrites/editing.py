@@ -99,6 +99,7 @@ class Editor(GraphBuilder):
     def __init__(self, workspace: Workspace, tensors: Sequence[Tensor] = ()) -> None:
         super().__init__()
         self.workspace, self.tensors = workspace, list(tensors)
+        self.unrolled = 0  # Nodes that unrolling has written.
         self._literals: dict[tuple[DType, Shape, bytes], int] = {}
 
     def use(self, node: Node) -> Use:

@@ -11,7 +11,7 @@ from interp.graph import DType, Node
 from interp.graph.model import ABSENT
 from interp.rewrites.editing import Editor, has_effects, live_nodes
 
-# A node costs about 110 bytes of flash and 170 of arena, so past this a WHILE is the better form.
+# A node costs about 70 bytes of flash and 240 of arena, so past this a WHILE is the better form.
 MOST_UNROLLED_NODES = 3500
 _WORTH_FILLING = 2**16  # Bytes.
 
@@ -31,11 +31,12 @@ class Repetition:
 def write_counted(editor: Editor, loop: Repetition) -> list[int]:
     """Gives the carried tensors' last values."""
     loop = replace(loop, body=live_nodes(loop.body, editor.tensors, loop.results))
-    room = 0 if editor.workspace.keep_loops else MOST_UNROLLED_NODES - len(editor.nodes)
+    room = 0 if editor.workspace.keep_loops else MOST_UNROLLED_NODES - editor.unrolled
     with editor.block() as nodes:
         finals = _Unroller(editor).run(loop, room)
     if finals is not None:
         editor.nodes += nodes
+        editor.unrolled += len(nodes)
         return finals
     with editor.block() as test:
         flag = editor.write("LESS", loop.turn, editor.literal(loop.turns), dtype=DType.BOOL)

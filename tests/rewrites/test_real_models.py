@@ -126,6 +126,12 @@ def test_bad_options_write_nothing(tmp_path, options, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_length_that_the_loops_would_ignore_is_refused(tmp_path):
+    command = ["convert", DIGITS.with_name("digits_keras.tflite"), "--for", "micro"]
+    output = interp(*command, "--shape", "1,16,8", "-o", tmp_path / "m", status=2).output
+    assert "its loops are fixed" in output
+
+
 def test_an_open_length_must_be_given(tmp_path):
     path = shared("flex/keras3_gru/model.tflite")
     assert (
