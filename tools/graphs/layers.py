@@ -193,7 +193,12 @@ def pool(g: Draft, item: Item) -> None:
 
 def one_row(g: Draft, x: Item) -> Item:
     op = "MEAN" if x.form.dtype is not I32 and g.chance(0.5) else "REDUCE_MAX"
-    return g.emit(op, [x, g.ints([0])], replace(x.form, rows=1), op == "MEAN", keep_dims=True)
+    row = g.emit(op, [x, g.ints([0])], replace(x.form, rows=1), op == "MEAN", keep_dims=True)
+    if op == "REDUCE_MAX" and x.form.dtype is F32 and g.shared.special:
+        # NaN alone leaves the lowest float, and whether sums of that overflow follows their order.
+        g.items.remove(row)
+        return g.emit("RELU_N1_TO_1", [row])
+    return row
 
 
 def normalize(g: Draft, x: Item) -> None:
