@@ -1,6 +1,5 @@
 """One step of a sum of products, on as many elements as fit a 32-bit lane."""
 
-from collections.abc import Sequence
 from enum import Enum
 
 from interp.jit.emit.targets import Target
@@ -9,7 +8,6 @@ from interp.jit.emit.values import Value
 
 _PAIRWISE = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 _BYTE_PAIRS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
-_BYTE_LOOKUP = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}
 
 
 class Dot(Enum):
@@ -67,14 +65,6 @@ def multiply_pairs(unsigned: Value, signed: Value) -> Value:
     """On x86: the products of two vectors' bytes, added in pairs as int16, which may saturate."""
     lanes, operands = unsigned.type.lanes, (side.reinterpret(I8) for side in (unsigned, signed))
     return unsigned.code.call(f"llvm.x86.{_BYTE_PAIRS[lanes]}", I16.vector(2 * lanes), *operands)
-
-
-def look_up_bytes(table: Sequence[int], indices: Value) -> Value:
-    """On x86: one of 16 bytes for each index, as 32-bit lanes."""
-    code, lanes = indices.code, indices.type.lanes
-    entries = code.constants(U8, [*table] * (lanes // 16))
-    found = code.call(f"llvm.x86.{_BYTE_LOOKUP[lanes]}", entries.type, entries, indices)
-    return found.reinterpret(I32)
 
 
 def add_pairs(sums: Value, halves: Value, factor: int = 1) -> Value:

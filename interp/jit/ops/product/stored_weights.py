@@ -14,7 +14,7 @@ from itertools import starmap
 import numpy as np
 
 from interp.jit.emit import F32, I16, I32, U8, U32, Code, Index, Kernel, Pointer, Value, Variable
-from interp.jit.emit.dot import Dot, add_pairs, look_up_bytes, multiply_pairs
+from interp.jit.emit.dot import Dot, add_pairs, multiply_pairs
 from interp.jit.emit.rows import Prefetcher
 from interp.jit.emit.shuffles import transposed
 from interp.jit.ops.product.tiles import Tile
@@ -41,11 +41,11 @@ class WeightCoding:
     def spread(self, words: Value) -> list[Value]:
         """Operand `n` has weights n, n + fields, ... of each word."""
         if self.dot is Dot.BYTES and self.bits < 8 and words.code.target.is_x86:
-            # There is no shift of bytes, so each field is cut out, and its value is looked up.
+            # There is no shift of bytes, so each field is made unsigned, cut out and moved back.
             half, most = 1 << (self.bits - 1), (1 << self.bits) - 1
-            values = [(n & most ^ half) - half for n in range(16)]
-            fields = (words.to(U32) >> field * self.bits for field in range(self.fields))
-            return [look_up_bytes(values, field.reinterpret(U8) & most) for field in fields]
+            raised = words ^ half * (0xFFFFFFFF // most)
+            fields = (raised.to(U32) >> field * self.bits for field in range(self.fields))
+            return [((field.reinterpret(U8) & most) - half).reinterpret(I32) for field in fields]
         elements = words.reinterpret(self.dot.weight)
         spare = self.dot.weight.bits - self.bits
         lifted = (elements << (spare - field * self.bits) for field in range(self.fields))
@@ -121,10 +121,9 @@ class StreamingProduct(_StoredProduct):
 
     def emit(self, code: Code) -> None:
         rows, output = code.integer("rows"), code.pointer("output", F32)
-        part, last = code.integer("part"), code.integer("channels") - code.integer("part")
-        firsts = [(part * stream).min(last) for stream in range(self.STREAMS)]  # They may overlap.
         for item in code.items():
-            channels = [first + item for first in firsts]
+            firsts = (stream * code.integer("part") for stream in range(self.STREAMS))
+            channels = [self.channel(code, first + item) for first in firsts]
             for row in code.range(rows):
                 for channel, sums in zip(channels, self._sums(code, channels, row), strict=True):
                     output[row * code.integer("channels") + channel] = self.finish(
