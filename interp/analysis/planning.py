@@ -51,7 +51,7 @@ def plans_of(model: Model) -> tuple[SignaturePlan, ...]:
     from interp.plan.specialising.prefix import specialise
 
     planner = Planner(Program(model, Settings(Profile(Runtime.REFERENCE), Limits())))
-    entrances = [(key, signature.subgraph) for key, signature in model.signatures.items()]
+    entrances: list[tuple[str | None, int]] = [(k, s.subgraph) for k, s in model.signatures.items()]
     target, plans = _target(), []
     for key, subgraph in entrances or [(None, 0)]:
         graph = model.subgraphs[subgraph]
