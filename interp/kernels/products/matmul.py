@@ -7,7 +7,8 @@ from interp.kernels.windows import blocks
 
 _MULTIPLY_ADDS_AT_ONCE = 2**31
 _VALUES_AT_ONCE = 2**15
-_FEW_ROWS, _ROUNDING = 1024, np.float32(2**-18)
+_FEW_ROWS, _FEW_TWINS, _ROUNDING = 1024, 64, np.float32(2**-18)
+_LEEWAY = 16  # A second test may be lax, so that it loses no true pair.
 
 
 def matmul(left: Array, right: Array) -> Array:
@@ -55,13 +56,29 @@ def settle_ties(rows: Array, sums: Array) -> Array:
 def _suspects(table: Array) -> Array | None:
     """The rows of sums that are within rounding of another."""
     keys = table[:, 0] + table[:, -1]
-    near = _ROUNDING * (abs(keys[0]) + np.abs(table[len(table) // 2]).max())
-    probed = np.sort(keys) if len(keys) <= _FEW_ROWS else keys
-    if not (np.abs(probed[1:] - probed[:-1]) <= near).any():
+    near = _ROUNDING * (abs(keys[0]) + abs(table[len(table) // 2]).max())
+    if len(keys) > _FEW_ROWS:
+        (twins,) = (abs(keys[1:] - keys[:-1]) <= near).nonzero()
+        gaps = abs(table[twins[:_FEW_TWINS]] - table[twins[:_FEW_TWINS] + 1]).max(axis=1)
+        if len(twins) <= _FEW_TWINS and (gaps > _LEEWAY * near).all():
+            return None
+    if (close := _close(keys, near)) is None:
         return None
-    order = np.argsort(keys)
-    is_close = np.diff(keys[order]) <= near
-    return np.asarray(order[np.append(is_close, False) | np.append(False, is_close)])
+    # Among hundreds of rows a few keys are close by chance, but hardly in two ways at once.
+    others = table[close, table.shape[1] // 2] + table[close, table.shape[1] // 3]
+    closer = _close(others, _LEEWAY * near)
+    return None if closer is None else close[closer]
+
+
+def _close(keys: Array, near: float) -> Array | None:
+    order = keys.argsort()
+    ordered = keys[order]
+    (firsts,) = (ordered[1:] - ordered[:-1] <= near).nonzero()
+    if not len(firsts):
+        return None
+    is_close = np.zeros(len(keys), bool)
+    is_close[firsts] = is_close[firsts + 1] = True
+    return np.asarray(order[is_close])
 
 
 def _hashes(rows: Array) -> Array:
