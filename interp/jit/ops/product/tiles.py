@@ -137,6 +137,8 @@ class Tile:
         code, lane = weights.code, self.dot.lane
         stride = self.held * self.lanes if weights_step is None else weights_step
 
+        pins = code.target.has_fma and not code.target.has_masks  # Elsewhere it gains nothing.
+
         def add(step: Value) -> None:
             offset = places[step].to(I64) if places else 4 * step
             for number, panel in enumerate([weights, twin] if twin else [weights]):
@@ -145,7 +147,7 @@ class Tile:
                     group = self._spread((input.cast(U8) + offset).cast(lane).load())
                     for total, vector in zip(row[number * self.held :], vectors, strict=False):
                         added = self.dot.accumulate(total.value, group, vector)
-                        total.value = added if code.target.has_masks else added.pinned()
+                        total.value = added.pinned() if pins else added
 
         whole: Index = 0
         if len(inputs) in (1, self.rows):  # Other heights are too rare to repay their compiling.

@@ -93,7 +93,7 @@ class Parameters:
         target, arithmetic = self.scope.target, dense.arithmetic
         tile = self._tile(dense)
         # Even one row needs several independent sums to keep the multipliers busy.
-        few_registers = target.registers < 32
+        few_registers = target.registers < 32 and target.has_fma  # Or 4 by 3 would spill.
         rows, vectors = (
             (4, 3) if few_registers and tile.dot is Dot.FLOATS else (target.registers // 8, 4)
         )
