@@ -77,6 +77,16 @@ def fill_in_weights(editor: Editor, use: Use) -> Results:
     return _again(editor, use, names) if names else None
 
 
+def restate_axes(editor: Editor, use: Use) -> Results:
+    names = {}
+    for index in set(use.node.inputs) - {ABSENT}:
+        tensor = editor.tensors[index]
+        if (held := tensor.quantization) and held.axis_was_mended and tensor.is_constant:
+            right = replace(held, axis_was_mended=False)
+            names[index] = editor.add(replace(tensor, quantization=right))
+    return _again(editor, use, names) if names else None
+
+
 def narrow_parameters(editor: Editor, use: Use) -> Results:
     """Axes, sizes and indices as int32."""
     names = {}

@@ -17,6 +17,7 @@ _FIRST: tuple[Rule, ...] = (
     equivalents.fold,
     equivalents.widen_weights,
     equivalents.fill_in_weights,
+    equivalents.restate_axes,
 )
 _LAST: tuple[Rule, ...] = (
     equivalents.narrow_parameters,

@@ -63,6 +63,12 @@ def test_litert_gets_fused_layers_and_keeps_half_weights(peer, name):
     assert nodes[FUSED] == 1 and len(result.content) < len(content)
 
 
+def test_an_old_bias_that_litert_refuses_is_mended(peer):
+    content = shared("corpus/micro_person_detect_int8.tflite").read_bytes()
+    assert not inspect(content, target="litert").verdict.runs
+    assert checked(peer, content, "litert")[1].is_rewritten
+
+
 def test_a_fused_loop_needs_no_reset():
     result = convert(shared("firmware/models/lstm_while_float16.tflite"), "micro")
     assert result.verdict.firmware.reset == "never"

@@ -255,9 +255,11 @@ class _Reader:
         if zero_points.size <= 1:  # One shared zero point may stand for all.
             zero_points = np.full(scales.size, zero_points.sum())
         # Old converters gave a bias its filter's quantised dimension.
-        axis = 0 if len(shape) == 1 else fields.scalar(table, QuantizationField.DIMENSION, "Int32")
-        key = scales.tobytes(), zero_points.tobytes(), axis
-        return self.quantizations.setdefault(key, Quantization(scales, zero_points, axis))
+        stated = fields.scalar(table, QuantizationField.DIMENSION, "Int32")
+        axis = 0 if len(shape) == 1 else stated
+        found = Quantization(scales, zero_points, axis, axis_was_mended=axis != stated)
+        key = scales.tobytes(), zero_points.tobytes(), axis, stated
+        return self.quantizations.setdefault(key, found)
 
     def with_scales(
         self, tensor: Tensor, place: schema_additions.ScalesInTensors, tensors: list[Tensor]
