@@ -10,10 +10,15 @@ from interp.graph import Array, Tensor
 from interp.graph.memory import aligned_copy, with_slack
 from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.schedule import Schedule
-from interp.kernels.stateful.variables import AssignVariable, ReadVariable, Variable, variable_of
+from interp.kernels.stateful.variables import (
+    AssignVariable,
+    Holdings,
+    ReadVariable,
+    Variable,
+    variable_of,
+)
 from interp.plan.nodes import PlanNode
 from interp.plan.plan import Plan, TensorTable
-from interp.plan.specialising.evaluator import Holdings
 from interp.plan.structures import Block, every_node
 
 

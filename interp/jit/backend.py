@@ -16,11 +16,10 @@ from interp.jit.native.host import chosen_target
 from interp.jit.native.routine import Machine, Routine
 from interp.jit.stages import Aliases, Stage
 from interp.kernels.control.control_flow import CallOnce
-from interp.kernels.stateful.variables import Variable
+from interp.kernels.stateful.variables import Holding, Variable
 from interp.plan.building import build_plan
 from interp.plan.nodes import Place
 from interp.plan.plan import Plan
-from interp.plan.specialising.evaluator import Holding
 from interp.runtime.bindings import Bindings, Values
 from interp.runtime.executor import Executor
 

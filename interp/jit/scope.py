@@ -18,10 +18,10 @@ from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Handler, Running
 from interp.jit.ops import import_every_lowering, import_lowerings
 from interp.kernels.checks import INTEGERS
+from interp.kernels.stateful.variables import Holdings
 from interp.plan.budget import Budget
 from interp.plan.nodes import Place, PlanNode
 from interp.plan.plan import Plan
-from interp.plan.specialising.evaluator import Holdings
 from interp.plan.structures import Block
 
 PLAIN_TYPES = INTEGERS | {DType.FLOAT32, DType.BOOL}

@@ -15,10 +15,10 @@ from interp.jit.native.binary import Binary
 from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.routine import Machine, Routine
 from interp.jit.scope import Scope, can_lower
+from interp.kernels.stateful.variables import Holdings
 from interp.passes.order import run_passes
 from interp.plan.plan import Plan
 from interp.plan.program import Planner
-from interp.plan.specialising.evaluator import Holdings
 from interp.plan.specialising.prefix import specialise
 from interp.plan.structures import ConditionalLoop, every_node
 from interp.runtime.bindings import Values

@@ -105,3 +105,6 @@ class EffectStep(Step):
 
     keeps_state = True
     """Whether running it can change what a later invoke gives."""
+
+    opens_handles = False
+    """Whether it reaches the tensors inside a list or a resource variable."""

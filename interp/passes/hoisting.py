@@ -32,8 +32,6 @@ _MOST_BYTES = 2**28  # Of one loop's stacks.
 
 
 def hoist(plan: Plan, budget: Budget) -> Plan:
-    if not any(isinstance(node.step, Structure) for node in plan.nodes):
-        return plan
     builder = PlanBuilder(budget, plan)
     _add_all(builder, plan.nodes)
     return builder.finish()

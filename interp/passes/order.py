@@ -2,38 +2,44 @@
 
 from collections.abc import Callable
 from functools import partial
+from pkgutil import resolve_name
 
 import numpy as np
 
-from interp.passes.attention import fuse_attention
 from interp.passes.byte_tables import tabulate_bytes
 from interp.passes.chains import chain_elementwise
-from interp.passes.expansions import fuse_expansions
-from interp.passes.hoisting import hoist
-from interp.passes.norms import fuse_norms
 from interp.passes.padded_windows import absorb_padding
-from interp.passes.recurrences import recognise_recurrences
-from interp.passes.rotary import fuse_rotary
 from interp.passes.tails import attach_tails
-from interp.passes.uniform_channels import fold_uniform_channels
-from interp.passes.variances import fuse_variances
-from interp.passes.wiring import Fusion, fuse_blocks
+from interp.passes.wiring import Fusion, Wiring, fuse_blocks
 from interp.plan.budget import Budget
 from interp.plan.nodes import PlanNode
 from interp.plan.plan import Plan
+from interp.plan.structures import Structure
+
+
+def _if_any(step: str, name: str) -> Fusion:
+    """A fusion that is imported, with the kernels that it knows, only for such a class of step."""
+
+    def fusion(wiring: Wiring) -> None:
+        steps = {type(part.step) for node in wiring for part in node.originals}
+        if any(base.__name__ == step for each in steps for base in each.__mro__):
+            resolve_name(f"interp.passes.{name}")(wiring)
+
+    return fusion
+
 
 # An earlier one has the first choice of nodes, so the wider patterns come first.
 FUSIONS: tuple[Fusion, ...] = (
-    recognise_recurrences,
-    fuse_attention,
+    _if_any("CountedLoop", "recurrences:recognise_recurrences"),
+    _if_any("BatchMatmul", "attention:fuse_attention"),
     absorb_padding,
-    fold_uniform_channels,
+    _if_any("Concatenation", "uniform_channels:fold_uniform_channels"),
     attach_tails,
-    fuse_expansions,
+    _if_any("DepthwiseConvolution", "expansions:fuse_expansions"),
     tabulate_bytes,
-    fuse_rotary,
-    fuse_norms,
-    fuse_variances,
+    _if_any("Concatenation", "rotary:fuse_rotary"),
+    _if_any("Reduce", "norms:fuse_norms"),
+    _if_any("Reduce", "variances:fuse_variances"),
     chain_elementwise,
 )
 
@@ -41,5 +47,8 @@ FUSIONS: tuple[Fusion, ...] = (
 def run_passes(plan: Plan, budget: Budget, can_lower: Callable[[Plan, PlanNode], bool]) -> Plan:
     """The plan must be specialised. `can_lower` says whether the target compiles a node."""
     with np.errstate(all="ignore"):
-        plan = hoist(plan, budget)
+        if any(isinstance(node.step, Structure) for node in plan.nodes):
+            from interp.passes.hoisting import hoist
+
+            plan = hoist(plan, budget)
         return fuse_blocks(plan, FUSIONS, partial(can_lower, plan))

@@ -93,10 +93,14 @@ class PlanNode:
         return self.setup.node.op
 
     @property
+    def originals(self) -> list[PlanNode]:
+        """The nodes whose work it does, as they were before any pass; or itself."""
+        return [original for part in self.parts for original in part.originals] or [self]
+
+    @property
     def places(self) -> list[Place]:
         """The nodes of the file that it stands for."""
-        inner = (place for part in self.parts for place in part.places)
-        return list(dict.fromkeys(inner)) or [self.setup.place]
+        return list(dict.fromkeys(original.setup.place for original in self.originals))
 
     @property
     def principal(self) -> PlanNode:

@@ -1,7 +1,9 @@
 """Resource variables: named arrays that last between invokes and that all subgraphs share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,6 +27,16 @@ class Variable:
 
     def __str__(self) -> str:
         return f"variable {self.name.decode(errors='replace')!r}"
+
+
+class Holding(NamedTuple):
+    """What a variable holds, apart from the values."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+Holdings: TypeAlias = Mapping[Variable, Holding]
 
 
 def variable_of(resource: Array) -> Variable:
@@ -58,6 +70,8 @@ class ReadVariable(EffectStep):
     dtype: DType
     declared: Shape | None  # None where the file leaves it open.
 
+    opens_handles = True
+
     def shape(self, context: Context, resource: Array) -> Shape | None:
         return self.declared
 
@@ -86,6 +100,8 @@ def read_variable(setup: Setup, resource: Tensor) -> Step:
 
 @dataclass(frozen=True)
 class AssignVariable(EffectStep):
+    opens_handles = True
+
     def shape(self, context: Context, resource: Array, value: Array) -> list[Shape]:
         return []
 

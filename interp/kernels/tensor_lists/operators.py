@@ -35,7 +35,7 @@ class ListStep(EffectStep):
     shapes: tuple[Shape | None, ...]
     dtype: DType  # Of the first output that is not a list.
 
-    keeps_state = False
+    keeps_state, opens_handles = False, True
 
     def shape(self, context: Context, *operands: Array) -> list[Shape | None]:
         return list(self.shapes)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
-
-from interp.graph import Shape, Tensor
+from interp.graph import Tensor
 from interp.kernels.control.control_flow import Call, Switch, While
 from interp.kernels.elementwise.conversion import Cast
 from interp.kernels.movement.reshaping import Reshape
 from interp.kernels.movement.slicing import Slice, StridedSlice
-from interp.kernels.stateful.variables import AssignVariable, ReadVariable, Variable, variable_of
+from interp.kernels.stateful.variables import (
+    AssignVariable,
+    Holding,
+    Holdings,
+    ReadVariable,
+    Variable,
+    variable_of,
+)
 from interp.kernels.tensor_lists.operators import ListStep
 from interp.plan.building import PlanBuilder, derived_node
 from interp.plan.nodes import PlanNode
@@ -29,19 +34,6 @@ from interp.plan.structures import LATE, Block, Branches, Irregular, free_tensor
 Followed: TypeAlias = int | DenseList | OpenSlice
 
 _MOST_NODES = 20_000  # Beyond the model's own: inlining can multiply them without end.
-
-
-class Holding(NamedTuple):
-    shape: Shape
-    dtype: np.dtype[Any]
-
-
-Holdings: TypeAlias = Mapping[Variable, Holding]
-
-
-def needs_following(node: PlanNode) -> bool:
-    is_special = isinstance(node.step, ListStep | ReadVariable | AssignVariable)
-    return is_special or not node.has_shapes or bool(node.setup.node.called_subgraphs)
 
 
 def _tensor(value: Followed) -> int:

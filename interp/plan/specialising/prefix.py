@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from interp.errors import InterpError
+from interp.kernels.stateful.variables import Holdings
+from interp.kernels.step import EffectStep
 from interp.plan.building import PlanBuilder
+from interp.plan.nodes import PlanNode
 from interp.plan.plan import Plan
 from interp.plan.program import Planner
-from interp.plan.specialising.evaluator import Evaluator, Followed, Holdings, needs_following
 from interp.plan.structures import LATE, Irregular
 
 
@@ -27,7 +29,7 @@ class Specialised:
 def specialise(planner: Planner, plan: Plan, held: Holdings | None = None) -> Specialised:
     """`held` says what the resource variables hold now. Without it, the file's word is taken."""
     length, obstacle = len(plan.nodes), ""
-    if not any(map(needs_following, plan.nodes)):
+    if not any(map(_needs_following, plan.nodes)):
         return Specialised(plan, length, {index: index for index in plan.outputs}, "", {})
     while True:
         with np.errstate(all="ignore"), planner.separately():
@@ -36,6 +38,11 @@ def specialise(planner: Planner, plan: Plan, held: Holdings | None = None) -> Sp
             planner.limits.check("work", outcome.plan.work, "the work in this invoke")
             return replace(outcome, obstacle=obstacle)
         length, obstacle = outcome[0], outcome[1] or obstacle
+
+
+def _needs_following(node: PlanNode) -> bool:
+    is_special = isinstance(node.step, EffectStep) and node.step.opens_handles
+    return is_special or not node.has_shapes or bool(node.setup.node.called_subgraphs)
 
 
 def _needed_after(plan: Plan, length: int) -> list[int]:
@@ -49,10 +56,12 @@ def _attempt(
     planner: Planner, plan: Plan, length: int, held: Holdings | None
 ) -> Specialised | tuple[int, str]:
     """Specialise the first `length` nodes, or say at which one to stop instead, and why."""
+    from interp.plan.specialising.evaluator import Evaluator, Followed  # Few models need it.
+
     builder = PlanBuilder(planner, plan)
     evaluator, values = Evaluator(planner, builder, held), dict[int, Followed]()
     for position, node in enumerate(plan.nodes[:length]):
-        if not needs_following(node) and not any(index in values for index in node.inputs):
+        if not _needs_following(node) and not any(index in values for index in node.inputs):
             builder.append(node)
             continue
         operands = [None if index is None else values.get(index, index) for index in node.inputs]
