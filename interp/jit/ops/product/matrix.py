@@ -74,7 +74,7 @@ class MatrixProduct(Kernel):
             panel = Panel(
                 matrices.weights + number * size,
                 matrices.columns + channel * self.epilogue.slots(code.target),
-                matrices.ahead,
+                matrices.ahead if len(rows) > 1 else None,  # One row has no time to spare for it.
                 None if twin is None else matrices.weights + twin * size,
             )
             sums = self.sum_rows(code, panel, inputs)
