@@ -51,4 +51,9 @@ def run_passes(plan: Plan, budget: Budget, can_lower: Callable[[Plan, PlanNode],
             from interp.passes.hoisting import hoist
 
             plan = hoist(plan, budget)
+        ops = {node.op for node in plan.nodes}
+        if "FULLY_CONNECTED" in ops and not ops.isdisjoint(("SLICE", "STRIDED_SLICE")):
+            from interp.passes.unused_rows import drop_unused_rows
+
+            plan = drop_unused_rows(plan, budget)
         return fuse_blocks(plan, FUSIONS, partial(can_lower, plan))

@@ -1,10 +1,13 @@
 """Norms, rotary embeddings, gates and int16 products, beside the NumPy kernels of their nodes."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from interp.graph import DType
 from interp.graph.builder import quantization
+from interp.jit.ops.product import dense
 from tests.jit.fusing import Fed, lowered_steps
 from tests.jit.harness import check_compiled
 from tests.support.cases import given, random_values, result, single
@@ -101,3 +104,18 @@ def test_int16_attention_products_are_exact(target, rows, depth, channels, adj_x
     inputs = [operand(2, 1, rows, depth, turned=adj_x), operand(3, depth, channels, turned=adj_y)]
     output = result(DType.INT16, quantization(3e-4 * depth**0.5))
     check_compiled(single("", "BATCH_MATMUL", inputs, output, adj_x=adj_x, adj_y=adj_y))
+
+
+@pytest.mark.parametrize(("batch", "tokens", "width"), [(1, 9, 20), (3, 8, 24), (1, 16, 16)])
+@pytest.mark.parametrize("is_all_wanted", [False, True])
+def test_rows_that_nothing_uses_are_not_computed(batch, tokens, width, is_all_wanted):
+    g = Fed()
+    x, weights = g.normal(batch, tokens, width), random_values(g.rng, (width, width))
+    hidden = g.op("GELU", g.op("FULLY_CONNECTED", x, weights, None))
+    y = g.op("ADD", g.op("MUL", g.shaped(hidden, batch, tokens, width), g.normal(width)), x)
+    y = g.op("SUB", y, g.op("MEAN", y, ints([-1]), keep_dims=True))
+    last = g.op("SLICE", y, ints([0, tokens - 1, 0]), ints([batch, 1, width]))
+    case = g.case(last, *[hidden] * is_all_wanted)
+    with mock.patch.object(dense, "multiply_rows", wraps=dense.multiply_rows) as multiply:
+        check_compiled(case)
+    assert multiply.call_args.args[4] == (batch * tokens if is_all_wanted else batch)
