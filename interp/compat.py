@@ -15,7 +15,7 @@ from typing import Any
 
 import interp
 from interp.arithmetic.profiles import Runtime
-from interp.interpreter.options import checked_folder
+from interp.interpreter.constructor import checked_folder
 
 __all__ = ["install"]
 

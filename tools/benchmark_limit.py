@@ -7,7 +7,7 @@ from timeit import repeat
 
 from interp.analysis.inspection import inspect
 from interp.formats.loading import load_model
-from interp.jit.emit import F32, Code, Kernel, Variable
+from interp.jit.emit import F32, Code, Microkernel, Variable
 from interp.jit.native.compiler import callable_function
 from interp.jit.native.host import chosen_target
 
@@ -15,7 +15,7 @@ _SUMS, _TURNS = 12, 10**6
 
 
 @dataclass(frozen=True)
-class IdleMultiplies(Kernel):
+class IdleMultiplies(Microkernel):
     """Each item is a turn of sums that do not wait on each other, or on memory."""
 
     def emit(self, code: Code) -> None:

@@ -21,7 +21,7 @@ from benchmark_suites import SUITES, suite
 
 from interp import Interpreter
 from interp.jit import backend
-from interp.jit.emit import Kernel
+from interp.jit.emit import Microkernel
 from interp.jit.emit.targets import TARGETS
 from interp.jit.native import binary, compiler, routine
 
@@ -40,7 +40,7 @@ class Loop(NamedTuple):
     busy: float
 
 
-def _kernels(models: Iterable[Path]) -> list[tuple[Kernel, tuple[str, ...]]]:
+def _kernels(models: Iterable[Path]) -> list[tuple[Microkernel, tuple[str, ...]]]:
     """Those that the models would compile, with the names of their arguments."""
     with (
         mock.patch.object(backend, "chosen_target", return_value=_TARGET),

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from interp.analysis.blame import compare_nodes, downstream
-from interp.analysis.causes import drift, firmware, rounding, runtimes
+from interp.analysis.causes import drift, firmware_mistakes, rounding, runtimes
 from interp.analysis.differences import DEFAULT_TOLERANCE
 from interp.analysis.dumps.container import DumpFiles
 from interp.analysis.dumps.reading import Dump
@@ -212,7 +212,7 @@ class _Inquiry:
         judge, got_same_inputs = self.judge, total.agrees(self.graph.inputs)
         if not got_same_inputs:
             result = replace(
-                result, causes=_some(firmware.shifted_input(judge, total, self.against))
+                result, causes=_some(firmware_mistakes.shifted_input(judge, total, self.against))
             )
         if any(node.is_blamed for node in result.nodes):
             result = self._with_arithmetic(result, own)
@@ -238,11 +238,13 @@ class _Inquiry:
 
     def _with_firmware(self, result: Comparison, dump: Dump) -> Comparison:
         # A mistake that gives the whole dump leaves nothing else to explain.
-        if mistake := firmware.reproduce_mistake(self.judge, self.runner, self.against):
+        if mistake := firmware_mistakes.reproduce_mistake(self.judge, self.runner, self.against):
             return replace(result, causes=(mistake,))
         if result.causes or dump.files.manifest.version:
             return result
-        return replace(result, causes=_some(firmware.suspect_state(self.runner, result.nodes)))
+        return replace(
+            result, causes=_some(firmware_mistakes.suspect_state(self.runner, result.nodes))
+        )
 
     def _with_runtime(
         self, result: Comparison, official: OfficialRun, total: Tally, own: Tally

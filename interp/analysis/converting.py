@@ -24,8 +24,8 @@ from interp.formats.loading import Source
 from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Model, Shape
-from interp.graph.calls import without_uncalled
 from interp.graph.interface import interface_of
+from interp.graph.renumbering import without_uncalled
 from interp.graph.validation import shape_fault
 from interp.limits import Limits
 from interp.rewrites.targeting import (
@@ -42,7 +42,7 @@ GivenShapes = Sequence[int] | Mapping[str, Sequence[int]]
 
 
 @dataclass(frozen=True)
-class Conversion:
+class ConversionReport:
     content: bytes
     is_rewritten: bool
     nodes_before: Mapping[str, int]  # By operator.
@@ -77,7 +77,7 @@ def convert(
     shapes: GivenShapes | None = None,
     keep_loops: bool = False,
     limits: Limits | None = None,
-) -> Conversion:
+) -> ConversionReport:
     """`target` is "micro" or "litert". `shapes` is one input's shape, or shapes by name."""
     source, limits = open_source(model), limits or Limits()
     original, device = source.parse(), device_named(target) if target else None
@@ -99,7 +99,7 @@ def convert(
     return replace(result, is_rewritten=True, dropped_signatures=dropped)
 
 
-def _converted(original: Model, content: bytes, request: _Request | None) -> Conversion:
+def _converted(original: Model, content: bytes, request: _Request | None) -> ConversionReport:
     result = _rewritten(original, content, request) if request else original
     differences, widened, device = {}, False, request.device if request else None
     if request and result is not original:
@@ -115,7 +115,7 @@ def _converted(original: Model, content: bytes, request: _Request | None) -> Con
         k: main[i].shape_signature or main[i].shape for k, i in interface_of(result).inputs.items()
     }
     counts = (Counter(n.op for g in each.subgraphs for n in g.nodes) for each in (original, result))
-    return Conversion(
+    return ConversionReport(
         content,
         result is not original,
         next(counts),

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from interp.graph import Model, Node, Subgraph, Tensor
-from interp.graph.calls import renumbered, without_uncalled
 from interp.graph.model import ABSENT
+from interp.graph.renumbering import renumbered, without_uncalled
 
 
 def cut(

@@ -16,7 +16,7 @@ from interp.formats.files import atomic_write
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, DType, Model, Subgraph
 from interp.limits import Limits
-from interp.pipeline.views import Viewable
+from interp.pipeline.reprs import Viewable
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from interp.analysis.differences import Difference, Element
-from interp.pipeline.views import Viewable
+from interp.pipeline.reprs import Viewable
 
 _POSITIONS_SHOWN = 12
 _OUTPUTS_SHOWN = 3

@@ -21,7 +21,7 @@ from interp.formats.loading import Source
 from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Array, Model, Shape, Subgraph, Tensor
 from interp.graph.model import ABSENT
-from interp.pipeline.views import Viewable
+from interp.pipeline.reprs import Viewable
 
 _LONGEST_TEXT = 200
 

@@ -27,7 +27,7 @@ from interp.analysis.subject import Analysable, Operators, Subject, open_subject
 from interp.errors import InputError
 from interp.graph import Array, DType, Subgraph, Tensor
 from interp.limits import Limits
-from interp.pipeline.views import Viewable
+from interp.pipeline.reprs import Viewable
 
 DEFAULT_MIN_SNR = 20.0
 _MOST_CHANNELS = 64  # A longer last axis is not one of sensors or colours.
@@ -41,7 +41,7 @@ _REAL = Tensor("", DType.FLOAT64, ())
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerNoise:
     position: int  # In the quantised model.
     op: str
     name: str
@@ -86,7 +86,7 @@ class QuantizationReport(Viewable):
     summary: tuple[str, ...]
     inputs: tuple[InputNoise, ...]
     outputs: tuple[OutputNoise, ...]
-    layers: tuple[Layer, ...]
+    layers: tuple[LayerNoise, ...]
 
     @property
     def agrees(self) -> bool:
@@ -348,7 +348,7 @@ class _Meter:
         found = ((i, self.snr("output", i)) for i in self.quantized.graph.outputs)
         return tuple(OutputNoise(self.tensors[i].name, snr) for i, snr in found if snr is not None)
 
-    def layers(self) -> tuple[Layer, ...]:
+    def layers(self) -> tuple[LayerNoise, ...]:
         layers = []
         for position, node in sorted(self.quantized.nodes.items()):
             if node.outputs:
@@ -356,7 +356,7 @@ class _Meter:
                 other, matched_by = (self.matches or {}).get(position, (None, None))
                 shares = self.saturated.get(index)
                 layers.append(
-                    Layer(
+                    LayerNoise(
                         position,
                         node.op,
                         self.tensors[index].name,
@@ -372,7 +372,10 @@ class _Meter:
 
 
 def _summarize(
-    inputs: tuple[InputNoise, ...], layers: tuple[Layer, ...], noisiest: OutputNoise, min_snr: float
+    inputs: tuple[InputNoise, ...],
+    layers: tuple[LayerNoise, ...],
+    noisiest: OutputNoise,
+    min_snr: float,
 ) -> Iterator[str]:
     side = "at least" if noisiest.snr >= min_snr else "below"
     yield (

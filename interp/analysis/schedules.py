@@ -15,7 +15,7 @@ from interp.analysis.samples import sample_inputs
 from interp.analysis.subject import Subject
 from interp.errors import InputError
 from interp.graph import Array, DType
-from interp.interpreter.options import BackendChoice
+from interp.interpreter.constructor import BackendChoice
 from interp.pipeline import Failure, Preparation
 from interp.pipeline.feedback import Feedback
 from interp.pipeline.feeding import Feeder, Sample

@@ -14,7 +14,7 @@ from interp.formats.loading import Source
 from interp.graph import Array, Model, Subgraph
 from interp.graph.interface import Interface, interface_of
 from interp.interpreter import Interpreter
-from interp.interpreter.options import BackendChoice, thread_count
+from interp.interpreter.constructor import BackendChoice, thread_count
 from interp.limits import Limits
 from interp.plan.preparing import Settings
 from interp.plan.program import Program

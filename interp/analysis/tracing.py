@@ -26,7 +26,7 @@ from interp.formats.files import atomic_write
 from interp.graph import Array, DType, Quantization, Subgraph, Tensor, storage
 from interp.graph.builder import quantization
 from interp.limits import Limits
-from interp.pipeline.views import Viewable
+from interp.pipeline.reprs import Viewable
 from interp.plan.nodes import PlanNode
 
 _NAME_LENGTH = 60

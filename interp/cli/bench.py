@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from interp.analysis.benchmark import Benchmark, Side, bench, format_seconds
-from interp.cli import sampling
+from interp.cli import sample_options
 from interp.cli.options import (
     Engine,
     engine_options,
@@ -16,14 +16,14 @@ from interp.cli.options import (
     signature_option,
 )
 from interp.cli.output import print_json
-from interp.cli.tables import format_bytes, print_lines, print_table
+from interp.cli.terminal_tables import format_bytes, print_lines, print_table
 from interp.pipeline import Preparation
 
 _NODES_SHOWN = 10
 
 
 @click.command("bench")
-@sampling.model_and_inputs
+@sample_options.model_and_inputs
 @click.option(
     "--against",
     type=click.Choice(["litert", "xnnpack", "optimized", "reference"]),
@@ -57,7 +57,7 @@ def command(
     Example:
       interp bench models/digits_bilstm.tflite --against litert
     """
-    inputs = sampling.given_inputs(model, files, preparation, signature, takes_one=True)
+    inputs = sample_options.given_inputs(model, files, preparation, signature, takes_one=True)
     result = bench(
         model,
         inputs,

@@ -17,7 +17,7 @@ from interp.analysis.quantization_noise import (
     compare_quantized,
 )
 from interp.analysis.schedules import refuse_unused
-from interp.cli import sampling
+from interp.cli import sample_options
 from interp.cli.comparison_tables import tabulate
 from interp.cli.options import (
     Engine,
@@ -30,7 +30,7 @@ from interp.cli.options import (
 )
 from interp.cli.output import print_json
 from interp.cli.report import render_report
-from interp.cli.tables import print_lines, print_table, shorten
+from interp.cli.terminal_tables import print_lines, print_table, shorten
 from interp.errors import InterpError
 from interp.formats.files import atomic_write
 from interp.formats.loading import Source
@@ -40,7 +40,7 @@ _ROWS_SHOWN = 40
 
 
 @click.command("compare")
-@sampling.model_and_inputs
+@sample_options.model_and_inputs
 @click.option(
     "--against",
     default="reference",
@@ -55,8 +55,8 @@ _ROWS_SHOWN = 40
     metavar="N",
     help="Runs on random inputs.  [default: 3]",
 )
-@sampling.steps_option
-@sampling.seed_option
+@sample_options.steps_option
+@sample_options.seed_option
 @signature_option
 @stream_option
 @feed_option
@@ -106,11 +106,11 @@ def command(
     Example:
       interp compare models/digits_bilstm.tflite --against xnnpack --html report.html
     """
-    sampling.refuse_overwriting([html] if html else [], model, [*files, against])
+    sample_options.refuse_overwriting([html] if html else [], model, [*files, against])
     if as_json:
         refuse_unused("to --json, which lists every node", all=show_all or None)
     shared: dict[str, Any] = {
-        "inputs": sampling.given_inputs(model, files, preparation, signature, feed),
+        "inputs": sample_options.given_inputs(model, files, preparation, signature, feed),
         "signature": signature,
         "arithmetic": engine.arithmetic,
         "stream": stream,
@@ -124,12 +124,12 @@ def command(
         refuse_unused(
             "against another model, which is judged by --min-snr on the NumPy kernels",
             tolerance=tolerance,
-            backend=engine.backend if sampling.was_typed("backend") else None,
+            backend=engine.backend if sample_options.was_typed("backend") else None,
             threads=engine.threads,
         )
         result = compare_quantized(model, against, min_snr=min_snr, **shared)
     else:
-        typed = min_snr if sampling.was_typed("min_snr") else None
+        typed = min_snr if sample_options.was_typed("min_snr") else None
         refuse_unused("against a runtime or a dump, only against another model", min_snr=typed)
         result = compare(
             model,
@@ -140,7 +140,7 @@ def command(
             **shared,
         )
     if against in RUNTIMES or isinstance(result, QuantizationReport):
-        sampling.note_if_random(files, seed)
+        sample_options.note_if_random(files, seed)
     if html:
         with atomic_write(html) as page:
             page.write(render_report(result).encode(errors="replace"))

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 
 from interp.analysis.differences import Difference
 from interp.analysis.findings import Comparison, NodeComparison
-from interp.analysis.quantization_noise import InputNoise, Layer, QuantizationReport
+from interp.analysis.quantization_noise import InputNoise, LayerNoise, QuantizationReport
 
 
 @dataclass(frozen=True)
-class Cell:
+class ReportCell:
     text: str
     order: float | None = None  # What to sort by, if not the text.
 
 
 @dataclass(frozen=True)
-class Row:
+class ReportRow:
     position: int | None  # None for an input.
     op: str
     name: str
-    cells: list[Cell]
+    cells: list[ReportCell]
     stands_out: bool
     total: float | None  # The two series that are plotted along the graph.
     own: float | None
@@ -29,28 +29,28 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     subtitle: str
     findings: list[str]
     titles: list[str]
-    rows: list[Row]
+    rows: list[ReportRow]
 
 
-def tabulate(result: Comparison | QuantizationReport) -> Table:
+def tabulate(result: Comparison | QuantizationReport) -> ReportTable:
     runs = f"{result.samples} sample(s)"
     if result.steps > 1:
         runs = f"{result.samples} run(s) of " * (result.samples > 1) + f"{result.steps} invokes"
     if isinstance(result, Comparison):
         signature = f"signature {result.signature}, " if result.signature else ""
-        return Table(
+        return ReportTable(
             f"{result.model}: interp against {result.against}",
             f"{signature}{result.arithmetic} arithmetic, {runs}",
             [*result.summary, *result.notes],
             [">Node", "Operator", ">Total", ">Own", ">Values off", "Reproduced by"],
             [_node_row(node) for node in result.nodes],
         )
-    return Table(
+    return ReportTable(
         f"{result.model} against {result.original}",
         f"signal-to-noise ratios, {runs}",
         list(result.summary),
@@ -59,44 +59,44 @@ def tabulate(result: Comparison | QuantizationReport) -> Table:
     )
 
 
-def _node_row(node: NodeComparison) -> Row:
+def _node_row(node: NodeComparison) -> ReportRow:
     total, own = (found.relative if found else None for found in (node.total, node.own))
     share = node.own.differing / node.own.elements if node.own and node.own.elements else None
     cells = [
-        Cell(str(node.position), node.position),
-        Cell(node.op),
-        Cell(str(node.total or "not seen"), total),
-        Cell(str(node.own or ("unknown" if node.total else "not seen")), own),
+        ReportCell(str(node.position), node.position),
+        ReportCell(node.op),
+        ReportCell(str(node.total or "not seen"), total),
+        ReportCell(str(node.own or ("unknown" if node.total else "not seen")), own),
         _share(share),
-        Cell(", ".join(node.explained_by) or "NONE" * node.is_blamed),
+        ReportCell(", ".join(node.explained_by) or "NONE" * node.is_blamed),
     ]
     name = f"{node.tensor} {node.name}"
-    return Row(node.position, node.op, name, cells, node.is_blamed, total, own, node.own)
+    return ReportRow(node.position, node.op, name, cells, node.is_blamed, total, own, node.own)
 
 
-def _input_row(given: InputNoise) -> Row:
+def _input_row(given: InputNoise) -> ReportRow:
     """Its own ratio is that of its weakest channel, which a strong one hides in the total."""
     own = min(given.channel_snr, default=given.snr)
-    cells = [Cell("input", -1), Cell("quantising"), *map(_decibels, (given.snr, own))]
-    cells += [_share(given.clipped), Cell("")]
-    return Row(None, "quantising", given.name, cells, given.blamed, given.snr, own, None)
+    cells = [ReportCell("input", -1), ReportCell("quantising"), *map(_decibels, (given.snr, own))]
+    cells += [_share(given.clipped), ReportCell("")]
+    return ReportRow(None, "quantising", given.name, cells, given.blamed, given.snr, own, None)
 
 
-def _decibels(snr: float | None) -> Cell:
-    return Cell("" if snr is None else "exact" if snr == math.inf else f"{snr:.1f} dB", snr)
+def _decibels(snr: float | None) -> ReportCell:
+    return ReportCell("" if snr is None else "exact" if snr == math.inf else f"{snr:.1f} dB", snr)
 
 
-def _layer_row(layer: Layer, min_snr: float) -> Row:
+def _layer_row(layer: LayerNoise, min_snr: float) -> ReportRow:
     match = "" if layer.matched_by is None else f"{layer.original_position}, by {layer.matched_by}"
     cells = [
-        Cell(str(layer.position), layer.position),
-        Cell(layer.op),
+        ReportCell(str(layer.position), layer.position),
+        ReportCell(layer.op),
         *map(_decibels, (layer.snr, layer.own_snr)),
         _share(layer.saturated),
-        Cell(match, layer.original_position),
+        ReportCell(match, layer.original_position),
     ]
     noisy = layer.own_snr is not None and layer.own_snr < min_snr
-    return Row(
+    return ReportRow(
         layer.position,
         layer.op,
         layer.name,
@@ -108,7 +108,7 @@ def _layer_row(layer: Layer, min_snr: float) -> Row:
     )
 
 
-def _share(share: float | None) -> Cell:
+def _share(share: float | None) -> ReportCell:
     if not share:
-        return Cell("", share)
-    return Cell(f"{share:.2%}" if share >= 1e-4 else "<0.01%", share)
+        return ReportCell("", share)
+    return ReportCell(f"{share:.2%}" if share >= 1e-4 else "<0.01%", share)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from interp.analysis.converting import Conversion, GivenShapes, convert
+from interp.analysis.converting import ConversionReport, GivenShapes, convert
 from interp.cli.options import limit_options
 from interp.cli.output import note
-from interp.cli.tables import format_bytes, print_lines
+from interp.cli.terminal_tables import format_bytes, print_lines
 from interp.cli.verdict_lines import verdict_lines
 from interp.devices import DEVICES
 from interp.errors import InputError
@@ -86,7 +86,7 @@ def _parsed(texts: Sequence[str]) -> GivenShapes | None:
     return shapes.get("", shapes or None)
 
 
-def _report(result: Conversion) -> Iterator[str]:
+def _report(result: ConversionReport) -> Iterator[str]:
     if result.is_rewritten:
         before, after = result.nodes_before, result.nodes
         size = format_bytes(len(result.content))

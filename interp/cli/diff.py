@@ -13,8 +13,8 @@ from interp.cli import options
 from interp.cli.inputs import split_arguments
 from interp.cli.output import note, print_json
 from interp.cli.progress import progress_bar
-from interp.cli.sampling import was_typed
-from interp.cli.tables import format_bytes, print_lines, table_lines
+from interp.cli.sample_options import was_typed
+from interp.cli.terminal_tables import format_bytes, print_lines, table_lines
 from interp.formats.loading import load_model
 from interp.graph.interface import interface_of
 

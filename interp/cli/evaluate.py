@@ -24,8 +24,8 @@ from interp.cli.interruption import Interruption
 from interp.cli.output import note, print_json
 from interp.cli.page import framed
 from interp.cli.progress import progress_bar
-from interp.cli.sampling import refuse_overwriting
-from interp.cli.tables import print_lines, print_table
+from interp.cli.sample_options import refuse_overwriting
+from interp.cli.terminal_tables import print_lines, print_table
 from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.formats.loading import load_model

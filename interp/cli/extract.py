@@ -7,20 +7,20 @@ from pathlib import Path
 import click
 
 from interp.analysis.extraction import companion_paths, extract
-from interp.cli import sampling
+from interp.cli import sample_options
 from interp.cli.options import (
     arithmetic_option,
     limit_options,
     preparation_options,
     signature_option,
 )
-from interp.cli.tables import print_lines
+from interp.cli.terminal_tables import print_lines
 from interp.limits import Limits
 from interp.pipeline import Preparation
 
 
 @click.command("extract")
-@sampling.model_and_inputs
+@sample_options.model_and_inputs
 @click.option("--nodes", required=True, metavar="A[:B]", help="Node A, or A to B inclusive.")
 @click.option(
     "-o",
@@ -30,7 +30,7 @@ from interp.pipeline import Preparation
     metavar="NAME.tflite",
     help="NAME.inputs.npz and NAME.expected.npz are written beside it.",
 )
-@sampling.seed_option
+@sample_options.seed_option
 @signature_option
 @preparation_options()
 @arithmetic_option()
@@ -56,8 +56,8 @@ def command(
     if chosen is None:
         raise click.BadParameter(f"{nodes!r} is not like 3 or 3:7", param_hint="--nodes")
     first, last = int(chosen[1]), int(chosen[2] or chosen[1])
-    sampling.refuse_overwriting(companion_paths(output), model, files)
-    inputs = sampling.given_inputs(model, files, preparation, signature, takes_one=True)
+    sample_options.refuse_overwriting(companion_paths(output), model, files)
+    inputs = sample_options.given_inputs(model, files, preparation, signature, takes_one=True)
     piece = extract(
         model,
         first,
@@ -69,7 +69,7 @@ def command(
         limits=limits,
     )
     written = piece.save(output)
-    sampling.note_if_random(files, seed)
+    sample_options.note_if_random(files, seed)
     if added := [str(position) for position in piece.nodes if position < first]:
         print_lines([f"Took along node(s) {', '.join(added)}, which make weights or state."])
     print_lines(f"Wrote {path}" for path in written)

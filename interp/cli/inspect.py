@@ -9,7 +9,7 @@ from interp.analysis.inspection import Inspection, TensorInfo, inspect
 from interp.analysis.planning import PlannedStep
 from interp.cli.options import json_option
 from interp.cli.output import print_json
-from interp.cli.tables import format_bytes, print_lines, print_table, shorten
+from interp.cli.terminal_tables import format_bytes, print_lines, print_table, shorten
 from interp.cli.verdict_lines import places, verdict_lines
 from interp.devices import DEVICES
 

@@ -12,7 +12,7 @@ import click
 
 from interp.arithmetic.profiles import PROFILE_NAMES
 from interp.interpreter import Interpreter
-from interp.interpreter.options import BACKENDS
+from interp.interpreter.constructor import BACKENDS
 from interp.limits import Limits
 from interp.pipeline import Preparation
 

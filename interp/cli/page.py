@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from interp.pipeline.views import html_text
+from interp.pipeline.reprs import html_text
 
 
 def framed(title: str, body: str, badge: str = "") -> str:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from interp.analysis.differences import Difference
 from interp.analysis.findings import Comparison
 from interp.analysis.quantization_noise import QuantizationReport
-from interp.cli.comparison_tables import Cell, Row, tabulate
+from interp.cli.comparison_tables import ReportCell, ReportRow, tabulate
 from interp.cli.page import framed
-from interp.pipeline.views import html_text
+from interp.pipeline.reprs import html_text
 
 _WIDTH, _HEIGHT = 1100, 280
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 1088, 14, 240
@@ -67,13 +67,13 @@ def _decibels(values: Sequence[float]) -> Axis:
     return place, [(place(tick), str(tick)) for tick in range(low, top + 1, stride)]
 
 
-def _plot(rows: Sequence[Row], axis: Axis) -> str:
+def _plot(rows: Sequence[ReportRow], axis: Axis) -> str:
     marks = "".join(_marks(rows, axis)) if rows else ""
     label = "Error along the graph"
     return f'<svg class="plot" viewBox="0 0 {_WIDTH} {_HEIGHT}" aria-label="{label}">{marks}</svg>'
 
 
-def _marks(rows: Sequence[Row], axis: Axis) -> Iterator[str]:
+def _marks(rows: Sequence[ReportRow], axis: Axis) -> Iterator[str]:
     place, ticks = axis
     pitch = (_RIGHT - _LEFT) / len(rows)
 
@@ -105,7 +105,7 @@ def _marks(rows: Sequence[Row], axis: Axis) -> Iterator[str]:
     yield f'<polyline class="total" points="{line}"/>'
 
 
-def _table(titles: Sequence[str], rows: Sequence[Row]) -> str:
+def _table(titles: Sequence[str], rows: Sequence[ReportRow]) -> str:
     classes = [' class="number"' if title.startswith(">") else "" for title in titles]
     edges = {
         abs(edge) for row in rows if row.distribution for edge, _ in row.distribution.histogram
@@ -116,7 +116,7 @@ def _table(titles: Sequence[str], rows: Sequence[Row]) -> str:
         False: [10.0**power for power in range(-8, 1)],
     }
 
-    def cell(content: Cell, kind: str) -> str:
+    def cell(content: ReportCell, kind: str) -> str:
         order = "" if content.order is None else max(min(content.order, 1e300), -1e300)
         return f'<td{kind} data-order="{order}">{html_text(content.text)}</td>'
 

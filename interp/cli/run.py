@@ -17,7 +17,7 @@ from interp.cli.options import Engine, engine_options, json_option
 from interp.cli.output import note
 from interp.cli.progress import progress_bar
 from interp.cli.run_reports import JsonReport, TextReport
-from interp.cli.scenes import Drawings, draw_option
+from interp.cli.scene_lines import Drawings, draw_option
 from interp.graph.interface import interface_of
 from interp.pipeline import Preparation, run_files
 from interp.pipeline.folders import files_in

@@ -16,7 +16,7 @@ from interp.cli.output import (
     printable,
 )
 from interp.cli.remarks import RemarkPrinter
-from interp.cli.scenes import scene_json, scene_lines
+from interp.cli.scene_lines import scene_json, scene_lines
 from interp.errors import InputError
 from interp.graph import Array
 from interp.pipeline import Choice, Detection, Event, Failure, Output, Prediction

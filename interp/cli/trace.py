@@ -10,7 +10,7 @@ import click
 from interp.analysis.firmware import firmware_test
 from interp.analysis.schedules import refuse_unused
 from interp.analysis.tracing import trace
-from interp.cli import sampling
+from interp.cli import sample_options
 from interp.cli.options import (
     arithmetic_option,
     feed_option,
@@ -19,7 +19,7 @@ from interp.cli.options import (
     signature_option,
     stream_option,
 )
-from interp.cli.tables import print_lines
+from interp.cli.terminal_tables import print_lines
 from interp.errors import InputError
 from interp.formats.c_arrays import C_SUFFIXES
 from interp.formats.files import atomic_write
@@ -28,7 +28,7 @@ from interp.pipeline import Preparation
 
 
 @click.command("trace")
-@sampling.model_and_inputs
+@sample_options.model_and_inputs
 @click.option(
     "-o",
     "--output",
@@ -39,8 +39,8 @@ from interp.pipeline import Preparation
 @click.option("--raw", is_flag=True, help="Write little-endian .bin files instead of .npy.")
 @click.option("--raw-inputs", is_flag=True, help="Do not quantise the inputs, as `run --raw`.")
 @click.option("--print-tensors", is_flag=True, help="The firmware test prints every tensor.")
-@sampling.steps_option
-@sampling.seed_option
+@sample_options.steps_option
+@sample_options.seed_option
 @signature_option
 @stream_option
 @feed_option
@@ -69,9 +69,9 @@ def command(
     Example:
       interp trace models/digits_bilstm.tflite models/digits_sample.npy -o golden
     """
-    sampling.refuse_overwriting([output], model, files)
+    sample_options.refuse_overwriting([output], model, files)
     preparation = replace(preparation, raw=raw_inputs)
-    inputs = sampling.given_inputs(model, files, preparation, signature, feed)
+    inputs = sample_options.given_inputs(model, files, preparation, signature, feed)
     choices: dict[str, Any] = {"stream": stream, "steps": steps, "seed": seed, "limits": limits}
     if output.suffix.lower() in C_SUFFIXES:
         if output.suffix.lower() == ".c" or raw or arithmetic not in (None, "micro"):
@@ -80,12 +80,12 @@ def command(
         text = firmware_test(model, inputs, print_tensors=print_tensors, **choices)
         with atomic_write(output) as file:
             file.write(text.encode())
-        sampling.note_if_random(files, seed)
+        sample_options.note_if_random(files, seed)
         print_lines([f"Wrote a test for TFLite Micro to {output}"])
         return
     if print_tensors:
         raise InputError("--print-tensors is for a firmware test; give -o a name that ends in .cc")
     taken = trace(model, inputs, signature=signature, arithmetic=arithmetic, **choices)
     count = taken.save(output, raw)
-    sampling.note_if_random(files, seed)
+    sample_options.note_if_random(files, seed)
     print_lines([f"Wrote {count} tensors from {len(taken.steps)} step(s) to {output}"])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from interp.analysis.verdict import Firmware, Place, Verdict
-from interp.cli.tables import format_bytes
+from interp.cli.terminal_tables import format_bytes
 from interp.devices import DEVICES
 
 _RESETS = {

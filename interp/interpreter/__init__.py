@@ -12,10 +12,10 @@ from interp.interpreter.accelerators import (
     QualcommOptions,
 )
 from interp.interpreter.compiled_model import CompiledModel
+from interp.interpreter.constructor import OpResolverType
 from interp.interpreter.core import Interpreter, InterpreterWithCustomOps
 from interp.interpreter.delegates import Delegate, load_delegate
 from interp.interpreter.details import NodeResult
-from interp.interpreter.options import OpResolverType
 from interp.interpreter.signatures import SignatureRunner
 from interp.interpreter.tensor_buffer import TensorBuffer
 from interp.runtime.state import State

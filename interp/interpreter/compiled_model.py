@@ -16,7 +16,7 @@ from interp.graph.interface import Interface, interface_of
 from interp.graph.memory import allocate
 from interp.interpreter.accelerators import CpuKernelMode, Environment, HardwareAccelerator, Options
 from interp.interpreter.bound_call import BoundCall
-from interp.interpreter.options import BackendChoice, read_source, thread_count
+from interp.interpreter.constructor import BackendChoice, read_source, thread_count
 from interp.interpreter.tensor_buffer import TensorBuffer
 from interp.limits import Limits
 from interp.plan.plan import Plan

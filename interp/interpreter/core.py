@@ -15,9 +15,7 @@ from interp.errors import ArgumentTypeError, InputError, UnsupportedModelError
 from interp.graph import Array
 from interp.graph.interface import interface_of
 from interp.graph.memory import read_only
-from interp.interpreter.delegates import refuse_delegate
-from interp.interpreter.details import Details, NodeResult, node_details
-from interp.interpreter.options import (
+from interp.interpreter.constructor import (
     BackendChoice,
     OpResolverType,
     checked_folder,
@@ -25,6 +23,8 @@ from interp.interpreter.options import (
     read_source,
     thread_count,
 )
+from interp.interpreter.delegates import refuse_delegate
+from interp.interpreter.details import Details, NodeResult, node_details
 from interp.interpreter.signatures import SignatureRunner, details_of
 from interp.limits import Limits
 from interp.plan.nodes import PlanNode

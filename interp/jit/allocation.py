@@ -14,7 +14,7 @@ from interp.kernels.stateful.variables import (
     AssignVariable,
     Holdings,
     ReadVariable,
-    Variable,
+    VariableHandle,
     variable_of,
 )
 from interp.plan.nodes import PlanNode
@@ -34,9 +34,9 @@ class Allocation(TensorTable):
             for variable, (shape, dtype) in variables.items()
         }
         self.tables: list[Array] = []  # Read-only arrays made for this plan alone.
-        self._enter(Block(plan.nodes, plan.outputs), ())
+        self.enter(Block(plan.nodes, plan.outputs), ())
 
-    def _enter(self, block: Block, expendable: Iterable[Address]) -> None:
+    def enter(self, block: Block, expendable: Iterable[Address]) -> None:
         """Start on a block. It may overwrite what is `expendable`, once that has been read."""
         self._now: float = 0
         self._own: set[Buffer] = set()  # Made in this block, so still free to move.
@@ -49,7 +49,7 @@ class Allocation(TensorTable):
             if index in self.addresses:
                 self._tenants[self.addresses[index].resolved().buffer].add(index)
         self._last_reads: set[PlanNode] = set()  # What each reads is next assigned, not read.
-        assigned_next: set[Variable] = set()
+        assigned_next: set[VariableHandle] = set()
         for node in reversed(block.nodes) if self.variables else ():
             for variable, access in self.accesses(node):
                 if variable in assigned_next and access is node:
@@ -58,7 +58,7 @@ class Allocation(TensorTable):
                 if access is node and isinstance(node.step, AssignVariable):
                     assigned_next.add(variable)
 
-    def accesses(self, node: PlanNode) -> Iterator[tuple[Variable, PlanNode]]:
+    def accesses(self, node: PlanNode) -> Iterator[tuple[VariableHandle, PlanNode]]:
         """The nodes in this one, or itself, that read or assign a resource variable."""
         for inner in every_node([node]):
             if isinstance(inner.step, ReadVariable | AssignVariable):

@@ -16,7 +16,7 @@ from interp.jit.native.host import chosen_target
 from interp.jit.native.routine import Machine, Routine
 from interp.jit.stages import Aliases, Stage
 from interp.kernels.control.control_flow import CallOnce
-from interp.kernels.stateful.variables import Holding, Variable
+from interp.kernels.stateful.variables import Holding, VariableHandle
 from interp.plan.building import build_plan
 from interp.plan.nodes import Place
 from interp.plan.plan import Plan
@@ -77,7 +77,7 @@ class CompiledBackend:
         held = {
             variable: Holding(value.shape, value.dtype)
             for variable, value in executor.resources.items()
-            if isinstance(variable, Variable)
+            if isinstance(variable, VariableHandle)
         }
         key = key, frozenset(held.items()), machine.target.name, machine.threads
         stage: Stage | None = executor.program.recall(key)

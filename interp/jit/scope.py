@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass
 from math import ceil
 from typing import Any, TypeVar
 
 import numpy as np
 
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType
 from interp.jit.allocation import Allocation
 from interp.jit.emit import Target
@@ -53,7 +53,7 @@ class Scope(Allocation):
     def lower_block(self, block: Block, expendable: Iterable[Address] = ()) -> Scope:
         """A loop's body or a branch, with the same tensors and schedule."""
         inner = copy(self)
-        inner._enter(block, expendable)
+        inner.enter(block, expendable)
         inner._lower_all(block.nodes)
         return inner
 
@@ -118,7 +118,7 @@ def can_lower(target: Target, budget: Budget, plan: Plan, node: PlanNode) -> boo
         return scope.refusal(node) is None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class _OnNumpy:
     plan: Plan
     node: PlanNode

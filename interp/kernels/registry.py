@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -12,12 +11,13 @@ from typing import Any, TypeVar
 
 from interp.arithmetic.profiles import Fault, Profile, Runtime
 from interp.errors import BrokenModelError
+from interp.frozen import frozen
 from interp.graph import DType, Model, Node, Tensor
 from interp.kernels.checks import require_type
 from interp.kernels.step import Step
 
 
-@dataclass(frozen=True)
+@frozen
 class Operand:
     name: str
     types: Collection[DType] = tuple(DType)
@@ -28,7 +28,7 @@ class Operand:
     shape_only: bool = False  # `Step.run` does not read its value.
 
 
-@dataclass(frozen=True)
+@frozen
 class Setup:
     """All that a kernel knows about a node as it prepares it."""
 
@@ -69,7 +69,7 @@ Kernel = Callable[..., Step]
 _KernelT = TypeVar("_KernelT", bound=Kernel)
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator:
     name: str
     operands: tuple[Operand, ...]

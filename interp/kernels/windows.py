@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, Shape
 from interp.kernels.checks import require_positive
 from interp.kernels.registry import Setup
@@ -18,7 +18,7 @@ from interp.kernels.registry import Setup
 PADDINGS = ("SAME", "VALID")
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     """Each tuple has an entry for every spatial axis."""
 
@@ -58,7 +58,7 @@ class Window:
         return _place(self, space, size or self.size)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Geometry:
     """Output position p reads, for each tap t, input position p*stride + t*dilation - before."""
 

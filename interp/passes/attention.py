@@ -12,12 +12,13 @@ attention arrive here as their decompositions, so they mean what their file says
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from math import prod
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import DType
 from interp.kernels.elementwise.steps import Function
 from interp.kernels.movement.reordering import Transpose
@@ -36,7 +37,7 @@ class Masking(Enum):
     DROP = "drop"
 
 
-@dataclass(frozen=True)
+@frozen
 class Matrices:
     """A batch of matrices in a tensor. Its strides have the axes matrix, row and column."""
 
@@ -44,14 +45,14 @@ class Matrices:
     strides: Strides
 
 
-@dataclass(frozen=True)
+@frozen
 class Mask:
     kind: Masking
     entries: Matrices
     fill: float = 0.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Scoring:
     """In order: the scale; with a cap, tanh times that; and the masks."""
 
@@ -60,7 +61,7 @@ class Scoring:
     masks: tuple[Mask, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Attention(Fused):
     """Each query, key and value is a row. The keys' and values' may have any step along it."""
 

@@ -5,10 +5,10 @@ int8 - DEQUANTIZE - LOGISTIC - MUL - QUANTIZE - int8      =>      int8 - ByteTab
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType
 from interp.kernels.elementwise.conversion import Cast, Conversion
 from interp.kernels.elementwise.functions import DIVISIONS
@@ -22,7 +22,7 @@ _BYTES = (DType.INT8, DType.UINT8, DType.BOOL)
 _MOST_NODES = 16
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class ByteTables(Fused):
     """Only its first part may refuse an operand."""
 

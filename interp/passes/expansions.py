@@ -5,9 +5,9 @@ narrow - CONV_2D - wide - DEPTHWISE_CONV_2D - y      =>      narrow - ExpandedDe
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import prod
 
+from interp.frozen import frozen
 from interp.graph import DType
 from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.convolution import Convolution, DepthwiseConvolution
@@ -20,7 +20,7 @@ _SHALLOW = 4  # Channels, as of a picture. A window on more has faster ways on i
 _WIDTHS = range(4, 513)  # Shorter rows are all overhead, and longer ones outgrow the cache.
 
 
-@dataclass(frozen=True)
+@frozen
 class ExpandedDepthwise(Fused):
     """Its two parts are the convolutions, each with any padding and tail of its own."""
 

@@ -9,11 +9,11 @@ with the residual before them and the gain after.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 from itertools import takewhile
 from math import prod
 
+from interp.frozen import frozen
 from interp.graph import DType, Shape
 from interp.kernels.elementwise.steps import Function
 from interp.kernels.movement.reshaping import Reshaping
@@ -38,7 +38,7 @@ class Varying(Enum):
     NEITHER = False, False
 
 
-@dataclass(frozen=True)
+@frozen
 class RowNorm(Fused):
     rows: int
     width: int

@@ -3,10 +3,9 @@
 image - PAD - CONV_2D - result      =>      image - PaddedConvolution - result
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Shape
 from interp.kernels.movement.padding import Pad
 from interp.kernels.products.arithmetic import IntegerArithmetic
@@ -16,7 +15,7 @@ from interp.passes.wiring import Fused, Wiring
 CONVOLUTIONS = (Convolution, DepthwiseConvolution, Convolution3D)
 
 
-@dataclass(frozen=True)
+@frozen
 class PaddedConvolution(Fused):
     """Its operands are the convolution's, with the image before it is padded."""
 

@@ -10,11 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from interp.frozen import frozen_by_identity
 from interp.graph import DType
 from interp.kernels.elementwise.conversion import Cast
 from interp.kernels.elementwise.steps import Function
@@ -33,7 +33,7 @@ _LEAST_TURNS, _LEAST_UNITS = 4, 8
 _MOST_GATES, _MOST_TERMS = 6, 96  # Each is compiled apart.
 
 
-class Run(NamedTuple):
+class UnitRun(NamedTuple):
     """Elements of a tensor, from `offset + turn * stride`: one for each unit, or one for all."""
 
     tensor: int
@@ -42,7 +42,7 @@ class Run(NamedTuple):
     varies: bool = True
 
 
-class Gate(NamedTuple):
+class GateUnits(NamedTuple):
     """So many units into the recurrent product."""
 
     number: int
@@ -53,17 +53,19 @@ class Applied(NamedTuple):
     operands: tuple[int, ...]
 
 
-Term: TypeAlias = Run | Gate | Applied
+Term: TypeAlias = UnitRun | GateUnits | Applied
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Recurrence(CountedLoop):
     """Its body is still its definition. A term's operands are the numbers of earlier ones."""
 
     product: PlanNode
     hidden: int  # The carried tensor that the product reads.
     terms: Sequence[Term]
-    writes: Sequence[tuple[Run, int]]  # Into carried tensors, once a turn's terms are all known.
+    writes: Sequence[
+        tuple[UnitRun, int]
+    ]  # Into carried tensors, once a turn's terms are all known.
 
 
 class _NotACellError(Exception):
@@ -79,7 +81,7 @@ def recognise_recurrences(wiring: Wiring) -> None:
     for node in wiring:
         if isinstance(node.step, CountedLoop) and node.step.turns >= _LEAST_TURNS:
             with suppress(_NotACellError):
-                wiring.refine(node, _Body(wiring, node.step).recurrence())
+                wiring.refine(node, _CellBody(wiring, node.step).recurrence())
 
 
 def _unfused(nodes: Iterable[PlanNode]) -> Iterator[PlanNode]:
@@ -87,7 +89,7 @@ def _unfused(nodes: Iterable[PlanNode]) -> Iterator[PlanNode]:
         yield from _unfused(node.parts) if node.parts else [node]
 
 
-class _Body:
+class _CellBody:
     def __init__(self, wiring: Wiring, loop: CountedLoop) -> None:
         self.wiring, self.loop, self.nodes = wiring, loop, list(_unfused(loop.body.nodes))
         products = [node for node in self.nodes if isinstance(node.step, FullyConnected)]
@@ -101,7 +103,7 @@ class _Body:
         self.filled: dict[int, tuple[int, list[int]]] = {}  # By result: the rows, and the new one.
 
     def recurrence(self) -> Recurrence:
-        loop, writes = self.loop, list[tuple[Run, int]]()
+        loop, writes = self.loop, list[tuple[UnitRun, int]]()
         for node in self.nodes:
             _require(self.wiring.is_movable(node))
             self._read(node)
@@ -109,11 +111,13 @@ class _Body:
             rows, terms = self.filled.get(result) or (carried, self._of(result))
             stride = len(terms) * self.units if result in self.filled else 0
             _require(rows == carried and (stride or self.wiring.size(carried) == self.units))
-            writes += [(Run(carried, n * self.units, stride), term) for n, term in enumerate(terms)]
+            writes += [
+                (UnitRun(carried, n * self.units, stride), term) for n, term in enumerate(terms)
+            ]
         # Rows that are filled must not be read, even as another tensor's next value.
         _require(all(rows not in self.spelled for rows, _ in self.filled.values()))
         hidden = self.terms[self._of(self.product.inputs[0])[0]]
-        if not (isinstance(hidden, Run) and hidden.tensor in loop.carried):
+        if not (isinstance(hidden, UnitRun) and hidden.tensor in loop.carried):
             raise _NotACellError
         looping = loop.blocks, loop.carried, loop.turns, loop.turn, loop.counters
         return Recurrence(*looping, self.product, hidden.tensor, self.terms, writes)
@@ -128,7 +132,7 @@ class _Body:
     def _runs(self, tensor: int, size: int, stride: int) -> list[int]:
         _require(self.wiring.dtype(tensor) in _TYPES)
         _require(size == 1 or (size and size % self.units == 0))
-        return self._add(Run(tensor, at, stride, size > 1) for at in range(0, size, self.units))
+        return self._add(UnitRun(tensor, at, stride, size > 1) for at in range(0, size, self.units))
 
     def _of(self, index: int | None) -> list[int]:
         if index not in self.spelled:
@@ -169,7 +173,7 @@ class _Body:
         _require(channels % depth == 0 and self._of(state))
         for constant in (self.wiring.tensor(i) for i in (weights, bias) if i is not None):
             _require(constant.is_constant and constant.dtype is DType.FLOAT32)
-        self.spelled[node.outputs[0]] = self._add(map(Gate, range(channels // depth)))
+        self.spelled[node.outputs[0]] = self._add(map(GateUnits, range(channels // depth)))
 
     def _apply(self, node: PlanNode) -> None:
         wiring, (output,) = self.wiring, node.outputs

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array, Shape
 from interp.graph.memory import address_of
 from interp.kernels.movement.base import Viewing
@@ -26,7 +26,7 @@ class Digit(NamedTuple):
 Digits = tuple[Digit, ...]  # A count in mixed radix, outermost first: heads, then their repeats.
 
 
-@dataclass(frozen=True)
+@frozen
 class Strides:
     """An element is at `start` plus, for each axis, the steps of that axis's digits."""
 

@@ -7,10 +7,11 @@ x - CONV_2D - ADD - RELU - PRELU - y      =>      x - ProductWithTail - y
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from interp.frozen import frozen_by_identity
 from interp.graph import Array
 from interp.kernels.elementwise.steps import Function
 from interp.kernels.fused_activation import Bounds
@@ -21,7 +22,7 @@ from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Tail:
     """In order: perhaps the addition of a residual, then a clamp, then a slope for negatives."""
 
@@ -31,7 +32,7 @@ class Tail:
     slopes: Array | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class ProductWithTail(Fused):
     """Its first part is the product."""
 

@@ -9,20 +9,20 @@ That is how segmenters join a summary of the whole picture to its details.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import prod
 
+from interp.frozen import frozen
 from interp.graph import DType
 from interp.kernels.images.resize import Resize
 from interp.kernels.movement.joining import Concatenation
-from interp.kernels.movement.reordering import BroadcastTo, Tile
+from interp.kernels.movement.reordering import BroadcastTo, Tiling
 from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.convolution import Convolution
 from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
 
 
-@dataclass(frozen=True)
+@frozen
 class PartlyUniformConvolution(Fused):
     """Its operands are the images that were joined, but for the pixel."""
 
@@ -58,7 +58,7 @@ def _is_pointwise(wiring: Wiring, node: PlanNode) -> bool:
 
 
 def _spreads_a_pixel(wiring: Wiring, node: PlanNode) -> bool:
-    if not isinstance(node.step, Resize | BroadcastTo | Tile):
+    if not isinstance(node.step, Resize | BroadcastTo | Tiling):
         return False
     pixel, channels = node.inputs[0], wiring.shape(node.outputs[0])[-1:]
     is_pixel = wiring.shape(pixel)[-1:] == channels == (wiring.size(pixel),)

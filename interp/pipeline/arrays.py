@@ -19,7 +19,7 @@ from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Array, DType, Shape, storage
 from interp.graph.validation import MAX_RANK
 from interp.pipeline.plausibility import require_stored_type
-from interp.pipeline.shapes import Cut, cut_array, cut_rows, require_cut, taking
+from interp.pipeline.shape_fitting import Cut, cut_array, cut_rows, require_cut, taking
 from interp.pipeline.slots import Kind, Samples, Slot
 from interp.pipeline.text import read_lines
 

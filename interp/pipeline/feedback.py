@@ -10,9 +10,9 @@ import numpy as np
 from interp.errors import InputError
 from interp.graph import Array, DType
 from interp.pipeline.feeding import Feeder
-from interp.pipeline.shapes import one_sample
+from interp.pipeline.input_values import Remarks, convert, dequantised
+from interp.pipeline.shape_fitting import one_sample
 from interp.pipeline.slots import Kind, Preparation, Samples
-from interp.pipeline.values import Remarks, convert, dequantised
 
 
 class Feedback:

@@ -17,11 +17,12 @@ from interp.formats.loading import load_model
 from interp.formats.tflite.metadata import TensorMetadata, read_metadata, read_packed_file
 from interp.graph import Array, Model
 from interp.graph.interface import interface_of
-from interp.interpreter.options import BackendChoice
+from interp.interpreter.constructor import BackendChoice
 from interp.pipeline import arrays, sound, tables
 from interp.pipeline.folders import files_in
 from interp.pipeline.front_end import FrontEnd
 from interp.pipeline.independence import rows_are_independent
+from interp.pipeline.input_values import Remarks, convert
 from interp.pipeline.predictions import Failure
 from interp.pipeline.readers import READERS, read_source
 from interp.pipeline.sentences import holds_sentences
@@ -36,7 +37,6 @@ from interp.pipeline.sources import (
     suffix_of,
 )
 from interp.pipeline.tokens import Role, Tokenizer
-from interp.pipeline.values import Remarks, convert
 from interp.pipeline.vision.heads import SceneReader
 from interp.plan.preparing import Settings
 

@@ -13,13 +13,13 @@ from interp.errors import InputError
 from interp.formats.tflite.metadata import TensorMetadata, read_metadata
 from interp.graph import Array, Model
 from interp.graph.interface import interface_of
-from interp.interpreter.options import BackendChoice
+from interp.interpreter.constructor import BackendChoice
 from interp.pipeline import arrays
+from interp.pipeline.input_values import Remarks, convert, dequantised
 from interp.pipeline.readers import read_source
-from interp.pipeline.shapes import Cut, align, taking
+from interp.pipeline.shape_fitting import Cut, align, taking
 from interp.pipeline.slots import Kind, Samples, Slot
 from interp.pipeline.sound import rate_in_graph
-from interp.pipeline.values import Remarks, convert, dequantised
 from interp.plan.preparing import Settings
 from interp.plan.program import Program
 from interp.runtime.session import Session

@@ -14,7 +14,7 @@ import numpy as np
 from interp.errors import InputError, InterpError
 from interp.graph import Array
 from interp.pipeline.extras import media_module
-from interp.pipeline.shapes import align
+from interp.pipeline.shape_fitting import align
 from interp.pipeline.slots import Kind, Samples, Slot
 from interp.pipeline.vision.framing import Framing
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from interp.errors import InputError, InterpError
 from interp.graph import Array, Tensor
-from interp.pipeline.views import html_table, html_text, short
+from interp.pipeline.reprs import html_table, html_text, short
 from interp.pipeline.vision.scenes import Scene
 
 _SHOWN_BY_DEFAULT = 5

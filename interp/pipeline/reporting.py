@@ -10,9 +10,9 @@ from interp.formats.tflite.metadata import TensorMetadata
 from interp.graph import Array
 from interp.pipeline.calibration import Calibration
 from interp.pipeline.feeding import Feeder, Sample
+from interp.pipeline.input_values import dequantised
 from interp.pipeline.labels import label_lines, read_labels
 from interp.pipeline.predictions import Labels, Output, assign_labels, describe_output
-from interp.pipeline.values import dequantised
 from interp.pipeline.vision.scenes import Scene
 
 GivenLabels = str | os.PathLike[str] | Sequence[str] | None

@@ -15,7 +15,7 @@ import numpy as np
 from interp.errors import InputError
 from interp.graph import Array
 from interp.pipeline import tables
-from interp.pipeline.shapes import cut_array, require_cut
+from interp.pipeline.shape_fitting import cut_array, require_cut
 from interp.pipeline.slots import Kind, Samples, Slot
 from interp.pipeline.sources import is_path, suffix_of
 from interp.pipeline.text import read_lines

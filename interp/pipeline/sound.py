@@ -18,7 +18,7 @@ from interp.graph import Array, Shape, Subgraph
 from interp.graph.model import ABSENT
 from interp.pipeline.extras import media_module
 from interp.pipeline.plausibility import require_waveform_range
-from interp.pipeline.shapes import Cut, align, taking
+from interp.pipeline.shape_fitting import Cut, align, taking
 from interp.pipeline.slots import Kind, Samples, Slot
 from interp.pipeline.sound_files import decode_sound
 

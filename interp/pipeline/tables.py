@@ -21,7 +21,7 @@ from interp.pipeline.headings import (
     split_headings,
     split_rows,
 )
-from interp.pipeline.shapes import cut_rows, require_cut, taking
+from interp.pipeline.shape_fitting import cut_rows, require_cut, taking
 from interp.pipeline.slots import Kind, Preparation, Samples, Slot
 from interp.pipeline.text import read_lines
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InputError, InterpError, LimitError
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Node, Shape, Tensor
 from interp.graph.validation import MAX_RANK, shape_fault
 from interp.kernels.registry import Operand, Setup
@@ -52,7 +52,7 @@ def describe_node(
     return f"subgraph {place[0]}, node {place[1]} ({op})", f"\n  operands {listed}" if shown else ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Cost:
     """What running a node on operands of given shapes will give and take."""
 
@@ -63,7 +63,7 @@ class Cost:
     work: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class PlanNode:
     setup: Setup
     step: Step

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from math import prod
 
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.plan.nodes import PlanNode
 
@@ -55,7 +56,7 @@ class TensorTable:
         return bool(self.dtype(index).numpy.hasobject)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Plan(TensorTable):
     subgraph: int
     tensors: tuple[Tensor, ...]  # With what follows from constants as constants.

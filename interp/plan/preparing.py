@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from interp.arithmetic.profiles import Profile
 from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
+from interp.frozen import frozen
 from interp.graph import Constant, Model, Node, Subgraph, Tensor
 from interp.graph.model import ABSENT, WINDOW_STATE
 from interp.kernels.registry import OPERATORS, Operand, Operator, Setup
@@ -27,7 +28,7 @@ from interp.plan.structures import Store
 _TOO_SMALL_TO_COUNT = 1024  # Bytes. A tensor's description takes about as many.
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     profile: Profile = field(default_factory=Profile)
     limits: Limits = field(default_factory=Limits)

@@ -13,7 +13,7 @@ from interp.devices.objections import Device, Objection, Use
 from interp.errors import InputError, UnsupportedModelError
 from interp.graph import Array, DType, Model, Node, Shape, Signature, Subgraph
 from interp.graph.builder import GraphBuilder
-from interp.graph.calls import without_uncalled
+from interp.graph.renumbering import without_uncalled
 from interp.kernels.support import runnable_nodes
 from interp.limits import Limits
 from interp.plan.preparing import Settings

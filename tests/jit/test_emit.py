@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 
 from interp.graph.memory import aligned_copy, allocate
-from interp.jit.emit import F32, Kernel, transcendental
+from interp.jit.emit import F32, Microkernel, float_functions
 from tests.jit.harness import run_kernel
 
 
 @dataclass(frozen=True)
-class Map(Kernel):
+class Map(Microkernel):
     function: str
 
     def emit(self, code):
         lanes = code.target.lanes
         source, result = code.pointer("source", F32), code.pointer("result", F32)
         for start in code.range(code.begin, code.end, lanes):
-            value = getattr(transcendental, self.function)((source + start).load(lanes))
+            value = getattr(float_functions, self.function)((source + start).load(lanes))
             (result + start).store(value, code.end - start)
 
 

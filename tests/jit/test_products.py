@@ -8,7 +8,7 @@ import pytest
 
 from interp.graph import DType
 from interp.graph.builder import GraphBuilder, quantization
-from interp.jit.ops.product import convolution, partly_uniform
+from interp.jit.ops.product import convolution_lowering, partly_uniform
 from interp.jit.ops.product.calls import multiply_rows
 from tests.jit.harness import check_compiled
 from tests.support.cases import Case, constant, given, random_values, result, single
@@ -211,7 +211,7 @@ def test_channels_that_are_the_same_at_every_pixel(target, spread, depths):
 
 @every_kind
 def test_a_batch_is_padded_a_few_images_at_a_time(kind, monkeypatch):
-    monkeypatch.setattr(convolution, "_COPIED_BYTES", 2000)
+    monkeypatch.setattr(convolution_lowering, "_COPIED_BYTES", 2000)
     rng, builder = np.random.default_rng(15), GraphBuilder()
     specs = operands(rng, kind, (13, 5, 5, 4), (4, 3, 2, 4))
     input, weights, bias, output = (spec.add_to(builder) for spec in specs)

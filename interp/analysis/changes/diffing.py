@@ -33,7 +33,7 @@ from interp.analysis.schedules import refuse_preparing
 from interp.errors import InputError, InterpError
 from interp.limits import Limits
 from interp.pipeline import Failure, Prediction, Preparation
-from interp.pipeline.views import Viewable
+from interp.pipeline.reprs import Viewable
 
 _RANDOM_SAMPLES = 8
 

@@ -14,10 +14,10 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from interp.analysis.differences import Sighting
-from interp.analysis.dumps.binary import read_array, read_elements
 from interp.analysis.dumps.container import INNER_FOLDER, DumpFiles
 from interp.analysis.dumps.naming import TensorNames
 from interp.analysis.dumps.printouts import Printout, read_printouts
+from interp.analysis.dumps.raw_bytes import read_array, read_elements
 from interp.analysis.dumps.spelling import is_complete, is_hexadecimal, read_numbers
 from interp.analysis.running import Steps, holds_values
 from interp.errors import BrokenModelError, InputError

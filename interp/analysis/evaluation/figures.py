@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from interp.pipeline.views import Viewable
+from interp.pipeline.reprs import Viewable
 
 Task = Literal["classification", "regression"]
 

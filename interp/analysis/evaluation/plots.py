@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from interp.analysis.evaluation.figures import ErrorMeasures, Figures, Flip
 from interp.analysis.evaluation.wording import class_table, flip_table, mistake_table, summary_table
-from interp.pipeline.views import html_table, html_text
+from interp.pipeline.reprs import html_table, html_text
 
 _RIGHT, _WRONG = "#2f74dd", "#e0782e"
 _MOST_DRAWN, _MOST_ROWS, _LONGEST_NAME = 24, 100, 18

@@ -13,8 +13,8 @@ from interp.analysis.evaluation import truths
 from interp.analysis.evaluation.class_names import ClassNames
 from interp.analysis.evaluation.figures import Figures, Flip, Task
 from interp.analysis.evaluation.plots import figures_html, flips_html
+from interp.analysis.evaluation.running_counts import ClassTally, ErrorTally, Verdicts
 from interp.analysis.evaluation.scoring import NumberReader, ScoredOutput
-from interp.analysis.evaluation.tallies import ClassTally, ErrorTally, Verdicts
 from interp.errors import InputError
 from interp.graph import Array
 from interp.pipeline import Failure, Prediction

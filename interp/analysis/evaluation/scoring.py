@@ -11,7 +11,7 @@ import numpy as np
 from interp.analysis.contenders import Labels
 from interp.analysis.evaluation.class_names import ClassNames
 from interp.analysis.evaluation.figures import Task
-from interp.analysis.evaluation.tallies import Form
+from interp.analysis.evaluation.running_counts import Form
 from interp.errors import InputError
 from interp.graph import Array, Model
 from interp.graph.interface import interface_of

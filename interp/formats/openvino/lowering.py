@@ -6,12 +6,27 @@ from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
-from interp.formats.openvino.cell import Cell
-from interp.formats.openvino.network import RESHAPES, Layer, Loop, Network, Port, Slicing, integer
-from interp.formats.openvino.values import Emitter, Value, around, constant, reshape, with_size
+from interp.formats.openvino.lstm_cell import IrCell
+from interp.formats.openvino.network import (
+    RESHAPES,
+    IrLayer,
+    IrLoop,
+    Network,
+    Port,
+    Slicing,
+    integer,
+)
+from interp.formats.openvino.shaped_values import (
+    Emitter,
+    ShapedValue,
+    around,
+    constant,
+    reshape,
+    with_size,
+)
 from interp.graph import Model
 
-Values = dict[Port, Value]
+Values = dict[Port, ShapedValue]
 
 
 def lower(network: Network) -> Model:
@@ -24,13 +39,13 @@ def lower(network: Network) -> Model:
             port = network.port(identifier)
             shape = layer.outputs[port[1]]
             index = emit.graph.input(shape, name=network.name_of(port, layer.name))
-            parameters[port] = Value(shape, index)
+            parameters[port] = ShapedValue(shape, index)
     values = lowering.evaluate(network, parameters, [port for _, port in network.results])
     outputs = [emit.tensor(emit.copy(values[port], name=name)) for name, port in network.results]
     return emit.graph.model(*outputs)
 
 
-def _needed_ports(layer: Layer) -> list[str]:
+def _needed_ports(layer: IrLayer) -> list[str]:
     # A reshape's target is taken from its output port, since old files get the constant wrong.
     return list(layer.inputs)[: 1 if layer.kind in RESHAPES else None]
 
@@ -54,9 +69,9 @@ class _Lowering:
     def __init__(self, emit: Emitter) -> None:
         self.emit = emit
         # By layer, so that all the turns of a loop share one copy of the weights.
-        self.constants: dict[int, Value] = {}
-        self.cells: dict[tuple[object, ...], Cell] = {}
-        self.cell_uses: list[tuple[Cell, list[Value], list[Value]]] = []
+        self.constants: dict[int, ShapedValue] = {}
+        self.cells: dict[tuple[object, ...], IrCell] = {}
+        self.cell_uses: list[tuple[IrCell, list[ShapedValue], list[ShapedValue]]] = []
 
     def evaluate(self, network: Network, parameters: Values, wanted: Collection[Port]) -> Values:
         values = dict(parameters)
@@ -79,7 +94,7 @@ class _Lowering:
                 raise
         return values
 
-    def layer(self, layer: Layer, inputs: Mapping[str, Value]) -> list[Value]:
+    def layer(self, layer: IrLayer, inputs: Mapping[str, ShapedValue]) -> list[ShapedValue]:
         operands, shape = list(inputs.values()), next(iter(layer.outputs.values()))
         if layer.kind == "Const":
             if "custom" not in layer.blobs:
@@ -92,14 +107,16 @@ class _Lowering:
             return self.iterator(layer, layer.loop, inputs)
         if layer.kind == "LSTMCell":
             key = (id(layer), *(value.shape for value in operands), *operands[3:])
-            cell = self.cells.setdefault(key, Cell.of(layer, operands))
+            cell = self.cells.setdefault(key, IrCell.of(layer, operands))
             self.cell_uses.append((cell, operands[:3], cell.step(self.emit, *operands[:3])))
             return self.cell_uses[-1][2]
         if layer.kind == "Concat":
             return [self.emit.concatenate(operands, integer(layer.data.get("axis", "1"), "axis"))]
         return [reshape(operands[0], *shape)]  # Also a Convert, since all is float32 already.
 
-    def iterator(self, layer: Layer, loop: Loop, inputs: Mapping[str, Value]) -> list[Value]:
+    def iterator(
+        self, layer: IrLayer, loop: IrLoop, inputs: Mapping[str, ShapedValue]
+    ) -> list[ShapedValue]:
         whole: Values = {}
         sequences: Values = {}  # Time is their first axis.
         for link in loop.inputs:
@@ -124,7 +141,7 @@ class _Lowering:
             for value, (_, slicing) in zip(results, wanted, strict=True)
         ]
 
-    def turns_by_outputs(self, layer: Layer, loop: Loop) -> set[int]:
+    def turns_by_outputs(self, layer: IrLayer, loop: IrLoop) -> set[int]:
         """With no sliced input, a loop runs until its joined outputs are full."""
         return {
             around(layer.outputs[link.outer], link.slicing.axis)[1]
@@ -133,7 +150,7 @@ class _Lowering:
             if link.slicing and link.outer in layer.outputs
         } - {0}
 
-    def cut(self, value: Value, slicing: Slicing) -> Value:
+    def cut(self, value: ShapedValue, slicing: Slicing) -> ShapedValue:
         """The parts that the turns of a loop take, along a new first axis."""
         before, size, after = around(value.shape, slicing.axis)
         part, stride = slicing.part_size, slicing.stride
@@ -159,7 +176,7 @@ class _Lowering:
         shape = with_size(value.shape, slicing.axis, part)
         return reshape(self.emit.swap_leading(ordered), turns, *shape)
 
-    def join(self, sequence: Value, slicing: Slicing) -> Value:
+    def join(self, sequence: ShapedValue, slicing: Slicing) -> ShapedValue:
         """The reverse of `cut`."""
         turns, shape = sequence.shape[0], sequence.shape[1:]
         before, size, after = around(shape, slicing.axis)
@@ -170,12 +187,12 @@ class _Lowering:
 
     def unrolled(
         self,
-        loop: Loop,
+        loop: IrLoop,
         whole: Values,
         sequences: Values,
         wanted: list[tuple[Port, Slicing | None]],
         length: int,
-    ) -> list[Value]:
+    ) -> list[ShapedValue]:
         turns: list[Values] = []
         ends = {*loop.back_edges.values(), *(port for port, _ in wanted)}
         for time in range(length):
@@ -193,15 +210,15 @@ class _Lowering:
 
     def fused(
         self,
-        loop: Loop,
+        loop: IrLoop,
         whole: Values,
         sequences: Values,
         wanted: list[tuple[Port, Slicing | None]],
-    ) -> list[Value] | None:
+    ) -> list[ShapedValue] | None:
         """Lowers one turn into a spare graph, to see if the body is a cell and reshapes alone."""
         trial = _Lowering(Emitter())
-        given = {port: Value(value.shape, 0, value.constant) for port, value in whole.items()}
-        given |= {port: Value(value.shape[1:], 0) for port, value in sequences.items()}
+        given = {port: ShapedValue(value.shape, 0, value.constant) for port, value in whole.items()}
+        given |= {port: ShapedValue(value.shape[1:], 0) for port, value in sequences.items()}
         trial.emit.steps = self.emit.steps
         ends = [*loop.back_edges.values(), *(port for port, _ in wanted)]
         values = trial.evaluate(loop.body, given, ends)

@@ -57,7 +57,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Loop:
+class IrLoop:
     body: Network
     inputs: list[Link]
     outputs: list[Link]
@@ -65,14 +65,14 @@ class Loop:
 
 
 @dataclass
-class Layer:
+class IrLayer:
     name: str
     kind: str
     data: Mapping[str, str] = field(default_factory=dict)
     inputs: dict[str, Port | None] = field(default_factory=dict)
     outputs: dict[str, Shape] = field(default_factory=dict)
     blobs: dict[str, Array] = field(default_factory=dict)  # Flat, and float32.
-    loop: Loop | None = None
+    loop: IrLoop | None = None
 
     def source(self, port: str) -> Port:
         source = self.inputs.get(port)
@@ -83,11 +83,11 @@ class Layer:
 
 @dataclass
 class Network:
-    layers: dict[str, Layer] = field(default_factory=dict)
+    layers: dict[str, IrLayer] = field(default_factory=dict)
     tensor_names: dict[Port, list[str]] = field(default_factory=dict)
     results: list[tuple[str, Port]] = field(default_factory=list)
 
-    def layer(self, identifier: str) -> Layer:
+    def layer(self, identifier: str) -> IrLayer:
         if identifier not in self.layers:
             raise BrokenModelError(f"there is no layer with id {identifier!r}")
         return self.layers[identifier]
@@ -171,7 +171,7 @@ class _Parser:
         network.results = _loose_ends(network) if self.legacy else _results(network)
         return network
 
-    def layer(self, element: Element, depth: int) -> Layer:
+    def layer(self, element: Element, depth: int) -> IrLayer:
         kind = element.get("type", "")
         kind = "Parameter" if kind == "Input" else kind
         if kind not in _KINDS:
@@ -180,7 +180,7 @@ class _Parser:
                 "run other networks with OpenVINO itself"
             )
         data = next((child.attrib for child in element.findall("data")), {})
-        layer = Layer(element.get("name", ""), kind, data)
+        layer = IrLayer(element.get("name", ""), kind, data)
         layer.inputs = {port.get("id", ""): None for port in element.findall("input/port")}
         layer.outputs = {
             port.get("id", ""): _shape(port) for port in element.findall("output/port")
@@ -197,7 +197,7 @@ class _Parser:
             layer.loop = self.loop(element, depth)
         return layer
 
-    def blob(self, layer: Layer, name: str, place: Mapping[str, str], precision: str) -> None:
+    def blob(self, layer: IrLayer, name: str, place: Mapping[str, str], precision: str) -> None:
         offset, size = (integer(place.get(key), key) for key in ("offset", "size"))
         if not self.weights.size:
             raise BrokenModelError(
@@ -218,7 +218,7 @@ class _Parser:
             with np.errstate(over="ignore", invalid="ignore"):
                 layer.blobs[name] = values.astype(np.float32, copy=False)
 
-    def loop(self, element: Element, depth: int) -> Loop:
+    def loop(self, element: Element, depth: int) -> IrLoop:
         inside = element.find("body")
         if inside is None or depth >= _MAX_NESTING:
             raise BrokenModelError(f"it needs a body, nested at most {_MAX_NESTING} deep")
@@ -233,7 +233,7 @@ class _Parser:
                 raise BrokenModelError(f"layer {layer.name!r} is not an input of the body")
             # A legacy body has no parameters: values arrive at its layers' own ports.
             parameter = f"{identifier}:{port}"
-            body.layers[parameter] = Layer(layer.name, "Parameter", outputs={"": ()})
+            body.layers[parameter] = IrLayer(layer.name, "Parameter", outputs={"": ()})
             layer.inputs[port] = parameter, ""
             return parameter, ""
 
@@ -259,7 +259,7 @@ class _Parser:
             entry(edge, "to-layer", "to-port"): exit(edge, "from-layer", "from-port")
             for edge in element.findall("back_edges/edge")
         }
-        return Loop(body, inputs, outputs, back_edges)
+        return IrLoop(body, inputs, outputs, back_edges)
 
 
 def _results(network: Network) -> list[tuple[str, Port]]:

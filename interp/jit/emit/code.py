@@ -12,7 +12,7 @@ from interp.jit.emit.types import BOOL, F32, I32, I64, U8, Type
 from interp.jit.emit.values import Index, Value
 
 
-class Kernel(ABC):
+class Microkernel(ABC):
     """A native function, as a frozen dataclass of all that is fixed when it is compiled.
 
     Its `repr` keys the object cache, so fields are numbers, types, enums, fixed words and tuples
@@ -82,7 +82,11 @@ class Code:
         return {name.removeprefix(prefix): name for name in self._names if name.startswith(prefix)}
 
     def inline(
-        self, kernel: Kernel, begin: Index, end: Index, arguments: Mapping[str, Index | Pointer]
+        self,
+        kernel: Microkernel,
+        begin: Index,
+        end: Index,
+        arguments: Mapping[str, Index | Pointer],
     ) -> None:
         """Write another kernel's work on these items here. A real argument is given as its bits."""
         outer = self.begin, self.end

@@ -1,9 +1,9 @@
 """What the generated code may assume about a processor."""
 
-from dataclasses import dataclass
+from interp.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     name: str
     architecture: str

@@ -15,7 +15,7 @@ from interp.jit.native import buffers
 from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.compiler import function_address
 from interp.jit.native.driver import Row
-from interp.jit.native.schedule import Call, Handler, Jump, Label, Schedule
+from interp.jit.native.schedule import Handler, Jump, Label, NativeCall, Schedule
 
 FINISHED = 0  # Row 0 is where every run ends; the calls start at row 1.
 SLICE = 2**30  # Work between returns to Python, where signals and the time limit are noticed.
@@ -56,7 +56,7 @@ class Binary:
             self._arrays[buffer] = address_of(buffer.array)
         return self._arrays[buffer] + place.offset, 0
 
-    def _rows(self, calls: list[Call], target: Target, threads: int) -> Array:
+    def _rows(self, calls: list[NativeCall], target: Target, threads: int) -> Array:
         ranges = [_ranges(call) for call in calls]
         starts = np.cumsum([1, *map(len, ranges)]).tolist()
         rows, arguments = [[0] * len(Row)], 0
@@ -84,7 +84,7 @@ class Binary:
         return np.array(rows + [rows[0]] * (exits - len(rows)), np.int64)
 
 
-def _ranges(call: Call) -> list[tuple[int, int]]:
+def _ranges(call: NativeCall) -> list[tuple[int, int]]:
     pieces = min(call.items, call.work // SLICE + 1)
     return list(pairwise(call.items * piece // pieces for piece in range(pieces + 1)))
 

@@ -9,6 +9,7 @@ from heapq import heappop, heappush
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.graph.memory import ALIGNMENT
 
@@ -31,7 +32,7 @@ class Buffer:
         return self.array is None and not self.is_port
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     buffer: Buffer
     offset: int = 0

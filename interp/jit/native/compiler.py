@@ -13,17 +13,17 @@ from typing import Any
 import llvmlite
 from llvmlite import binding as llvm
 
-from interp.jit.emit import Code, Kernel, Target
+from interp.jit.emit import Code, Microkernel, Target
 from interp.jit.native import cache as object_cache
 from interp.jit.native.host import require_executable_memory, runnable_targets
 
 _SIGNATURE = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 
 _lock = RLock()
-_addresses: dict[tuple[Kernel, tuple[str, ...], str], int] = {}
+_addresses: dict[tuple[Microkernel, tuple[str, ...], str], int] = {}
 
 
-def function_address(kernel: Kernel, names: tuple[str, ...], target: Target) -> int:
+def function_address(kernel: Microkernel, names: tuple[str, ...], target: Target) -> int:
     """Each kernel is compiled and loaded once in a process, and stays for all models to share."""
     key = (kernel, names, target.name)
     with _lock:
@@ -41,21 +41,23 @@ def function_address(kernel: Kernel, names: tuple[str, ...], target: Target) -> 
         return _addresses[key]
 
 
-def callable_function(kernel: Kernel, names: tuple[str, ...], target: Target) -> Callable[..., int]:
+def callable_function(
+    kernel: Microkernel, names: tuple[str, ...], target: Target
+) -> Callable[..., int]:
     """A function of (arguments, begin, end, scratch) that releases the GIL while it runs."""
     return _SIGNATURE(function_address(kernel, names, target))
 
 
-def symbol_for(kernel: Kernel, names: tuple[str, ...], target: Target) -> str:
+def symbol_for(kernel: Microkernel, names: tuple[str, ...], target: Target) -> str:
     description = repr((_emitter_version(), target, type(kernel).__module__, kernel, names))
     return f"{type(kernel).__name__}_{hashlib.sha256(description.encode()).hexdigest()[:32]}"
 
 
-def object_code(kernel: Kernel, names: tuple[str, ...], target: Target) -> bytes:
+def object_code(kernel: Microkernel, names: tuple[str, ...], target: Target) -> bytes:
     return bytes(_machine(target).emit_object(_optimized_module(kernel, names, target)))
 
 
-def _optimized_module(kernel: Kernel, names: tuple[str, ...], target: Target) -> Any:
+def _optimized_module(kernel: Microkernel, names: tuple[str, ...], target: Target) -> Any:
     code, machine = Code(target, names), _machine(target)
     kernel.emit(code)
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'

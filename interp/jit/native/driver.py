@@ -1,9 +1,9 @@
 """The two native loops that run a table of calls: the caller's, and each worker thread's."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 
-from interp.jit.emit import BOOL, I32, I64, U8, Code, Index, Kernel, Pointer, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import BOOL, I32, I64, U8, Code, Index, Microkernel, Pointer, Value, Variable
 
 
 class Row(IntEnum):
@@ -19,7 +19,7 @@ class Row(IntEnum):
     CHUNK = 7  # How many items one of them takes at a time.
 
 
-class Slot(IntEnum):
+class Mailbox(IntEnum):
     """The int64 fields through which a thread gets its share of a call. The caller's is first."""
 
     STATE = 0
@@ -67,18 +67,18 @@ def _leave_posted(slot: Pointer, state: int) -> Value:
 
 def _work(slot: Pointer) -> Value:
     """Do this thread's share, and then what is left of the others': they may be slow or asleep."""
-    code, number, row = slot.code, slot[Slot.NUMBER], Pointer.at(slot[Slot.ROW], I64)
-    shares, chunk, scratch = row[Row.SHARES], row[Row.CHUNK], slot[Slot.SCRATCH]
+    code, number, row = slot.code, slot[Mailbox.NUMBER], Pointer.at(slot[Mailbox.ROW], I64)
+    shares, chunk, scratch = row[Row.SHARES], row[Row.CHUNK], slot[Mailbox.SCRATCH]
     status, begin = Variable(code.index(0)), Variable(code.index(0))
 
     def finish(share: Pointer) -> None:
         def take() -> Value:
-            text = f"atomicrmw add {share + Slot.NEXT}, {chunk} monotonic"
+            text = f"atomicrmw add {share + Mailbox.NEXT}, {chunk} monotonic"
             begin.value = code.instruction(I64, text)
-            return begin.value < share[Slot.END]
+            return begin.value < share[Mailbox.END]
 
         with code.repeat_while(take):
-            end = (begin.value + chunk).min(share[Slot.END])
+            end = (begin.value + chunk).min(share[Mailbox.END])
             status.value |= _call(row, begin.value, end, scratch)
 
     for turn in code.range(shares):
@@ -91,8 +91,8 @@ def _wait_until_idle(slot: Pointer) -> None:
         _pause(slot.code)
 
 
-@dataclass(frozen=True)
-class Driver(Kernel):
+@frozen
+class Driver(Microkernel):
     """Runs from row `begin` until a row needs Python or the budget is spent; returns that row."""
 
     def emit(self, code: Code) -> None:
@@ -101,7 +101,7 @@ class Driver(Kernel):
 
         def set_busy(busy: int) -> None:
             for worker in code.range(code.integer("workers")):
-                _release(slots + (worker + 1) * SLOT_FIELDS + Slot.BUSY, busy)
+                _release(slots + (worker + 1) * SLOT_FIELDS + Mailbox.BUSY, busy)
 
         set_busy(1)
         with code.repeat_while(lambda: code.constant(BOOL, 1)):
@@ -125,9 +125,9 @@ class Driver(Kernel):
 
         for share in code.range(shares):
             slot = slots + share * SLOT_FIELDS
-            slot[Slot.ROW], slot[Slot.NUMBER], slot[Slot.STATUS] = row.address, share, 0
-            slot[Slot.NEXT], slot[Slot.END] = boundary(share), boundary(share + 1)
-            slot[Slot.SCRATCH] = scratch + share * code.integer("scratch_size")
+            slot[Mailbox.ROW], slot[Mailbox.NUMBER], slot[Mailbox.STATUS] = row.address, share, 0
+            slot[Mailbox.NEXT], slot[Mailbox.END] = boundary(share), boundary(share + 1)
+            slot[Mailbox.SCRATCH] = scratch + share * code.integer("scratch_size")
         for share in code.range(1, shares):
             _release(slots + share * SLOT_FIELDS, _POSTED)
         status = Variable(_work(slots))
@@ -135,19 +135,19 @@ class Driver(Kernel):
             slot = slots + share * SLOT_FIELDS
             _leave_posted(slot, _IDLE)
             _wait_until_idle(slot)
-            status.value |= slot[Slot.STATUS]
+            status.value |= slot[Mailbox.STATUS]
         return status.value
 
 
-@dataclass(frozen=True)
-class Worker(Kernel):
+@frozen
+class Worker(Microkernel):
     """Serves the slot that is passed as its scratch memory, and returns when left idle."""
 
     def emit(self, code: Code) -> None:
         slot, spins = code.scratch.cast(I64), Variable(code.index(0))
         with code.repeat_while(lambda: spins.value < _IDLE_SPINS):
             with code.when(_acquire(slot).equals(_POSTED)), code.when(_leave_posted(slot, _TAKEN)):
-                slot[Slot.STATUS] = _work(slot)
+                slot[Mailbox.STATUS] = _work(slot)
                 _release(slot, _IDLE)
             _pause(code)
-            spins.value = _acquire(slot + Slot.BUSY).equals(0).select(spins.value + 1, 0)
+            spins.value = _acquire(slot + Mailbox.BUSY).equals(0).select(spins.value + 1, 0)

@@ -20,7 +20,7 @@ from interp.jit.native.binary import FINISHED, SLICE, Binary
 from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.compiler import callable_function
 from interp.jit.native.driver import DRIVER_ARGUMENTS, Driver, Row
-from interp.jit.native.threads import Pool
+from interp.jit.native.threads import ThreadPool
 from interp.plan.nodes import describe_node
 from interp.runtime.executor import Executor
 
@@ -31,7 +31,7 @@ class Machine:
     """One caller's threads and arena. Its routines share them, since no value outlives a run."""
 
     def __init__(self, target: Target, threads: int) -> None:
-        self.target, self.pool = target, Pool(threads, target)
+        self.target, self.pool = target, ThreadPool(threads, target)
         self.threads = self.pool.workers + 1
         self.driver = callable_function(Driver(), DRIVER_ARGUMENTS, target)
         self.slots = address_of(self.pool.slots)

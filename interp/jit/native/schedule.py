@@ -8,8 +8,9 @@ from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import DTypeLike
 
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, Shape
-from interp.jit.emit import U8, Code, Kernel
+from interp.jit.emit import U8, Code, Microkernel
 from interp.jit.native.buffers import Address, Buffer
 from interp.runtime.executor import Executor
 
@@ -31,7 +32,7 @@ class Running(Protocol):
     def view(self, address: Address, shape: Shape, dtype: DTypeLike) -> Array: ...
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Handler:
     """Python code in the middle of a schedule, with the memory that it reads or writes."""
 
@@ -39,9 +40,9 @@ class Handler:
     touches: Sequence[Address] = ()
 
 
-@dataclass(frozen=True, eq=False)
-class Call:
-    kernel: Kernel | None  # None goes straight to `on_signal`.
+@frozen_by_identity
+class NativeCall:
+    kernel: Microkernel | None  # None goes straight to `on_signal`.
     arguments: Mapping[str, Argument] = field(default_factory=dict)
     items: int = 1
     work: int = 0
@@ -55,14 +56,14 @@ class Call:
         return [value for value in (*self.arguments.values(), *touched) if type(value) is Address]
 
 
-@dataclass(frozen=True)
-class Jump(Kernel):
+@frozen
+class Jump(Microkernel):
     def emit(self, code: Code) -> None:
         code.finish(1)
 
 
-@dataclass(frozen=True)
-class Copy(Kernel):
+@frozen
+class Copy(Microkernel):
     """Each item is a byte."""
 
     def emit(self, code: Code) -> None:
@@ -72,14 +73,14 @@ class Copy(Kernel):
 
 class Schedule:
     def __init__(self) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[NativeCall] = []
         self.owner: Hashable = None  # Whom the profile charges for the calls now being added.
         self._spans: dict[Buffer, tuple[int, int]] = {}  # The first and last call to mention each.
 
     def charge(self, owner: Hashable) -> None:
         self.owner = owner
 
-    def _append(self, call: Call) -> None:
+    def _append(self, call: NativeCall) -> None:
         now = len(self.calls)
         self.calls.append(call)
         for address in call.addresses():
@@ -97,7 +98,7 @@ class Schedule:
 
     def call(
         self,
-        kernel: Kernel,
+        kernel: Microkernel,
         further: Mapping[str, Argument] | None = None,
         /,
         *,
@@ -118,14 +119,14 @@ class Schedule:
         arguments |= further or {}
         if items > 0:
             details = int(items), int(work), parallel, scratch, on_signal, self.owner
-            self._append(Call(kernel, arguments, *details))
+            self._append(NativeCall(kernel, arguments, *details))
 
     def copy(self, target: Address, source: Address, size: int) -> None:
         if target.resolved() != source.resolved():
             self.call(Copy(), items=size, work=size, target=target, source=source)
 
     def python(self, handler: Handler) -> None:
-        self._append(Call(None, on_signal=handler, owner=self.owner))
+        self._append(NativeCall(None, on_signal=handler, owner=self.owner))
 
     def place(self, label: Label) -> None:
         label.position = len(self.calls)

@@ -27,7 +27,7 @@ class _Sleeper(Thread):
             self.awake = False
 
 
-class Pool:
+class ThreadPool:
     """The threads beside the caller's own. They start on first use and end with the pool."""
 
     def __init__(self, threads: int, target: Target) -> None:

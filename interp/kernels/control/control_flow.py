@@ -1,10 +1,10 @@
 """Operators that call other subgraphs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
 
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import single_value
 from interp.kernels.registry import Operand, Setup, operator
@@ -59,7 +59,7 @@ def _possible_shapes(
         return [None] * outputs
 
 
-@dataclass(frozen=True)
+@frozen
 class While(Calling):
     condition: int
     body: int
@@ -94,7 +94,7 @@ def while_(setup: Setup, *arguments: Tensor) -> Step:
     return While(condition, index, tuple(map(int.__eq__, body.inputs, body.outputs)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Switch(Calling):
     """Calls the branch that the first operand numbers, or the last if there is no such branch."""
 
@@ -133,7 +133,7 @@ def case(setup: Setup, index: Tensor, *arguments: Tensor) -> Step:
     return _switch(setup, setup.option("branch_subgraph_indices", ()), arguments)
 
 
-@dataclass(frozen=True)
+@frozen
 class Call(Calling):
     subgraph: int
 
@@ -151,7 +151,7 @@ def composite(setup: Setup, *arguments: Tensor) -> Step:
     return Call(_check_call(setup, index, _types(arguments), _types(setup.outputs)))
 
 
-@dataclass(frozen=True)
+@frozen
 class CallOnce(Calling):
     subgraph: int
 

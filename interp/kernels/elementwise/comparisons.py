@@ -1,7 +1,6 @@
 """Comparing, and choosing by a condition."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -10,6 +9,7 @@ from interp.arithmetic.affine import Affine, Rescale
 from interp.arithmetic.fixed_point import quantize_multiplier
 from interp.arithmetic.profiles import Runtime
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, NUMBERS, require_same_type, require_type
 from interp.kernels.elementwise.functions import FUNCTIONS
@@ -18,7 +18,7 @@ from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
 
-@dataclass(frozen=True)
+@frozen
 class MisshiftedComparison(OnStored):
     """LiteRT's result for a scale above 1. It shifts right by a negative count, which x86 wraps."""
 

@@ -1,13 +1,12 @@
 """From one type or quantisation to another."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from interp.arithmetic.affine import Affine, Rescale
 from interp.arithmetic.fixed_point import round_half_away
 from interp.arithmetic.profiles import Runtime
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Quantization, Shape, Tensor
 from interp.kernels.checks import COMPLEX, FLOATS, NUMBERS, QUANTIZED, require_type
 from interp.kernels.elementwise.steps import Elementwise, Lookup, rescaled_to, widened
@@ -20,7 +19,7 @@ _CASTABLE = NUMBERS | COMPLEX | _PACKED | {DType.BOOL}
 _STORED = QUANTIZED | _PACKED | {DType.INT32}
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Elementwise):
     """Floats are truncated and saturate, with NaN as the greatest. Integers wrap around."""
 
@@ -48,7 +47,7 @@ def cast(setup: Setup, input: Tensor) -> Step:
     return Cast(setup.output.dtype)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Conversion(Elementwise):
     quantization: Quantization
     declared: Shape  # Of the tensor that the scales were made for.
@@ -65,7 +64,7 @@ class Conversion(Elementwise):
         return shape
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Quantize(Conversion):
     """round(real / scale) + zero_point, saturating. NaN gives the least value."""
 
@@ -138,7 +137,7 @@ def dequantize(setup: Setup, input: Tensor) -> Step:
     return Dequantize(_quantization(input), input.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class FakeQuantize(Elementwise):
     """Rounds to the levels from `low` to `high` that lie `scale` apart."""
 

@@ -12,15 +12,15 @@ from interp.arithmetic.fixed_point import (
     quantize_multiplier,
     shift_right_rounding,
 )
-from interp.arithmetic.profiles import Runtime
-from interp.arithmetic.sigmoid_table import scale_input, table_logistic, table_tanh
-from interp.arithmetic.tables import (
+from interp.arithmetic.function_tables import (
     RealFunction,
     correctly_rounded,
     exp,
     tabulate,
     tabulate_to_even,
 )
+from interp.arithmetic.profiles import Runtime
+from interp.arithmetic.sigmoid_table import scale_input, table_logistic, table_tanh
 from interp.arithmetic.transcendental import WORD16, Word
 from interp.errors import BrokenModelError
 from interp.graph import Array, DType

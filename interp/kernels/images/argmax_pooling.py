@@ -3,12 +3,12 @@
 A position is a tap's number in the window, counted row by row and held as a float.
 """
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_same_type, require_shape
 from interp.kernels.fused_activation import UNBOUNDED
@@ -34,7 +34,7 @@ class ArgmaxPool(Pool):
         return [taps.max(axis=3), row * width + column]
 
 
-@dataclass(frozen=True)
+@frozen
 class MaxUnpool(Step):
     window: Window
 

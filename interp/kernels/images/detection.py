@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     QUANTIZED,
@@ -47,7 +48,7 @@ class _Candidate:
         return bool(self.score > other.score)
 
 
-@dataclass(frozen=True)
+@frozen
 class NonMaxSuppression(Step):
     """Takes the best box, drops those that overlap it much, lowers the others, and repeats."""
 
@@ -108,7 +109,7 @@ def non_max_suppression(setup: Setup, *_: Tensor) -> Step:
     return NonMaxSuppression()
 
 
-@dataclass(frozen=True)
+@frozen
 class _Reading:
     """How an operand's stored numbers become float32."""
 
@@ -121,7 +122,7 @@ class _Reading:
         return (stored.astype(np.float32) - np.float32(self.zero_point)) * np.float32(self.scale)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class DetectionPostProcess(Step):
     """Decodes an SSD's boxes and keeps the best that do not overlap. Unused rows are zero."""
 

@@ -1,12 +1,12 @@
 """Pooling: each channel of a window is reduced to one value. Padding takes no part."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 from interp.arithmetic.profiles import Runtime
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import QUANTIZED, require_positive, require_rank, require_same_type
 from interp.kernels.fused_activation import UNBOUNDED, Bounds, clamp, real_bounds
@@ -19,7 +19,7 @@ _TAPS_AT_ONCE = 2**24
 _TAPS = (3, 4)
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool(Step):
     window: Window
     bounds: Bounds  # In stored units, for integers.

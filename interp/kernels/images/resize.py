@@ -1,6 +1,5 @@
 """Resizing images, which are [batch, height, _, channels]."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from interp.arithmetic.fixed_point import round_half_away, shift_right_rounding
 from interp.arithmetic.profiles import Runtime
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     FLOATS,
@@ -27,7 +27,7 @@ _SIZE = Operand("size", {DType.INT32}, decides_shape=True)
 _HALF = np.float32(0.5)
 
 
-@dataclass(frozen=True)
+@frozen
 class Resize(Step):
     align_corners: bool
     half_pixel_centers: bool
@@ -54,7 +54,7 @@ class Resize(Step):
         return np.float32(covered) / np.float32(steps)
 
 
-@dataclass(frozen=True)
+@frozen
 class ResizeNearest(Resize):
     in_fixed_point: bool  # The optimised kernel for bytes steps in 65536ths.
 
@@ -89,7 +89,7 @@ class Taps(NamedTuple):
     weight: Array
 
 
-@dataclass(frozen=True)
+@frozen
 class ResizeBilinear(Resize):
     blend: Blend
 

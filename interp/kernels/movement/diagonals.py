@@ -1,10 +1,9 @@
 """Operators that write the main diagonal of a batch of matrices."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import NUMBERS, require_same_type, require_shape
 from interp.kernels.registry import Operand, Setup, operator
@@ -20,7 +19,7 @@ def _with_diagonal(matrices: Array, diagonal: Array) -> Array:
     return matrices
 
 
-@dataclass(frozen=True)
+@frozen
 class MatrixDiag(Step):
     def shape(self, diagonal: Array) -> Shape:
         if diagonal.ndim == 0:
@@ -37,7 +36,7 @@ def matrix_diag(setup: Setup, diagonal: Tensor) -> Step:
     return MatrixDiag()
 
 
-@dataclass(frozen=True)
+@frozen
 class MatrixSetDiag(Step):
     def shape(self, input: Array, diagonal: Array) -> Shape:
         if input.ndim < 2:

@@ -1,11 +1,11 @@
 """Operators that read a tensor at indices that come from data."""
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -23,7 +23,7 @@ from interp.kernels.step import Step
 _PARAMS, _INDICES = Operand("params", DATA), Operand("indices", INDICES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(Step):
     only_moves = True
 
@@ -81,7 +81,7 @@ def coordinates(shape: Shape, indices: Array) -> tuple[Array, ...]:
     return (np.broadcast_to(0, indices.shape[:-1]), *columns)
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherNd(Step):
     only_moves = True
 
@@ -98,7 +98,7 @@ def gather_nd(setup: Setup, params: Tensor, indices: Tensor) -> Step:
     return GatherNd()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class EmbeddingLookup(Step):
     only_moves = True
 
@@ -147,7 +147,7 @@ def embedding_lookup(setup: Setup, lookup: Tensor, value: Tensor) -> Step:
     return EmbeddingLookup(scales, value.dtype is DType.UINT8)
 
 
-@dataclass(frozen=True)
+@frozen
 class ReverseSequence(Step):
     sequence_axis: int
     batch_axis: int

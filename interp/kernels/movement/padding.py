@@ -1,7 +1,6 @@
 """Operators that put a border round a tensor, or fold its blocks into the batch."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import product
 from math import prod
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -52,7 +52,7 @@ def _frames(output: Array, paddings: Array) -> list[tuple[Array, int, int]]:
     return [*frames, (output, 0, 0)]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Pad(Placing):
     zero: Array  # The border, where no operand gives it.
 
@@ -80,7 +80,7 @@ def pad(setup: Setup, input: Tensor, paddings: Tensor, constant_values: Tensor |
     return Pad(input.dtype, _stored_zero(setup.output))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class MirrorPad(Placing):
     skipped: int  # 1 where the edge itself is not repeated.
 
@@ -144,7 +144,7 @@ def _matching_parts(
         yield space[tuple(spans)].reshape(place.shape), place
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class SpaceToBatch(Placing):
     zero: Array
 
@@ -172,7 +172,7 @@ def space_to_batch(setup: Setup, input: Tensor, block_shape: Tensor, paddings: T
     return SpaceToBatch(input.dtype, _stored_zero(setup.output))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class BatchToSpace(Placing):
     def shape(self, input: Array, block_shape: Array, crops: Array) -> Shape:
         block = _block_sizes(input, block_shape)

@@ -1,10 +1,9 @@
 """Operators that give all of a tensor's elements, reordered or repeated."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -28,7 +27,7 @@ def _distinct_axes(name: str, values: tuple[int, ...], rank: int) -> list[int]:
     return axes
 
 
-@dataclass(frozen=True)
+@frozen
 class Transpose(Viewing):
     def views(self, input: Array, perm: Array) -> list[Array]:
         order = integers("perm", perm, input.ndim)
@@ -41,7 +40,7 @@ def transpose(setup: Setup, input: Tensor, perm: Tensor) -> Step:
     return Transpose()
 
 
-@dataclass(frozen=True)
+@frozen
 class Reverse(Viewing):
     def views(self, input: Array, axis: Array) -> list[Array]:
         axes = _distinct_axes("axis", integers("axis", axis), input.ndim)
@@ -54,8 +53,8 @@ def reverse(setup: Setup, input: Tensor, axis: Tensor) -> Step:
     return Reverse()
 
 
-@dataclass(frozen=True)
-class Tile(Regrouping):
+@frozen
+class Tiling(Regrouping):
     def shape(self, input: Array, multiples: Array) -> Shape:
         counts = sizes("multiples", multiples, input.ndim)
         return tuple(count * size for count, size in zip(counts, input.shape, strict=True))
@@ -69,10 +68,10 @@ class Tile(Regrouping):
 @operator("TILE", _INPUT, parameter("multiples"), version=3)
 def tile(setup: Setup, input: Tensor, multiples: Tensor) -> Step:
     require_same_type(input, setup.output)
-    return Tile()
+    return Tiling()
 
 
-@dataclass(frozen=True)
+@frozen
 class BroadcastTo(Regrouping):
     def shape(self, input: Array, shape: Array) -> Shape:
         wanted = sizes("shape", shape)
@@ -91,7 +90,7 @@ def broadcast_to(setup: Setup, input: Tensor, shape: Tensor) -> Step:
     return BroadcastTo()
 
 
-@dataclass(frozen=True)
+@frozen
 class Fill(Regrouping):
     def shape(self, dims: Array, value: Array) -> Shape:
         single_value("value", value)
@@ -107,7 +106,7 @@ def fill(setup: Setup, dims: Tensor, value: Tensor) -> Step:
     return Fill()
 
 
-@dataclass(frozen=True)
+@frozen
 class SpaceToDepth(Regrouping):
     block: int
 
@@ -123,7 +122,7 @@ class SpaceToDepth(Regrouping):
         return [input.reshape(batch, rows, self.block, columns, self.block, -1).swapaxes(2, 3)]
 
 
-@dataclass(frozen=True)
+@frozen
 class DepthToSpace(Regrouping):
     block: int
 

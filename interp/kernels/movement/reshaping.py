@@ -1,11 +1,11 @@
 """Operators that give the same elements, in the same order, another shape."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, Shape, Tensor
 from interp.graph.validation import MAX_RANK
 from interp.kernels.checks import INDICES, normalize_axis, require_same_type, single_value
@@ -25,7 +25,7 @@ class Reshaping(Step):
         return input.reshape(self.shape(input, *others))
 
 
-@dataclass(frozen=True)
+@frozen
 class Reshape(Reshaping):
     new_shape: Shape
 
@@ -55,7 +55,7 @@ def reshape(setup: Setup, input: Tensor, shape: Tensor | None) -> Step:
     return Reshape(() if new_shape == (0,) else new_shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class Squeeze(Reshaping):
     axes: tuple[int, ...]  # If empty, every axis of size 1.
 
@@ -74,7 +74,7 @@ def squeeze(setup: Setup, input: Tensor) -> Step:
     return Squeeze(setup.option("squeeze_dims", ()))
 
 
-@dataclass(frozen=True)
+@frozen
 class ExpandDims(Reshaping):
     def shape(self, input: Array, axis: Array) -> Shape:
         position = normalize_axis(int(single_value("axis", axis)), input.ndim + 1)

@@ -1,11 +1,11 @@
 """Operators that write a tensor at indices that come from data."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -22,7 +22,7 @@ from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterNd(Step):
     """Zeros, with the updates added in order."""
 
@@ -48,7 +48,7 @@ def scatter_nd(setup: Setup, indices: Tensor, updates: Tensor, shape: Tensor) ->
     return ScatterNd()
 
 
-@dataclass(frozen=True)
+@frozen
 class DynamicUpdateSlice(Step):
     """The start is moved as far as it must be for the update to fit."""
 
@@ -85,7 +85,7 @@ def dynamic_update_slice(setup: Setup, operand: Tensor, update: Tensor, starts: 
     return DynamicUpdateSlice()
 
 
-@dataclass(frozen=True)
+@frozen
 class OneHot(Step):
     axis: int
 

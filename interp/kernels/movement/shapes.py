@@ -1,11 +1,11 @@
 """Operators that report shapes, make simple tensors, or restate how one is stored."""
 
-from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
 
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor, storage
 from interp.kernels.checks import DATA, INDICES, require_same_type, require_type, single_value
 from interp.kernels.movement.base import parameter, sizes
@@ -17,7 +17,7 @@ _MEASURED = Operand("input", shape_only=True)
 _WHOLE_BYTES = frozenset(dtype for dtype in DType if dtype.bits >= 8)
 
 
-@dataclass(frozen=True)
+@frozen
 class ShapeOf(Step):
     only_moves = True
 
@@ -28,7 +28,7 @@ class ShapeOf(Step):
         return np.array(input.shape, np.int64)
 
 
-@dataclass(frozen=True)
+@frozen
 class RankOf(Step):
     only_moves = True
 
@@ -46,7 +46,7 @@ def measure(setup: Setup, input: Tensor) -> Step:
     return ShapeOf() if setup.node.op == "SHAPE" else RankOf()
 
 
-@dataclass(frozen=True)
+@frozen
 class ZerosLike(Step):
     def shape(self, input: Array) -> Shape:
         return input.shape
@@ -61,7 +61,7 @@ def zeros_like(setup: Setup, input: Tensor) -> Step:
     return ZerosLike()
 
 
-@dataclass(frozen=True)
+@frozen
 class Range(Step):
     def shape(self, *bounds: Array) -> Shape:
         start, limit, delta = map(single_value, ("start", "limit", "delta"), bounds)
@@ -94,7 +94,7 @@ def range_(setup: Setup, *bounds: Tensor) -> Step:
     return Range()
 
 
-@dataclass(frozen=True)
+@frozen
 class BroadcastArgs(Step):
     def shape(self, first: Array, second: Array) -> Shape:
         return (max(len(sizes("shape1", first)), len(sizes("shape2", second))),)
@@ -113,7 +113,7 @@ def broadcast_args(setup: Setup, first: Tensor, second: Tensor) -> Step:
     return BroadcastArgs()
 
 
-@dataclass(frozen=True)
+@frozen
 class Identity(Reshaping):
     decodes = True
 
@@ -128,7 +128,7 @@ def identity(setup: Setup, input: Tensor) -> Step:
     return Identity()
 
 
-@dataclass(frozen=True)
+@frozen
 class Bitcast(Step):
     source: DType
     target: DType

@@ -4,7 +4,6 @@ Each turns activations and weights into floats that stand for zero with 0.0, so 
 product serves them all, and then turns the sums into the output.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from typing import ClassVar, TypeAlias
@@ -13,6 +12,7 @@ import numpy as np
 
 from interp.arithmetic.dynamic_range import quantize_rows
 from interp.arithmetic.requantize import Requantizer
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType
 from interp.kernels.fused_activation import Bounds, clamp
 from interp.kernels.windows import blocks
@@ -21,7 +21,7 @@ _EXACT_IN_FLOAT32 = 2**24
 _ELEMENTS_IN_CACHE = 2**15
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatArithmetic:
     """clamp(sum(input * weights) + bias), in float32."""
 
@@ -40,7 +40,7 @@ class FloatArithmetic:
         return clamp(sums, self.bounds)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class DynamicRangeArithmetic:
     """clamp(sum(steps * weights) * (row scale * weight scale) + bias).
 
@@ -71,7 +71,7 @@ class DynamicRangeArithmetic:
         return clamp(sums, self.bounds)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class IntegerArithmetic:
     """requantizer(sum((input - input_zero_point) * (weights - weight_zero_point)) + bias)."""
 

@@ -1,6 +1,5 @@
 """Convolutions: each output position sums a window of the input, times the weights."""
 
-from dataclasses import dataclass
 from math import prod
 from typing import ClassVar
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from interp.arithmetic.profiles import Runtime
 from interp.errors import InputError
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_same_type
 from interp.kernels.products.dense import Dense
@@ -35,7 +35,7 @@ def convolve(input: Array, weights: Array, geometry: Geometry) -> Array:
     return output
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class WindowedProduct(Product):
     """Unless a subclass says otherwise, weights are [output channels, *window, input channels]."""
 

@@ -1,12 +1,12 @@
 """Matrix products."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 from interp.errors import InputError
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_type
 from interp.kernels.products.matmul import matmul, settle_ties
@@ -26,7 +26,7 @@ def dense_product(input: Array, weights: Array) -> Array:
     return output
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Dense(Product):
     """Weights are [units, depth]. The input, whatever its shape, is read as rows of that depth."""
 
@@ -75,7 +75,7 @@ class FullyConnected(Dense):
     """The usual dense layer, which its arithmetic describes completely."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class BatchMatmul(Product):
     """left @ right over broadcast leading axes. The right operand plays the weights' part."""
 

@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from enum import Enum
 from functools import cached_property
 from typing import Any, ClassVar
 
 from interp.errors import InputError
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, Tensor
 from interp.kernels.products.arithmetic import (
     Arithmetic,
@@ -25,7 +26,7 @@ def settings_of(*things: Any) -> Hashable:
     return (*map(type, things), *plain)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Product(Step):
     packs_weights = True
 

@@ -1,7 +1,6 @@
 """LSTM's basic kernel: one step, with one matrix over the input and hidden state side by side."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from interp.arithmetic.affine import Rescale
 from interp.arithmetic.transcendental import WORD16
 from interp.errors import BrokenModelError, UnsupportedModelError
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape
 from interp.kernels.checks import require_rank, require_shape, require_type
 from interp.kernels.fused_activation import UNBOUNDED
@@ -22,8 +22,8 @@ from interp.kernels.recurrent.layer import (
     require_separate,
 )
 from interp.kernels.recurrent.linear import StackedDense, integer_dense, real_dense
+from interp.kernels.recurrent.named_operands import REALS, NamedOperand, Slots, positive_scale
 from interp.kernels.recurrent.real import RealArithmetic, clip_of
-from interp.kernels.recurrent.slots import REALS, Slot, Slots, positive_scale
 from interp.kernels.registry import Operand, Setup
 from interp.kernels.step import Context, EffectStep, Step
 
@@ -52,7 +52,7 @@ _QUANTIZED = FixedPointArithmetic(
 )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class BasicLstm(EffectStep):
     """Its outputs are the two new states, the joined rows, and the gates' sums."""
 
@@ -61,8 +61,8 @@ class BasicLstm(EffectStep):
     dense: StackedDense
     shift: int  # What is left of an integer rescaling. Its ties go up, as nowhere else.
     arithmetic: CellArithmetic
-    states: Mapping[str, Slot]
-    parameters: tuple[Slot, ...]
+    states: Mapping[str, NamedOperand]
+    parameters: tuple[NamedOperand, ...]
 
     def shape(self, context: Context, *operands: Array, **_: Any) -> list[Shape]:
         require_declared_shapes(self.parameters, operands)
@@ -122,7 +122,7 @@ def basic_lstm(setup: Setup) -> Step:
     return BasicLstm(columns - units, units, dense, shift, _QUANTIZED, states, slots.parameters())
 
 
-def _quantized(setup: Setup, weights: Slot, bias: Slot) -> tuple[StackedDense, int]:
+def _quantized(setup: Setup, weights: NamedOperand, bias: NamedOperand) -> tuple[StackedDense, int]:
     scale = positive_scale("output 1", setup.outputs[1])
     if abs(np.log2(scale) + _CELL_BITS) >= 1e-3:
         raise UnsupportedModelError(f"its cell state has scale {scale}, but needs 2**-{_CELL_BITS}")

@@ -1,22 +1,24 @@
 """One time step of an RNN or an LSTM, whatever its arithmetic."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
+from interp.frozen import frozen_by_identity
 from interp.graph import Array
 from interp.kernels.recurrent.linear import Diagonal, StackedDense
-from interp.kernels.recurrent.slots import Operands, Slot
+from interp.kernels.recurrent.named_operands import NamedOperand, Operands
 
 Signals: TypeAlias = dict[str, Array]
 """A step's "hidden" state, and for an LSTM its "cell" state and gates: each is [batch, width]."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Gate:
     name: str  # An LSTM's are input (which it may lack), forget, cell and output.
-    peephole: Slot | None = None
-    norm: tuple[Slot, Slot] | None = None  # The layer norm's weights, and the bias that follows.
+    peephole: NamedOperand | None = None
+    norm: tuple[NamedOperand, NamedOperand] | None = (
+        None  # The layer norm's weights, and the bias that follows.
+    )
 
 
 class CellArithmetic(Protocol):
@@ -80,7 +82,7 @@ def lstm_step(
     }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Cell:
     """An RNN has one gate, whose activation is its hidden state, and no cell state."""
 
@@ -92,7 +94,7 @@ class Cell:
     aux: StackedDense | None
     recurrent: StackedDense | Diagonal
     projection: StackedDense | None
-    states: Mapping[str, Slot]  # "hidden", and for an LSTM "cell".
+    states: Mapping[str, NamedOperand]  # "hidden", and for an LSTM "cell".
 
     @property
     def multiply_adds(self) -> int:

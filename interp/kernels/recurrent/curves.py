@@ -1,6 +1,5 @@
 """The activations of integer LSTMs, as tables over every int16."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
 
@@ -10,6 +9,7 @@ from interp.arithmetic import transcendental
 from interp.arithmetic.fixed_point import shift_right_rounding
 from interp.arithmetic.sigmoid_table import scale_input, table_logistic, table_tanh
 from interp.arithmetic.transcendental import WORD16
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.kernels.fused_activation import CLAMPS
 from interp.kernels.recurrent.real import ACTIVATIONS
@@ -23,7 +23,7 @@ class Method(Enum):
     TRUNCATED = auto()  # Float32, rounded towards zero.
 
 
-@dataclass(frozen=True)
+@frozen
 class Curve:
     function: str  # "logistic", "tanh", or the name of another fused activation.
     method: Method

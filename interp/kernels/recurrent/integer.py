@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +15,11 @@ from interp.arithmetic.fixed_point import (
     wrap32,
 )
 from interp.arithmetic.transcendental import WORD16, inverse_sqrt
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType
 from interp.kernels.recurrent.cell import Gate
 from interp.kernels.recurrent.curves import GATE_BITS, Curve
-from interp.kernels.recurrent.slots import Operands
+from interp.kernels.recurrent.named_operands import Operands
 
 NORM_BITS = 10  # The fraction bits that a layer norm adds while it works.
 
@@ -28,7 +29,7 @@ class Norm(NamedTuple):
     least_variance: int  # Stands in for a variance of zero.
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class FixedPointArithmetic:
     logistic_curve: Curve
     gate_curve: Curve
@@ -115,7 +116,7 @@ class Share(NamedTuple):
         return self.rescale(np.clip(product, -128 - self.zero_point, 127 - self.zero_point))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class NarrowArithmetic(FixedPointArithmetic):
     """The 8x8->8 LSTM, which narrows each product to int8 and normalises in float32."""
 

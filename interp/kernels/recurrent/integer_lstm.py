@@ -1,7 +1,6 @@
 """Derives the multipliers of a full-integer LSTM from its tensors' scales."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import log2
 
 import numpy as np
@@ -10,6 +9,7 @@ from interp.arithmetic.affine import Rescale
 from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.requantize import Rounding
 from interp.errors import BrokenModelError, UnsupportedModelError
+from interp.frozen import frozen
 from interp.graph import DType
 from interp.kernels.recurrent.cell import Cell
 from interp.kernels.recurrent.curves import GATE_BITS, Curve, Method
@@ -22,8 +22,8 @@ from interp.kernels.recurrent.integer import (
 from interp.kernels.recurrent.layer import Layout
 from interp.kernels.recurrent.linear import StackedDense, integer_dense
 from interp.kernels.recurrent.lstm_operands import GATES, LstmOperands
+from interp.kernels.recurrent.named_operands import NamedOperand, positive_scale, valid_zero_point
 from interp.kernels.recurrent.real import activation_of, clip_of
-from interp.kernels.recurrent.slots import Slot, positive_scale, valid_zero_point
 from interp.kernels.registry import Setup
 
 _ONE = np.float32(1)
@@ -32,7 +32,7 @@ _UNSATURATED = (-(2**17), 2**17)  # As good as unbounded, beside an int16.
 _USUAL_INTERMEDIATES, _NARROW_INTERMEDIATES = 5, 12
 
 
-@dataclass(frozen=True)
+@frozen
 class _Rules:
     curves: Method
     precision: type[np.floating]  # In which scales are combined.
@@ -49,7 +49,7 @@ _MICRO = _Rules(Method.INTERPOLATED, np.float64, range(1, 30), generic=True)
 _RULES = {Runtime.REFERENCE: _LITERT, Runtime.XNNPACK: _LITERT, Runtime.MICRO: _MICRO}
 
 
-def integer_cell(setup: Setup, lstm: LstmOperands, input: Slot, layout: Layout) -> Cell:
+def integer_cell(setup: Setup, lstm: LstmOperands, input: NamedOperand, layout: Layout) -> Cell:
     if len(setup.intermediates) == _NARROW_INTERMEDIATES and input.tensor.dtype is DType.INT8:
         return _NarrowCell(setup, lstm, input, _LITERT).build()
     # Only TFLite Micro has int16 activations.
@@ -57,11 +57,11 @@ def integer_cell(setup: Setup, lstm: LstmOperands, input: Slot, layout: Layout) 
     return _UsualCell(setup, lstm, input, rules).build(layout)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Builder:
     setup: Setup
     lstm: LstmOperands
-    input: Slot
+    input: NamedOperand
     rules: _Rules
 
     @property
@@ -89,9 +89,9 @@ class _Builder:
 
     def products(
         self,
-        source: Slot,
-        weights: Sequence[Slot],
-        biases: Sequence[Slot],
+        source: NamedOperand,
+        weights: Sequence[NamedOperand],
+        biases: Sequence[NamedOperand],
         scales: Sequence[np.float32],
         bounds: tuple[int, int],
     ) -> StackedDense:
@@ -221,7 +221,7 @@ class _UsualCell(_Builder):
         return scale, -zero_point if negated else zero_point
 
 
-def _norm(weights: Slot) -> Norm:
+def _norm(weights: NamedOperand) -> Norm:
     if weights.scale >= 2**16:
         raise BrokenModelError(f"{weights.name} has the impossible scale {weights.scale}")
     return Norm(Rescale.by(float(weights.scale)), max(1, int(np.float32(10000) * weights.scale)))
@@ -264,7 +264,7 @@ class _NarrowCell(_Builder):
         return lstm.assemble(arithmetic, input, recurrent, projection)
 
     def narrowed(
-        self, source: Slot, weights: list[Slot], offset: int
+        self, source: NamedOperand, weights: list[NamedOperand], offset: int
     ) -> tuple[StackedDense, list[Share]]:
         scales, shares = [], []
         for gate in self.lstm.gates:

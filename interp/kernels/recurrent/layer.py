@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from interp.errors import BrokenModelError
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, Shape
 from interp.kernels.checks import require_rank, require_same_type, require_shape
 from interp.kernels.recurrent.cell import Cell, Signals
-from interp.kernels.recurrent.slots import Operands, Slot, Slots
+from interp.kernels.recurrent.named_operands import NamedOperand, Operands, Slots
 from interp.kernels.registry import Setup
 from interp.kernels.step import Context, EffectStep
 
@@ -39,11 +39,11 @@ class Layout(Enum):
         return values if self is Layout.TIME_MAJOR else values.swapaxes(0, 1)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Direction:
     cell: Cell
-    input: Slot
-    aux_input: Slot | None = None  # Present if the cell has weights for it.
+    input: NamedOperand
+    aux_input: NamedOperand | None = None  # Present if the cell has weights for it.
     backward: bool = False
 
     def run(self, context: Context, layout: Layout, operands: Operands, output: Array) -> None:
@@ -77,7 +77,10 @@ class Direction:
 
 
 def record(
-    context: Context, history: Sequence[Signals], states: Mapping[str, Slot], backward: bool = False
+    context: Context,
+    history: Sequence[Signals],
+    states: Mapping[str, NamedOperand],
+    backward: bool = False,
 ) -> None:
     """Report each signal as [time, batch, width], in the order of the input."""
     if not context.record:
@@ -92,7 +95,7 @@ def record(
         context.record(f"{'backward' if backward else 'forward'}/{name}", dtype.cast(values))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Layer(EffectStep):
     only_moves = False
     packs_weights = True
@@ -100,7 +103,7 @@ class Layer(EffectStep):
     layout: Layout
     directions: tuple[Direction, ...]
     merged: bool  # Whether the directions lie side by side in one output.
-    parameters: tuple[Slot, ...]
+    parameters: tuple[NamedOperand, ...]
 
     def shape(self, context: Context, *operands: Array | None, **_: Any) -> list[Shape]:
         require_declared_shapes(self.parameters, operands)
@@ -157,7 +160,7 @@ class Layer(EffectStep):
         return 24 * time * batch * max(len(d.cell.gates) * d.cell.units for d in self.directions)
 
 
-def require_declared_shapes(parameters: Sequence[Slot], operands: Operands) -> None:
+def require_declared_shapes(parameters: Sequence[NamedOperand], operands: Operands) -> None:
     for slot in parameters:
         require_shape(slot.name, slot.of(operands), *slot.tensor.shape)
 
@@ -202,7 +205,7 @@ def require_outputs(setup: Setup, count: int) -> None:
         raise BrokenModelError(f"it has {len(setup.outputs)} outputs, but its options need {count}")
 
 
-def require_separate(setup: Setup, states: Sequence[Slot]) -> None:
+def require_separate(setup: Setup, states: Sequence[NamedOperand]) -> None:
     """A state is updated in place, so no other operand may be the same tensor."""
     for state in states:
         if setup.node.inputs.count(setup.node.inputs[state.position]) > 1:

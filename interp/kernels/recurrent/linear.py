@@ -1,13 +1,13 @@
 """The linear maps in a cell. Each stacks the weights of all gates, to serve them in one product."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import UnsupportedModelError
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType
 from interp.kernels.checks import require_same_type
 from interp.kernels.fused_activation import UNBOUNDED, Bounds
@@ -19,19 +19,19 @@ from interp.kernels.products.arithmetic import (
 )
 from interp.kernels.products.matmul import matmul
 from interp.kernels.products.product import settings_of
-from interp.kernels.recurrent.slots import REALS, Operands, Slot, positive_scales
+from interp.kernels.recurrent.named_operands import REALS, NamedOperand, Operands, positive_scales
 from interp.kernels.registry import Setup
 
 Map: TypeAlias = Callable[[Array], Array]
 _Layout = TypeVar("_Layout")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class StackedDense:
     """rows @ weights.T + bias."""
 
-    weights: tuple[Slot, ...]
-    biases: tuple[Slot, ...]  # One for each of the weights, or none.
+    weights: tuple[NamedOperand, ...]
+    biases: tuple[NamedOperand, ...]  # One for each of the weights, or none.
     arithmetic: Arithmetic
 
     @property
@@ -72,11 +72,11 @@ class StackedDense:
         return apply
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Diagonal:
     """Each unit hears only itself. The rows are never quantised."""
 
-    weights: tuple[Slot, ...]
+    weights: tuple[NamedOperand, ...]
 
     @property
     def size(self) -> int:
@@ -88,7 +88,10 @@ class Diagonal:
 
 
 def real_dense(
-    setup: Setup, weights: Sequence[Slot], biases: Sequence[Slot] = (), bounds: Bounds = UNBOUNDED
+    setup: Setup,
+    weights: Sequence[NamedOperand],
+    biases: Sequence[NamedOperand] = (),
+    bounds: Bounds = UNBOUNDED,
 ) -> StackedDense:
     """For float rows, which are quantised as they come if the weights are."""
     require_same_type(*(slot.tensor for slot in weights))
@@ -101,7 +104,7 @@ def real_dense(
     )
 
 
-def _row_scales(weights: Slot) -> Array:
+def _row_scales(weights: NamedOperand) -> Array:
     tensor, quantization = weights.tensor, weights.tensor.quantization
     scales = positive_scales(weights.name, tensor)
     assert quantization is not None
@@ -111,8 +114,8 @@ def _row_scales(weights: Slot) -> Array:
 
 
 def integer_dense(
-    weights: Sequence[Slot],
-    biases: Sequence[Slot],
+    weights: Sequence[NamedOperand],
+    biases: Sequence[NamedOperand],
     factors: Sequence[float],
     input_type: DType,
     input_zero_point: int,

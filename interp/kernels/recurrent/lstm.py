@@ -1,8 +1,7 @@
 """The LSTM operators."""
 
-from dataclasses import dataclass
-
 from interp.errors import BrokenModelError
+from interp.frozen import frozen
 from interp.graph import Tensor
 from interp.kernels.recurrent.basic_lstm import BASIC_OPERANDS, basic_lstm
 from interp.kernels.recurrent.cell import Cell
@@ -17,8 +16,8 @@ from interp.kernels.recurrent.lstm_operands import (
     state_operands,
     weight_operands,
 )
+from interp.kernels.recurrent.named_operands import REALS, Slots
 from interp.kernels.recurrent.real import RealArithmetic, clip_of
-from interp.kernels.recurrent.slots import REALS, Slots
 from interp.kernels.registry import OPERATORS, Operand, Operator, Setup, operator
 from interp.kernels.step import Step
 
@@ -48,7 +47,7 @@ def _cell(setup: Setup, layout: Layout, prefix: str = "") -> Cell:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class _TwoKernels(Operator):
     """LSTM is two operators under one name. Only the basic one has as few as five operands."""
 

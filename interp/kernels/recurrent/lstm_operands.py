@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from interp.frozen import frozen_by_identity
 from interp.graph import DType
 from interp.kernels.recurrent.cell import Cell, CellArithmetic, Gate
 from interp.kernels.recurrent.linear import Diagonal, StackedDense
-from interp.kernels.recurrent.slots import BYTES, REALS, Slot, Slots
+from interp.kernels.recurrent.named_operands import BYTES, REALS, NamedOperand, Slots
 from interp.kernels.registry import Operand
 
 GATES = ("input", "forget", "cell", "output")
@@ -78,21 +78,21 @@ def norm_operands(prefix: str = "") -> list[Operand]:
     return _declare(prefix, _NORM, "norms", optional=True)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class LstmOperands:
     """Checked against each other. Each list has one slot for each gate, or none."""
 
     units: int
     outputs: int
     gates: tuple[Gate, ...]
-    input: list[Slot]
-    aux: list[Slot]
-    recurrent: list[Slot]
-    biases: list[Slot]  # None where they follow a layer norm.
-    projection: list[Slot]  # At most one, as is its bias.
-    projection_bias: list[Slot]
-    hidden: Slot
-    cell: Slot
+    input: list[NamedOperand]
+    aux: list[NamedOperand]
+    recurrent: list[NamedOperand]
+    biases: list[NamedOperand]  # None where they follow a layer norm.
+    projection: list[NamedOperand]  # At most one, as is its bias.
+    projection_bias: list[NamedOperand]
+    hidden: NamedOperand
+    cell: NamedOperand
 
     @classmethod
     def read(cls, slots: Slots, input_type: DType) -> LstmOperands:
@@ -100,15 +100,15 @@ class LstmOperands:
         has_input_gate = slots.all_or_none(p.format("input") for p in (_INPUT, _RECURRENT, _BIAS))
         names = GATES if has_input_gate else GATES[1:]
 
-        def group(pattern: str, gates: Sequence[str] = names) -> list[Slot]:
+        def group(pattern: str, gates: Sequence[str] = names) -> list[NamedOperand]:
             return slots.all_or_none(map(pattern.format, gates))
 
-        def matrices(found: list[Slot], rows: int) -> list[Slot]:
+        def matrices(found: list[NamedOperand], rows: int) -> list[NamedOperand]:
             return [
                 slot.require(types.weights, rows, found[-1].matrix_shape()[1]) for slot in found
             ]
 
-        def vectors(found: list[Slot], allowed: Collection[DType]) -> list[Slot]:
+        def vectors(found: list[NamedOperand], allowed: Collection[DType]) -> list[NamedOperand]:
             return [slot.require(allowed, units) for slot in found]
 
         units, _ = slots[_INPUT.format("output")].matrix_shape()

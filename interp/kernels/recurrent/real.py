@@ -1,17 +1,17 @@
 """A cell's arithmetic in float32, which also serves float16 and hybrid models."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from interp.errors import BrokenModelError, UnsupportedModelError
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.kernels.fused_activation import CLAMPS, UNBOUNDED, Bounds, clamp
 from interp.kernels.recurrent import float_curves
 from interp.kernels.recurrent.cell import Gate
-from interp.kernels.recurrent.slots import BYTES, Operands
+from interp.kernels.recurrent.named_operands import BYTES, Operands
 from interp.kernels.registry import Setup
 
 NORM_EPSILON = 1e-8
@@ -42,7 +42,7 @@ def clip_of(setup: Setup, option: str) -> Bounds:
     return (-limit, limit) if limit else UNBOUNDED
 
 
-@dataclass(frozen=True)
+@frozen
 class RealArithmetic:
     activation: str
     cell_bounds: Bounds = UNBOUNDED

@@ -4,8 +4,8 @@ from interp.graph import Tensor
 from interp.kernels.recurrent.cell import Cell, Gate
 from interp.kernels.recurrent.layer import Layout, both_ways, one_way, sequence_layout
 from interp.kernels.recurrent.linear import real_dense
+from interp.kernels.recurrent.named_operands import BYTES, REALS, Slots
 from interp.kernels.recurrent.real import RealArithmetic
-from interp.kernels.recurrent.slots import BYTES, REALS, Slots
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 

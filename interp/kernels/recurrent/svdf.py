@@ -1,7 +1,7 @@
 """SVDF: each filter remembers its last few responses to the input, and weighs them over time."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,21 @@ from interp.arithmetic.affine import Rescale
 from interp.arithmetic.fixed_point import round_half_away
 from interp.arithmetic.requantize import Rounding
 from interp.errors import BrokenModelError
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_positive, require_rank, require_same_type, require_shape
 from interp.kernels.fused_activation import CLAMPS, UNBOUNDED, quantized_bounds
 from interp.kernels.recurrent.layer import require_declared_shapes, require_separate
 from interp.kernels.recurrent.linear import StackedDense, integer_dense, real_dense
+from interp.kernels.recurrent.named_operands import BYTES, REALS, NamedOperand, Operands, Slots
 from interp.kernels.recurrent.real import ACTIVATIONS, activation_of
-from interp.kernels.recurrent.slots import BYTES, REALS, Operands, Slot, Slots
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
 _INTEGER_MEMORY = {DType.INT8, DType.INT16}
 
 
-@dataclass(frozen=True)
+@frozen
 class RealFilter:
     activation: str
 
@@ -32,7 +33,7 @@ class RealFilter:
         return ACTIVATIONS[self.activation](sums + svdf.bias.real(operands) if svdf.bias else sums)
 
 
-@dataclass(frozen=True)
+@frozen
 class IntegerFilter:
     memory_zero_point: int
     rescale: Rescale
@@ -47,18 +48,18 @@ class IntegerFilter:
         return np.asarray(np.clip(steps + self.zero_point, *self.bounds))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Svdf(Step):
     units: int
     rank: int  # Filters for each unit.
     depth: int  # Responses that each filter remembers, oldest first.
-    input: Slot
+    input: NamedOperand
     respond: StackedDense
-    time_weights: Slot
-    bias: Slot | None
-    memory: Slot
+    time_weights: NamedOperand
+    bias: NamedOperand | None
+    memory: NamedOperand
     filter: RealFilter | IntegerFilter
-    parameters: tuple[Slot, ...]
+    parameters: tuple[NamedOperand, ...]
 
     def shape(self, *operands: Any, **_: Any) -> Shape:
         require_declared_shapes(self.parameters, operands)
@@ -122,7 +123,7 @@ def _real(setup: Setup, slots: Slots) -> tuple[StackedDense, RealFilter]:
 
 def _integer(setup: Setup, slots: Slots) -> tuple[StackedDense, IntegerFilter]:
     input, weights, memory = slots["input"], slots["feature_weights"], slots["state"]
-    output = Slot("output", 0, setup.output)
+    output = NamedOperand("output", 0, setup.output)
     factor = float(input.scale) * float(weights.scale) / float(memory.scale)
     bounds = memory.tensor.dtype.range
     rows, rounding = (

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 from math import prod
@@ -14,6 +13,7 @@ from interp.arithmetic.fixed_point import quantize_multiplier, round_half_away, 
 from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     FLOATS,
@@ -39,7 +39,7 @@ def extremes(dtype: np.dtype[np.generic]) -> tuple[float, float]:
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduction(Step):
     keep_dims: bool
 
@@ -65,7 +65,7 @@ class Reduction(Step):
     def reduce(self, input: Array, axes: Shape, count: int) -> Array: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Reduction):
     """On values as they are stored. Max and min pass over NaN."""
 
@@ -92,7 +92,7 @@ class SumScaling(Enum):
     AWAY = auto()  # Likewise, but with ties away from zero and the zero point added afterwards.
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizedSum(Reduction):
     """An int32 sum of the stored values, rescaled. A mean has its division in the multiplier."""
 
@@ -131,7 +131,7 @@ def _sum_rescale(step: QuantizedSum, count: int) -> Rescale:
     return Rescale.fixed(multiplier, shift, step.input.zero_point * count)
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizedProduct(Reduction):
     """The running product is rescaled after each factor, by an equal share of the whole."""
 
@@ -191,7 +191,7 @@ def one_axis(input: Array, axis: Array) -> int:
     return normalize_axis(int(single_value("axis", axis)), input.ndim)
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgExtreme(Step):
     """The first position of the greatest or least value. NaN is passed over."""
 
@@ -224,7 +224,7 @@ _arg_extreme("ARG_MAX", greatest=True)
 _arg_extreme("ARG_MIN", greatest=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class CumulativeSum(Step):
     exclusive: bool
     reverse: bool

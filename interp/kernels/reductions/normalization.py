@@ -1,7 +1,6 @@
 """Operators that scale each row, along the last axis, by a measure of that row."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from interp.arithmetic.affine import Affine
 from interp.arithmetic.fixed_point import multiply_rounding_twice
 from interp.arithmetic.transcendental import inverse_sqrt
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_same_type
 from interp.kernels.fused_activation import UNBOUNDED, real_bounds
@@ -38,7 +38,7 @@ class L2Normalize(RowStep):
         return np.asarray(input / np.maximum(norms, np.float32(LEAST_NORM)))
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizedL2Normalize(RowStep):
     zero_point: int
     output: Affine
@@ -73,7 +73,7 @@ def l2_normalization(setup: Setup, input: Tensor) -> Step:
     return QuantizedL2Normalize(Affine.of(input).zero_point, output)
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalResponseNormalize(RowStep):
     """x / (bias + alpha * the sum of squares within `radius` channels) ** beta."""
 

@@ -1,10 +1,9 @@
 """Operators that rank, find or classify the elements of one tensor."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     INDICES,
@@ -32,7 +31,7 @@ class _Sorting(Step):
         return _SORTING_BYTES * input.size
 
 
-@dataclass(frozen=True)
+@frozen
 class TopK(_Sorting):
     """The k greatest along the last axis, in falling order. Of equals, the earlier comes first."""
 
@@ -75,7 +74,7 @@ def top_k(setup: Setup, input: Tensor, k: Tensor) -> Step:
     return TopK()
 
 
-@dataclass(frozen=True)
+@frozen
 class Unique(_Sorting):
     """The distinct values in order of first appearance, and where each element is among them."""
 
@@ -96,7 +95,7 @@ def unique(setup: Setup, input: Tensor) -> Step:
     return Unique()
 
 
-@dataclass(frozen=True)
+@frozen
 class Where(Step):
     """The coordinates of the elements that are not zero."""
 
@@ -119,7 +118,7 @@ def where(setup: Setup, condition: Tensor) -> Step:
     return Where()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Bucketize(Step):
     boundaries: Array
 

@@ -1,12 +1,12 @@
 """Operators that gather listed rows or values into the places that their indices name."""
 
-from dataclasses import dataclass
 from functools import partial
 from math import prod
 
 import numpy as np
 
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -48,7 +48,7 @@ class _Combining(Step):
         return _WORK_PER_ELEMENT * data.size
 
 
-@dataclass(frozen=True)
+@frozen
 class SegmentSum(_Combining):
     def shape(self, data: Array, segment_ids: Array) -> Shape:
         require_rank("segment_ids", segment_ids, 1)
@@ -67,7 +67,7 @@ def segment_sum(setup: Setup, data: Tensor, segment_ids: Tensor) -> Step:
     return SegmentSum()
 
 
-@dataclass(frozen=True)
+@frozen
 class UnsortedSegment(_Combining):
     """Rows with a negative id are left out."""
 
@@ -105,7 +105,7 @@ for _name, _function in _COMBINERS.items():
     )(partial(_unsorted_segment, _function))
 
 
-@dataclass(frozen=True)
+@frozen
 class SparseToDense(Step):
     def shape(self, indices: Array, output_shape: Array, values: Array, default: Array) -> Shape:
         require_rank("indices", indices, 0, 1, 2)
@@ -138,7 +138,7 @@ def sparse_to_dense(
     return SparseToDense()
 
 
-@dataclass(frozen=True)
+@frozen
 class EmbeddingLookupSparse(Step):
     """Weighted rows of `table`, combined along the last axis of a sparse tensor of ids."""
 

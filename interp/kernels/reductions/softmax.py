@@ -1,12 +1,11 @@
 """Softmax and its logarithm. Quantised forms look up exp by the distance below the row's top."""
 
-from dataclasses import dataclass
 from functools import cache
 from math import floor, ldexp
 
 import numpy as np
 
-from interp.arithmetic import tables
+from interp.arithmetic import function_tables
 from interp.arithmetic.affine import Affine, Rescale
 from interp.arithmetic.fixed_point import (
     INT32_MAX,
@@ -19,6 +18,7 @@ from interp.arithmetic.fixed_point import (
 from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.transcendental import bit_length, exp_of_negative, logarithm, reciprocal
 from interp.errors import BrokenModelError
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Tensor
 from interp.kernels.checks import FLOATS, QUANTIZED, require_same_type, require_type
 from interp.kernels.elementwise.steps import widened
@@ -41,7 +41,7 @@ def _distances(input: Array) -> Array:
     return np.asarray(input.max(-1, keepdims=True).astype(np.int32) - input)
 
 
-@dataclass(frozen=True)
+@frozen
 class Softmax(RowStep):
     beta: float
     logarithmic: bool = False
@@ -54,7 +54,7 @@ class Softmax(RowStep):
         return np.asarray(exponents - np.log(sums) if self.logarithmic else powers / sums)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class FixedPointSoftmax(RowStep):
     """The output's range is spread over the probabilities from 0 to 1."""
 
@@ -88,7 +88,7 @@ def _powers(exponents: Array) -> Array:
     return np.pad(exp_of_negative(exponents, _EXPONENT_BITS), (0, 256 - len(exponents)))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class FloatTableSoftmax(RowStep):
     """The optimised kernel: float32 powers, summed in order."""
 
@@ -105,10 +105,10 @@ class FloatTableSoftmax(RowStep):
 
 
 def _float_powers(input: Affine, beta: float) -> Array:
-    return tables.exp(np.float32(-input.scale * beta) * np.arange(256, dtype=np.float32))
+    return function_tables.exp(np.float32(-input.scale * beta) * np.arange(256, dtype=np.float32))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Int16Softmax(RowStep):
     """exp over [-10, 0] and 1 / (1 + x) over [0, 1] are interpolated between Q0.15 knots."""
 
@@ -118,7 +118,7 @@ class Int16Softmax(RowStep):
 
     def powers(self, distances: Array) -> Array:
         positions = np.clip(self.to_exponent(-distances) + 32767, -32768, 32767)
-        return tables.interpolate(self.exp_knots, positions)
+        return function_tables.interpolate(self.exp_knots, positions)
 
     def rows(self, input: Array) -> Array:
         powers = self.powers(_distances(input))
@@ -126,18 +126,18 @@ class Int16Softmax(RowStep):
         bits = bit_length(sums)
         mantissas = ((sums << (31 - bits)) + 2**13) >> 14
         positions = np.clip(mantissas - 3 * 2**15, -32768, 32767)
-        inverse = tables.interpolate(self.reciprocal_knots, positions)
+        inverse = function_tables.interpolate(self.reciprocal_knots, positions)
         return np.asarray(np.clip(shift_right_rounding(powers * inverse, bits - 1), 0, 32767))
 
 
 @cache
 def _int16_knots(real: type) -> tuple[Array, Array]:
-    def over(function: tables.RealFunction, span: float, zero_point: int) -> Array:
-        return tables.knots(
+    def over(function: function_tables.RealFunction, span: float, zero_point: int) -> Array:
+        return function_tables.knots(
             function, Affine(DType.INT16, span / 65535, zero_point), 2 / 65535, real
         )
 
-    return over(tables.exp, 10, 32767), over(lambda x: 1 / (1 + x), 1, -32768)
+    return over(function_tables.exp, 10, 32767), over(lambda x: 1 / (1 + x), 1, -32768)
 
 
 @operator("SOFTMAX", Operand("input", FLOATS | QUANTIZED), version=4)
@@ -161,7 +161,7 @@ def softmax(setup: Setup, input: Tensor) -> Step:
     return FixedPointSoftmax(_powers(_exponents(x, beta)[0]), output.dtype)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class FixedPointLogSoftmax(RowStep):
     exponents: Array
     powers: Array
@@ -178,7 +178,7 @@ class FixedPointLogSoftmax(RowStep):
         return self.output.store(np.where(distances < reach, steps, -255))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class FloatTableLogSoftmax(RowStep):
     powers: Array
     scale: np.float32
@@ -187,7 +187,9 @@ class FloatTableLogSoftmax(RowStep):
     def rows(self, input: Array) -> Array:
         sums = np.cumsum(self.powers.take(_distances(input)), -1)[..., -1:]
         stored, unit = input.astype(np.float32), np.float32(self.output.scale)
-        logs = self.scale * stored.max(-1, keepdims=True) + tables.correctly_rounded(np.log)(sums)
+        logs = self.scale * stored.max(-1, keepdims=True) + function_tables.correctly_rounded(
+            np.log
+        )(sums)
         return self.output.store(np.rint(self.scale / unit * stored - logs / unit))
 
 

@@ -6,7 +6,7 @@ depend on data it returns the outputs themselves, and takes a `Job` first to cou
 """
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from inspect import signature
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from interp.errors import BrokenModelError, InputError, InterpError
 from interp.formats.tflite.flex import PREFIX
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.graph.validation import shape_fault
 from interp.kernels.checks import COMPLEX, DATA, FLOATS, INDICES, INTEGERS, NUMBERS, single_value
@@ -49,7 +50,7 @@ _MISFITS = (ValueError, LookupError, TypeError, ArithmeticError)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """What a node will give and take. Only `compute` may read operands that are not `Sizes`."""
 
@@ -111,7 +112,7 @@ def _can_hold(dtype: DType, array: Array) -> bool:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class _Defined:
     function: Callable[..., Any]
     attributes: Mapping[str, Any]
@@ -158,7 +159,7 @@ class DefinedStep(_Defined, Step):
         return self.results(self.call(*operands))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class MeteredStep(_Defined, EffectStep):
     operand_types: tuple[DType, ...]
     knows_shapes: bool

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from interp.errors import BrokenModelError, UnsupportedModelError
+from interp.frozen import frozen
 from interp.graph import DType, Node, Shape, Tensor
 from interp.kernels.checks import INDICES, require_type
 from interp.kernels.registry import OPERATORS
@@ -26,7 +27,7 @@ _COMPARISONS = {"EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_
 _FIRST_VERSIONS = {"BROADCAST_TO": 2}
 
 
-@dataclass(frozen=True)
+@frozen
 class Twin:
     write: Callable[..., Any]  # From a `TwinGraph` and the operands to the outputs.
     attributes: Mapping[str, Parameter]

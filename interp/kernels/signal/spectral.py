@@ -1,7 +1,6 @@
 """Fourier transforms, and the audio features that are built on them. All work in float64."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
 from math import prod
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     require_rank,
@@ -40,7 +40,7 @@ class _Transform(Step):
         return 64 * self._bins(*operands)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rfft2d(_Transform):
     """The last two axes are cropped or padded with zeros to `fft_length`, then transformed."""
 
@@ -67,7 +67,7 @@ def rfft2d(setup: Setup, input: Tensor, fft_length: Tensor) -> Step:
     return Rfft2d()
 
 
-@dataclass(frozen=True)
+@frozen
 class AudioSpectrogram(_Transform):
     """[samples, channels] to [channels, frames, frequencies], through a periodic Hann window."""
 
@@ -124,7 +124,7 @@ def _mel_filters(bins: int, rate: int, bands: int, low: int, high: int) -> tuple
     return used, np.maximum(1 - np.abs(places[:, None] - np.arange(1, bands + 1)), 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Mfcc(Step):
     """A squared spectrogram to the cosine transform of the logarithms of its mel bands."""
 

@@ -1,11 +1,11 @@
 """StableHLO's gather and scatter: a window of the operand at each of a batch of start indices."""
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, Shape, Tensor
 from interp.kernels.checks import DATA, INDICES, require_same_type
 from interp.kernels.registry import Operand, Setup, operator
@@ -13,7 +13,7 @@ from interp.kernels.stablehlo.reduce_window import COMBINABLE, body_function
 from interp.kernels.step import Step
 
 
-@dataclass(frozen=True)
+@frozen
 class Windows:
     """How the axes of the windows' tensor (gathered, or to scatter) relate to the operand's."""
 
@@ -74,7 +74,7 @@ class Windows:
         return tuple(np.broadcast_to(place, shape) for place in places)
 
 
-@dataclass(frozen=True)
+@frozen
 class WindowGather(Step):
     """A window that would leave the operand is moved back inside."""
 
@@ -115,7 +115,7 @@ def stablehlo_gather(setup: Setup, operand: Tensor, indices: Tensor) -> Step:
     return WindowGather(windows, setup.option("slice_sizes", ()))
 
 
-@dataclass(frozen=True)
+@frozen
 class WindowScatter(Step):
     """Updates that fall outside the operand are left out."""
 

@@ -1,13 +1,13 @@
 """StableHLO's padding and windowed reduction, and the two TFLite operators that are parts of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from interp.errors import InputError, UnsupportedModelError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, NUMBERS, require_rank, require_same_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
@@ -46,7 +46,7 @@ def _per_axis(name: str, values: Sequence[int], rank: int, least: int | None = 1
         raise InputError(f"{name} is {list(values)}, but needs {rank} values{bound}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Spread(Step):
     """Spaces elements `steps` apart, then pads each end, or crops it if the amount is negative."""
 
@@ -86,7 +86,7 @@ def stablehlo_pad(setup: Setup, input: Tensor, fill: Tensor) -> Step:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Dilate(Step):
     def _spread(self, input: Array, dilations: Array) -> Spread:
         return Spread((0,) * input.ndim, (0,) * input.ndim, tuple(dilations.tolist()))
@@ -110,7 +110,7 @@ def dilate(setup: Setup, input: Tensor, dilations: Tensor, fill: Tensor) -> Step
     return Dilate()
 
 
-@dataclass(frozen=True)
+@frozen
 class ReduceWindow(Step):
     """Combines each window of the input, which is first spread with the initial value."""
 

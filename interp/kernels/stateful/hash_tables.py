@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -24,7 +25,7 @@ _WORK_PER_KEY = 1_000
 _BYTES_PER_ENTRY = 160
 
 
-@dataclass(frozen=True)
+@frozen
 class TableHandle:
     table_id: int
 
@@ -45,7 +46,7 @@ def _table(context: Context, handle: Array, types: tuple[DType, DType] | None = 
     return table
 
 
-@dataclass(frozen=True)
+@frozen
 class OpenTable(EffectStep):
     handle: TableHandle
     types: tuple[DType, DType]
@@ -67,7 +68,7 @@ def hashtable(setup: Setup) -> Step:
     return OpenTable(TableHandle(setup.option("table_id")), types)
 
 
-@dataclass(frozen=True)
+@frozen
 class ImportTable(EffectStep):
     """Only a table's first import counts, and in it only the first value for each key."""
 
@@ -99,7 +100,7 @@ def hashtable_import(setup: Setup, table: Tensor, keys: Tensor, values: Tensor) 
     return ImportTable((keys.dtype, values.dtype))
 
 
-@dataclass(frozen=True)
+@frozen
 class FindInTable(EffectStep):
     types: tuple[DType, DType]
 
@@ -132,7 +133,7 @@ def hashtable_find(setup: Setup, table: Tensor, keys: Tensor, default: Tensor) -
     return FindInTable((keys.dtype, default.dtype))
 
 
-@dataclass(frozen=True)
+@frozen
 class TableSize(EffectStep):
     keeps_state = False
 
@@ -149,7 +150,7 @@ def hashtable_size(setup: Setup, table: Tensor) -> Step:
     return TableSize()
 
 
-@dataclass(frozen=True)
+@frozen
 class SortedLookup(Step):
     """The row of `values` for each key, or zeros if it is not found, and which were found."""
 

@@ -1,12 +1,12 @@
 """Random operators. Each node has a stream of its own, which goes on from invoke to invoke."""
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from interp.arithmetic.random_bits import counters, philox, threefry
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_same_type, require_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
@@ -16,14 +16,14 @@ _SCRATCH_PER_WORD = 40
 _WORK_PER_WORD = 400
 
 
-@dataclass(frozen=True)
-class Stream:
+@frozen
+class RandomStream:
     key: tuple[str, int, int]  # Under which the interpreter keeps the stream's position.
     seed: int
     seed2: int
 
     @classmethod
-    def of(cls, setup: Setup) -> "Stream":
+    def of(cls, setup: Setup) -> "RandomStream":
         # The official runtime keeps 32 bits of each seed.
         seeds = [(setup.option(name) + 2**31) % 2**32 - 2**31 for name in ("seed", "seed2")]
         subgraph, position = setup.place
@@ -43,9 +43,9 @@ def _unit_floats(words: Array) -> Array:
     return (words & 0x7FFFFF).astype(np.float32) * np.float32(2**-23)
 
 
-@dataclass(frozen=True)
+@frozen
 class RandomFill(EffectStep):
-    stream: Stream
+    stream: RandomStream
     normal: bool
 
     def shape(self, context: Context, shape: Array) -> Shape:
@@ -75,14 +75,14 @@ _SHAPE = Operand("shape", {DType.INT32, DType.INT64}, decides_shape=True)
 @operator("RANDOM_STANDARD_NORMAL", _SHAPE)
 def random_fill(setup: Setup, shape: Tensor) -> Step:
     require_type("output", setup.output, {DType.FLOAT32})
-    return RandomFill(Stream.of(setup), normal=setup.node.op == "RANDOM_STANDARD_NORMAL")
+    return RandomFill(RandomStream.of(setup), normal=setup.node.op == "RANDOM_STANDARD_NORMAL")
 
 
-@dataclass(frozen=True)
+@frozen
 class Multinomial(EffectStep):
     """Draws classes from each row of logits. One whose logit is not finite is never drawn."""
 
-    stream: Stream
+    stream: RandomStream
 
     def shape(self, context: Context, logits: Array, num_samples: Array) -> Shape:
         require_rank("logits", logits, 2)
@@ -117,10 +117,10 @@ class Multinomial(EffectStep):
 )
 def multinomial(setup: Setup, logits: Tensor, num_samples: Tensor) -> Step:
     require_type("output", setup.output, {DType.INT32, DType.INT64})
-    return Multinomial(Stream.of(setup))
+    return Multinomial(RandomStream.of(setup))
 
 
-@dataclass(frozen=True)
+@frozen
 class RngBitGenerator(Step):
     """From the state [key, counter, optional upper counter] to the next state and random bits."""
 

@@ -1,13 +1,13 @@
 """Resource variables: named arrays that last between invokes and that all subgraphs share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.graph.memory import aligned_copy
 from interp.kernels.checks import DATA, require_type, single_value
@@ -18,8 +18,8 @@ from interp.kernels.step import Context, EffectStep, Step
 _HANDLE = Operand("resource", {DType.RESOURCE, DType.INT32})
 
 
-@dataclass(frozen=True)
-class Variable:
+@frozen
+class VariableHandle:
     """A handle, and the variable's key in `Context.resources`."""
 
     container: bytes
@@ -36,21 +36,21 @@ class Holding(NamedTuple):
     dtype: np.dtype[Any]
 
 
-Holdings: TypeAlias = Mapping[Variable, Holding]
+Holdings: TypeAlias = Mapping[VariableHandle, Holding]
 
 
-def variable_of(resource: Array) -> Variable:
+def variable_of(resource: Array) -> VariableHandle:
     handle = single_value("resource", resource).item()
     if isinstance(handle, int):
-        return Variable(b"#", b"%d" % handle)
-    if not isinstance(handle, Variable):
+        return VariableHandle(b"#", b"%d" % handle)
+    if not isinstance(handle, VariableHandle):
         raise BrokenModelError("resource is not a variable; it must come from VAR_HANDLE")
     return handle
 
 
-@dataclass(frozen=True)
+@frozen
 class VarHandle(Step):
-    variable: Variable
+    variable: VariableHandle
 
     def shape(self) -> Shape:
         return ()
@@ -62,10 +62,12 @@ class VarHandle(Step):
 @operator("VAR_HANDLE")
 def var_handle(setup: Setup) -> Step:
     require_type("the output", setup.output, {DType.RESOURCE})
-    return VarHandle(Variable(setup.option("container", b""), setup.option("shared_name", b"")))
+    return VarHandle(
+        VariableHandle(setup.option("container", b""), setup.option("shared_name", b""))
+    )
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadVariable(EffectStep):
     dtype: DType
     declared: Shape | None  # None where the file leaves it open.
@@ -98,7 +100,7 @@ def read_variable(setup: Setup, resource: Tensor) -> Step:
     return ReadVariable(output.dtype, None if is_open else output.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class AssignVariable(EffectStep):
     opens_handles = True
 
@@ -111,7 +113,7 @@ class AssignVariable(EffectStep):
         if held is not None and (held.shape, held.dtype) == (value.shape, value.dtype):
             held[...] = value
         else:
-            others = (v for key, v in context.resources.items() if isinstance(key, Variable))
+            others = (v for key, v in context.resources.items() if isinstance(key, VariableHandle))
             context.check_memory(
                 value.nbytes + sum(v.nbytes for v in others), "the variables' size"
             )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from interp.errors import InputError
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, Shape
 
 # -1 stands for an unknown size, and None for an unknown rank.
@@ -50,7 +51,7 @@ def _with_leaves(tree: dict[int, Any], leaves: Mapping[int, Array | None]) -> di
     return root
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class TensorList:
     """Items lie in a shallow tree, so that a changed list shares nearly all with the original."""
 

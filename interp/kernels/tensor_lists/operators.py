@@ -1,7 +1,6 @@
 """TensorLists. Each operator is a function of its operands. An unset item reads as zeros."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ import numpy as np
 
 from interp.errors import BrokenModelError, InputError
 from interp.formats.tflite.flex import read_attributes
+from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, INDICES, require_type, single_value
 from interp.kernels.movement.base import integers, sizes
@@ -26,7 +26,7 @@ _ITEMS_PER_LIST = 8  # Making a list takes about as long as this many items.
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class ListStep(EffectStep):
     """Its shapes lie inside the lists, so it counts its memory and work as it runs."""
 
@@ -50,7 +50,7 @@ class ListStep(EffectStep):
         return arrays
 
 
-@dataclass(frozen=True)
+@frozen
 class _Job:
     step: ListStep
     context: Context

@@ -1,12 +1,12 @@
 """Operators that make features for text models without a vocabulary."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from interp.arithmetic.fingerprint import fingerprint64
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor, storage
 from interp.kernels.checks import (
     DATA,
@@ -22,7 +22,7 @@ from interp.kernels.step import Context, EffectStep, Step
 _STRING_OVERHEAD = 48  # Bytes that Python needs for a string, besides its characters.
 
 
-@dataclass(frozen=True)
+@frozen
 class SkipGram(EffectStep):
     """The runs of `size` words, each at most `max_skip` words past the one before."""
 
@@ -73,7 +73,7 @@ def skip_gram(setup: Setup, input: Tensor) -> Step:
     return SkipGram(size, setup.option("max_skip_size"), setup.option("include_all_ngrams", False))
 
 
-@dataclass(frozen=True)
+@frozen
 class LshProjection(Step):
     """A bit for each seed: the sign of the weighted sum of the seeded hashes of the rows."""
 

@@ -23,7 +23,7 @@ from interp.kernels.select_tf.declaring import (
 )
 from interp.kernels.select_tf.ragged import ragged_rows, rows_of
 from interp.kernels.text.characters import strings, text_library
-from interp.kernels.text.stored_tables import Stored, Vocabulary
+from interp.kernels.text.stored_tables import Stored, StoredVocabulary
 
 _SPACE_MARK = "\u2581".encode()
 _SPACE, _SPACES = re.compile(rb"[ \t\r\n]"), re.compile(rb"[ \t\r\n]{2,}")
@@ -31,7 +31,7 @@ _SPACE, _SPACES = re.compile(rb"[ \t\r\n]"), re.compile(rb"[ \t\r\n]{2,}")
 
 class _Unigrams:
     def __init__(self, job: Job, stored: Array) -> None:
-        self.job, model = job, Vocabulary(job, stored)
+        self.job, model = job, StoredVocabulary(job, stored)
         if model.number(0, "Int8"):
             raise UnsupportedModelError("its vocabulary is of an unknown version")
         self.first, self.last, self.unknown = (
@@ -112,7 +112,7 @@ def fast_tokenize(
 @custom_operator("TFSentencepieceDetokenizeOp")
 @select_tf("TFText>FastSentencepieceDetokenize")
 def fast_detokenize(job: Job, sp_model: Stored, values: Indices, splits: Indices) -> Array:
-    model = Vocabulary(job, sp_model)
+    model = StoredVocabulary(job, sp_model)
     offset, prefix = model.number(1), b" " * model.number(5, "Bool")
     job.hold(0, values.size + splits.size)
     rows = (

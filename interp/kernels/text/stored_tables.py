@@ -22,7 +22,7 @@ def _read(function: Callable[..., Any], *arguments: Any) -> Any:
         raise BrokenModelError("its vocabulary is damaged") from error
 
 
-class Vocabulary:
+class StoredVocabulary:
     """Fields are given by their position in the schema."""
 
     def __init__(self, job: Job, stored: Array) -> None:

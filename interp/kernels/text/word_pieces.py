@@ -28,7 +28,7 @@ from interp.kernels.text.characters import (
     runs_between,
     strings,
 )
-from interp.kernels.text.stored_tables import Stored, Vocabulary
+from interp.kernels.text.stored_tables import Stored, StoredVocabulary
 
 _ASCII_MARKS = frozenset(b"!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~")
 _IDEOGRAPHS = [(0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x2A6DF)]
@@ -86,7 +86,7 @@ def _greedily(start: int, end: int, longest: Callable[[int], Piece | None]) -> l
 
 @select_tf("FastWordpieceTokenizeWithOffsets")
 def fast_word_pieces(job: Job, input_values: Strings, wp_model: Stored) -> list[Array]:
-    model = Vocabulary(job, wp_model)
+    model = StoredVocabulary(job, wp_model)
     trie, suffix_root, most_bytes = model.trie(0), model.number(3, "Uint32"), model.number(4)
     suffix_mark, unknown_text, unknown = model.text(5), model.text(6), model.number(7)
     splits_words = model.number(10, "Bool")
@@ -117,7 +117,7 @@ def fast_word_pieces(job: Job, input_values: Strings, wp_model: Stored) -> list[
 
 @select_tf("TFText>FastWordpieceDetokenize")
 def join_word_pieces(job: Job, values: Indices, row_splits: Indices, wp_model: Stored) -> Array:
-    model = Vocabulary(job, wp_model)
+    model = StoredVocabulary(job, wp_model)
     if not model.number(11, "Bool"):
         raise InputError("its vocabulary was made without support_detokenization")
     suffix_mark, is_suffix = model.text(5), model.vector(13, "Bool")
@@ -185,7 +185,7 @@ def normalize_for_bert(
     job: Job, input_values: Strings, normalizer: Stored, *, get_offsets: bool = False
 ) -> list[Array]:
     """The trie gives a changed character's place and length in a pool of replacements."""
-    model = Vocabulary(job, normalizer)
+    model = StoredVocabulary(job, normalizer)
     trie, for_zero, pool = model.trie(1), model.number(2), model.text(3)
     texts, sources = [], []
     for text in input_values.flat:

@@ -1,11 +1,11 @@
 """`moe`: a mixture of experts, each a gated feed-forward layer, of which a token visits a few."""
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor, storage
 from interp.kernels.checks import require_type
 from interp.kernels.custom_options import CustomOptions
@@ -18,7 +18,7 @@ _WEIGHT_TYPES = {"fp32": DType.FLOAT32, "int8": DType.INT8, "int4": DType.INT4}
 _ACTIVATIONS = ("gelu", "gelu_tanh", "silu")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class ExpertMatrices:
     """One matrix for each expert, stored as [outputs, experts, inputs]."""
 
@@ -39,7 +39,7 @@ class ExpertMatrices:
         return np.asarray(matrix.reshape(*scales.shape[:2], -1) * scales).reshape(outputs, inputs)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class MixtureOfExperts(Step):
     gate: ExpertMatrices
     up: ExpertMatrices

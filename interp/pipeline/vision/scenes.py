@@ -12,7 +12,7 @@ import numpy as np
 
 from interp.errors import InputError
 from interp.graph import Array
-from interp.pipeline.views import html_picture, html_table, short
+from interp.pipeline.reprs import html_picture, html_table, short
 from interp.pipeline.vision.drawing import Sketch
 from interp.pipeline.vision.framing import Framing
 

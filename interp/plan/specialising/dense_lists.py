@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import single_value
 from interp.kernels.tensor_lists.lists import PartialShape, TensorList, merged, partial_shape
@@ -19,7 +20,7 @@ from interp.plan.structures import LATE, Irregular, SetRow
 _IRREGULAR = "its list has no fixed length and element shape"
 
 
-@dataclass(frozen=True)
+@frozen
 class DenseList:
     length: int
     element_shape: PartialShape  # As the model states it.

@@ -17,7 +17,7 @@ from interp.kernels.stateful.variables import (
     Holding,
     Holdings,
     ReadVariable,
-    Variable,
+    VariableHandle,
     variable_of,
 )
 from interp.kernels.tensor_lists.operators import ListStep
@@ -45,7 +45,7 @@ def _tensor(value: Followed) -> int:
 class Evaluator:
     def __init__(self, planner: Planner, builder: PlanBuilder, held: Holdings | None) -> None:
         self.planner, self.builder, self.held = planner, builder, held
-        self.variables: dict[Variable, Holding] = {}
+        self.variables: dict[VariableHandle, Holding] = {}
         self._constants: dict[tuple[int, int], int] = {}
         self._depth = self._inlined = 0
         self._most_nodes = _MOST_NODES + sum(len(g.nodes) for g in planner.model.subgraphs)

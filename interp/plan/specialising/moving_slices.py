@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import DType
 from interp.kernels.elementwise.steps import Function
 from interp.kernels.fused_activation import UNBOUNDED
@@ -22,21 +23,21 @@ from interp.plan.structures import LATE, Irregular, Pick, SetRow
 _DEEPEST = 8
 
 
-class Term(NamedTuple):
+class IndexTerm(NamedTuple):
     """One element of an integer tensor: `offset` plus element `at` of tensor `base`, if any."""
 
     offset: int
     base: int | None = None
     at: int = 0
 
-    def plus(self, amount: int) -> Term:
+    def plus(self, amount: int) -> IndexTerm:
         return self._replace(offset=self.offset + amount)
 
 
-def terms(builder: PlanBuilder, index: int | None, depth: int = 0) -> list[Term]:
+def terms(builder: PlanBuilder, index: int | None, depth: int = 0) -> list[IndexTerm]:
     """What each element of a scalar or a short vector is known to be."""
     if (value := builder.value(index)) is not None:
-        return [Term(number) for number in value.reshape(-1).tolist()]
+        return [IndexTerm(number) for number in value.reshape(-1).tolist()]
     node = builder.producers.get(index)
     if node is not None and depth < _DEEPEST:
         step = node.step
@@ -54,10 +55,10 @@ def terms(builder: PlanBuilder, index: int | None, depth: int = 0) -> list[Term]
                 return [left.plus(right.offset if node.op == "ADD" else -right.offset)]
             if left.base is None and node.op == "ADD":
                 return [right.plus(left.offset)]
-    return [Term(0, index, at) for at in range(builder.size(index))]
+    return [IndexTerm(0, index, at) for at in range(builder.size(index))]
 
 
-def _bounds(builder: PlanBuilder, index: int | None, count: int) -> list[Term]:
+def _bounds(builder: PlanBuilder, index: int | None, count: int) -> list[IndexTerm]:
     if builder.shape(index) != (count,) or builder.dtype(index) is DType.INT16:
         raise Irregular(LATE)
     return terms(builder, index)
@@ -72,13 +73,13 @@ def _element(builder: PlanBuilder, node: PlanNode, vector: int | None, at: int) 
     return builder.gather(node, vector, builder.literal(np.array(at)))
 
 
-@dataclass(frozen=True)
+@frozen
 class OpenSlice:
     """A SLICE of unknown size. It is compiled only if it proves to be part of `replace_row`."""
 
     whole: int
-    begin: Sequence[Term]
-    size: Sequence[Term]
+    begin: Sequence[IndexTerm]
+    size: Sequence[IndexTerm]
     size_tensor: int | None
 
 
@@ -88,7 +89,9 @@ def slice_from_data(builder: PlanBuilder, node: PlanNode) -> int | OpenSlice:
     rank = len(builder.shape(whole))
     starts, sizes = _bounds(builder, begin, rank), _bounds(builder, size, rank)
     moving = [axis for axis, start in enumerate(starts) if start.base is not None]
-    if any(term.base is not None for term in sizes) or any(sizes[k] != Term(1) for k in moving):
+    if any(term.base is not None for term in sizes) or any(
+        sizes[k] != IndexTerm(1) for k in moving
+    ):
         return OpenSlice(whole, starts, sizes, size)
     for axis in moving:
         index = builder.reshape(node, _element(builder, node, begin, axis), (1,))
@@ -100,8 +103,8 @@ def slice_from_data(builder: PlanBuilder, node: PlanNode) -> int | OpenSlice:
     return builder.apply(node, Slice(), whole, builder.integers(fixed), builder.integers(counts))
 
 
-def _spans(size: Term, extent: int) -> bool:
-    return size in (Term(-1), Term(extent))
+def _spans(size: IndexTerm, extent: int) -> bool:
+    return size in (IndexTerm(-1), IndexTerm(extent))
 
 
 def strided_slice_from_data(builder: PlanBuilder, node: PlanNode, step: StridedSlice) -> int:
@@ -144,14 +147,14 @@ def replace_row(builder: PlanBuilder, node: PlanNode, parts: Sequence[object]) -
     match node.step, parts:
         case Concatenation(axis=axis), [OpenSlice() as head, int(row), OpenSlice() as tail]:
             shape = builder.shape(head.whole)
-            zeros = [Term(0)] * len(shape)
+            zeros = [IndexTerm(0)] * len(shape)
             if (
                 axis in (0, -len(shape))
                 and head.whole == tail.whole
                 and builder.shape(row) == (1, *shape[1:])
                 and list(head.begin) == zeros
                 and list(tail.begin) == [head.size[0].plus(1), *zeros[1:]]
-                and tail.size[0] == Term(-1)
+                and tail.size[0] == IndexTerm(-1)
                 and all(map(_spans, [*head.size[1:], *tail.size[1:]], 2 * shape[1:]))
             ):
                 index = _element(builder, node, head.size_tensor, 0)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from interp.errors import InterpError
+from interp.frozen import frozen
 from interp.kernels.stateful.variables import Holdings
 from interp.kernels.step import EffectStep
 from interp.plan.building import PlanBuilder
@@ -17,7 +18,7 @@ from interp.plan.program import Planner
 from interp.plan.structures import LATE, Irregular
 
 
-@dataclass(frozen=True)
+@frozen
 class Specialised:
     plan: Plan  # All its nodes have fixed shapes, and together they do the work of...
     length: int  # ...so many of the original plan's.

@@ -9,7 +9,7 @@ import pytest
 from interp import Interpreter
 from interp.formats.tflite.writer import write_tflite
 from interp.jit.native import binary
-from interp.jit.ops.recurrent import layer
+from interp.jit.ops.recurrent import layer_lowering
 from interp.jit.ops.recurrent.triangles import Triangles
 from tests.jit.harness import check_compiled
 from tests.support.cases import assert_steps_match
@@ -58,13 +58,13 @@ def test_sizes_around_the_edges(target, net):
     ids=str,
 )
 def test_one_sequence_goes_by_triangles(target, net, monkeypatch):
-    monkeypatch.setattr(layer, "_NEAREST_CACHE", 0)
+    monkeypatch.setattr(layer_lowering, "_NEAREST_CACHE", 0)
     for units, time in (
         (8 * target.lanes + 1, 4),
         (12 * target.lanes, 5),
         (13 * target.lanes - 1, 7),
     ):
-        with mock.patch.object(layer, "Walk", wraps=layer.Walk) as walk:
+        with mock.patch.object(layer_lowering, "Walk", wraps=layer_lowering.Walk) as walk:
             check_compiled(net.but(units=units, batch=1, time=time).case().but(tolerance=5e-5))
         assert isinstance(walk.call_args.args[2], Triangles)
 
@@ -132,7 +132,7 @@ def test_results_do_not_depend_on_threads_or_on_cuts_in_time(monkeypatch, batch,
     net = Net(TWO_WAY_LSTM, time=9, batch=batch, units=64, backward_units=backward_units)
     case = net.case()
     whole = case.run(backend="jit")
-    monkeypatch.setattr(layer, "_CALL_WORK", 300_000)
+    monkeypatch.setattr(layer_lowering, "_CALL_WORK", 300_000)
     for threads in (1, 2, 3):
         assert_steps_match(case.run(backend="jit", num_threads=threads), whole, tolerance=0)
 

@@ -1,15 +1,14 @@
 """Checks on operands for which an integer function has no result."""
 
-from dataclasses import dataclass
-
-from interp.jit.emit import Code, Kernel, Type
+from interp.frozen import frozen
+from interp.jit.emit import Code, Microkernel, Type
 from interp.jit.scope import Scope
 from interp.passes.byte_tables import forbidden
 from interp.plan.nodes import PlanNode
 
 
-@dataclass(frozen=True)
-class SignalIfWithin(Kernel):
+@frozen
+class SignalIfWithin(Microkernel):
     """Each item is an element."""
 
     element: Type

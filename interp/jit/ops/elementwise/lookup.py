@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from interp.jit.emit import I8, U8, Code, Kernel, Pointer, Value
+from interp.frozen import frozen
+from interp.jit.emit import I8, U8, Code, Microkernel, Pointer, Value
 from interp.jit.emit.rows import store_ahead
 from interp.jit.ops.elementwise.domains import check_domain
 from interp.jit.scope import Scope, lowering
@@ -19,8 +19,8 @@ _BLOCK = 64
 _Map = Callable[[Value], Value]
 
 
-@dataclass(frozen=True)
-class ByteLookup(Kernel):
+@frozen
+class ByteLookup(Microkernel):
     adds: bool  # The table only adds its first entry, as between int8 and uint8.
 
     def emit(self, code: Code) -> None:

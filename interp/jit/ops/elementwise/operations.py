@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
+from interp.frozen import frozen
 from interp.jit.emit import F32, I32, I64, U8, U32, Code, Pointer, Type, Value, Variable
-from interp.jit.emit.requantize import Rescaler
-from interp.jit.ops.elementwise.functions import VECTOR_FUNCTIONS, VectorFunction
+from interp.jit.emit.vector_requantize import Rescaler
+from interp.jit.ops.elementwise.vector_functions import VECTOR_FUNCTIONS, VectorFunction
 
 
-@dataclass(frozen=True)
+@frozen
 class Numbers:
     """The arguments of a call whose names start with `prefix`, as vectors."""
 
@@ -42,7 +42,7 @@ class Operation(ABC):
         """Load its numbers, ahead of any loop, and give the function of its operands."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Apply(Operation):
     name: str
     kind: str
@@ -58,7 +58,7 @@ class Apply(Operation):
         return lambda *operands: function(*operands, *parameters).clamp(low, high)
 
 
-@dataclass(frozen=True)
+@frozen
 class Convert(Operation):
     target: Type
     to_bool: bool
@@ -76,7 +76,7 @@ class Convert(Operation):
         return (x < high + 1).select((x > low).select(x.to(self.target), low), high)
 
 
-@dataclass(frozen=True)
+@frozen
 class ToStored(Operation):
     """x / scale, or x * factor; perhaps plus an offset; rounded, clamped, plus the zero point."""
 
@@ -99,15 +99,15 @@ class ToStored(Operation):
         return apply
 
 
-@dataclass(frozen=True)
+@frozen
 class ToReal(Operation):
     def bind(self, numbers: Numbers) -> VectorFunction:
         scale, zero_point = numbers.get("scale", F32), numbers.get("zero_point", F32)
         return lambda x: (x.to(I32).to(F32) - zero_point) * scale
 
 
-@dataclass(frozen=True)
-class Gather(Operation):
+@frozen
+class TableLookup(Operation):
     output: Type
 
     def bind(self, numbers: Numbers) -> VectorFunction:
@@ -119,7 +119,7 @@ class Gather(Operation):
         return apply
 
 
-@dataclass(frozen=True)
+@frozen
 class Term(Operation):
     """A `Rescale` to int32: plain, through a Rescaler that shrinks, or else `wide`, in 64 bits."""
 
@@ -154,7 +154,7 @@ class Term(Operation):
         return apply
 
 
-@dataclass(frozen=True)
+@frozen
 class Requantize(Operation):
     """From int32. Without a Rescaler, the scale is 2**-shift and ties go up."""
 
@@ -171,7 +171,7 @@ class Requantize(Operation):
         return lambda x: (((x + half) >> shift).clamp(low, high) + zero_point).to(self.output)
 
 
-@dataclass(frozen=True)
+@frozen
 class OnTerms(Operation):
     name: str
     terms: tuple[Term, ...]
@@ -189,7 +189,7 @@ class OnTerms(Operation):
         return apply
 
 
-@dataclass(frozen=True)
+@frozen
 class LinearSum(Operation):
     """(x * first + y * second + bias) >> shift, clamped: a quantised sum in few instructions.
 
@@ -217,7 +217,7 @@ class LinearSum(Operation):
         return apply
 
 
-@dataclass(frozen=True)
+@frozen
 class TwoSlopes(Operation):
     """The quantised PRELU."""
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from math import lcm, prod
 from typing import NamedTuple
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array, Shape
-from interp.jit.emit import Code, Index, Kernel, Pointer, Type, Value
+from interp.jit.emit import Code, Index, Microkernel, Pointer, Type, Value
 from interp.jit.emit.rows import store_ahead
 from interp.jit.native.buffers import Address
-from interp.jit.ops.elementwise.functions import LONG_CHAINS
 from interp.jit.ops.elementwise.operations import Apply, Numbers, Operation
 from interp.jit.ops.elementwise.translation import Arguments, Translation, prefixed
+from interp.jit.ops.elementwise.vector_functions import LONG_CHAINS
 from interp.jit.scope import Scope
 
 BLOCK = 64  # Elements in an item.
@@ -43,8 +43,8 @@ class Sink(NamedTuple):
     value: int
 
 
-@dataclass(frozen=True)
-class Sweep(Kernel):
+@frozen
+class Sweep(Microkernel):
     """The sinks are dense, `total` elements long. Each item is a BLOCK of them.
 
     With outer axes, each item is a row of `columns` instead, and the last may be short.

@@ -12,26 +12,26 @@ from interp.arithmetic.affine import Rescale
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.graph import DType
 from interp.jit.emit import U64, Type
-from interp.jit.emit.requantize import Rescaler
+from interp.jit.emit.vector_requantize import Rescaler
 from interp.jit.native.schedule import Argument
-from interp.jit.ops.elementwise.functions import VECTOR_FUNCTIONS
 from interp.jit.ops.elementwise.operations import (
     Apply,
     Convert,
-    Gather,
     LinearSum,
     OnTerms,
     Operation,
     Requantize,
+    TableLookup,
     Term,
     ToReal,
     ToStored,
     TwoSlopes,
 )
+from interp.jit.ops.elementwise.vector_functions import VECTOR_FUNCTIONS
 from interp.jit.scope import PLAIN_TYPES, NotCompiled, Scope
-from interp.kernels.elementwise.binary import QuantizedPrelu
 from interp.kernels.elementwise.conversion import Cast, Dequantize, Quantize
 from interp.kernels.elementwise.functions import DIVISIONS
+from interp.kernels.elementwise.pairwise import QuantizedPrelu
 from interp.kernels.elementwise.steps import Function, Lookup, Rescaled
 from interp.kernels.fused_activation import UNBOUNDED
 from interp.plan.nodes import PlanNode
@@ -69,7 +69,7 @@ def translate(scope: Scope, node: PlanNode) -> Translation:
     if isinstance(step, Rescaled):
         return rescaled(scope, step, last, output)
     if isinstance(step, Lookup):
-        return Translation(Gather(Type.of(output)), {"table": scope.table(step.table)})
+        return Translation(TableLookup(Type.of(output)), {"table": scope.table(step.table)})
     if isinstance(step, Cast) and DType.COMPLEX64 not in (last, output):
         return Translation(Convert(Type.of(output), output is DType.BOOL), {})
     if isinstance(step, QuantizedPrelu):

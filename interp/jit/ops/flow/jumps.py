@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from interp.errors import InterpError
+from interp.frozen import frozen
 from interp.graph import DType
-from interp.jit.emit import I32, I64, U8, Code, Kernel, Type
+from interp.jit.emit import I32, I64, U8, Code, Microkernel, Type
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Handler, Label, Running
 from interp.jit.ops.movement.indexed import move_rows, require_elements
-from interp.jit.ops.movement.views import MOVABLE
+from interp.jit.ops.movement.view_lowering import MOVABLE
 from interp.jit.scope import Scope, lowering
 from interp.plan.nodes import PlanNode
 from interp.plan.structures import Branches, ConditionalLoop, CountedLoop, Loop, SetRow
@@ -22,8 +22,8 @@ from interp.plan.structures import Branches, ConditionalLoop, CountedLoop, Loop,
 _ANY = tuple(DType)
 
 
-@dataclass(frozen=True)
-class JumpIfEqual(Kernel):
+@frozen
+class JumpIfEqual(Microkernel):
     element: Type
 
     def emit(self, code: Code) -> None:
@@ -31,16 +31,16 @@ class JumpIfEqual(Kernel):
         code.signal_if(value.equals(code.integer("number")))
 
 
-@dataclass(frozen=True)
-class NextTurn(Kernel):
+@frozen
+class NextTurn(Microkernel):
     def emit(self, code: Code) -> None:
         turn = code.pointer("turn", I32)
         turn[0] = following = turn[0] + 1
         code.signal_if(following < code.integer("turns", I32))
 
 
-@dataclass(frozen=True)
-class Spend(Kernel):
+@frozen
+class Spend(Microkernel):
     """Counts a turn and its work, and signals if either is over its limit."""
 
     def emit(self, code: Code) -> None:

@@ -7,12 +7,24 @@ can stop for Ctrl-C or the time limit. All that a turn leaves to the next is in 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from math import inf
 from operator import or_
 
-from interp.jit.emit import BOOL, F32, F64, I32, I64, Code, Kernel, Pointer, Type, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import (
+    BOOL,
+    F32,
+    F64,
+    I32,
+    I64,
+    Code,
+    Microkernel,
+    Pointer,
+    Type,
+    Value,
+    Variable,
+)
 from interp.jit.emit.heap import Heap, order_keys
 from interp.jit.emit.rows import fold, lanes_for
 from interp.jit.native.buffers import Address
@@ -90,7 +102,7 @@ class _Search:
 
 def _search(
     scope: Scope,
-    kernels: tuple[Kernel, Kernel],
+    kernels: tuple[Microkernel, Microkernel],
     arguments: Mapping[str, Argument],
     *,
     candidates: int,
@@ -119,8 +131,8 @@ def _zero(place: Pointer, count: Value) -> None:
         place[offset] = 0
 
 
-@dataclass(frozen=True)
-class Suppress(Kernel):
+@frozen
+class Suppress(Microkernel):
     """`NonMaxSuppression.run`: its start, which signals if `sigma` is negative, or else a turn."""
 
     starts: bool
@@ -211,8 +223,8 @@ def _require_few(candidates: int) -> None:
         raise NotCompiled("it has too many boxes to queue without a pause")
 
 
-@dataclass(frozen=True)
-class PostProcess(Kernel):
+@frozen
+class PostProcess(Microkernel):
     """`DetectionPostProcess.run`. With `per_class`, a candidate is a box and one of its classes."""
 
     encodings: Type

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import DType, Shape
 from interp.graph.memory import with_slack
-from interp.jit.emit import F32, I8, U8, U64, Code, Kernel, Pointer, Type, Value
+from interp.jit.emit import F32, I8, U8, U64, Code, Microkernel, Pointer, Type, Value
 from interp.jit.emit.rows import load_narrow
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.pieces import Run
 from interp.jit.ops.movement.strided import Axis, copy_strided, dense_strides
-from interp.jit.ops.movement.views import MOVABLE
+from interp.jit.ops.movement.view_lowering import MOVABLE
 from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.movement.gathering import EmbeddingLookup, Gather, GatherNd, ReverseSequence
 from interp.kernels.movement.scattering import DynamicUpdateSlice, OneHot, ScatterNd
@@ -29,7 +29,7 @@ def checked(index: Value, limit: Value) -> Value:
     return wide
 
 
-@dataclass(frozen=True)
+@frozen
 class Sum:
     """Adds the source's `size` bytes to the target's."""
 
@@ -44,8 +44,8 @@ class Sum:
             totals[n] += terms[n]
 
 
-@dataclass(frozen=True)
-class MoveRows(Kernel):
+@frozen
+class MoveRows(Microkernel):
     """Between a table, at coordinates of `depth` indices each, and rows that lie in order.
 
     The items are the rows, or with `grouped` they are tables, of which each `sharing` use the
@@ -199,8 +199,8 @@ def dynamic_update_slice(scope: Scope, node: PlanNode, step: DynamicUpdateSlice)
     )
 
 
-@dataclass(frozen=True)
-class MarkHot(Kernel):
+@frozen
+class MarkHot(Microkernel):
     """Each item is an index."""
 
     element: Type
@@ -232,8 +232,8 @@ def one_hot(scope: Scope, node: PlanNode, step: OneHot) -> None:
     )
 
 
-@dataclass(frozen=True)
-class ReverseRows(Kernel):
+@frozen
+class ReverseRows(Microkernel):
     """Each item is a row: all that lies inside both the batch axis and the sequence axis."""
 
     run: Run
@@ -274,8 +274,8 @@ def reverse_sequence(scope: Scope, node: PlanNode, step: ReverseSequence) -> Non
     )
 
 
-@dataclass(frozen=True)
-class DequantizeRows(Kernel):
+@frozen
+class DequantizeRows(Microkernel):
     """Each item is an index into rows of signed `bits`, whose `blocks` parts each have a scale."""
 
     index_type: Type

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from interp.frozen import frozen
 from interp.jit.emit import Code, Index, Pointer, Target, Type, Value
 
 
@@ -18,7 +18,7 @@ def _steps(code: Code, length: Index, step: int) -> Iterator[Value]:
     return (start.min(last) for start in code.range(0, length, step))
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     """Adjacent bytes, as many as the argument `size` says."""
 
@@ -41,7 +41,7 @@ class Run:
             (target + at).cast(whole).store((source + at).cast(whole).load(lanes))
 
 
-@dataclass(frozen=True)
+@frozen
 class Splat:
     """One element, repeated over `size` bytes."""
 
@@ -54,7 +54,7 @@ class Splat:
             (target + at).cast(self.element).store(value)
 
 
-@dataclass(frozen=True)
+@frozen
 class Transposition:
     """A matrix of `rows` x `columns` elements, turned over in registers one tile at a time.
 

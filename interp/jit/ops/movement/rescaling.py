@@ -1,17 +1,16 @@
 """A concatenation whose operands are quantised unlike its output."""
 
-from dataclasses import dataclass
-
-from interp.jit.emit import U8, Code, Kernel
+from interp.frozen import frozen
+from interp.jit.emit import U8, Code, Microkernel
 from interp.jit.native.buffers import Address
-from interp.jit.ops.movement.views import StandIns, copy_view
+from interp.jit.ops.movement.view_lowering import StandIns, copy_view
 from interp.jit.scope import Scope, lowering
 from interp.kernels.movement.joining import RescalingConcatenation
 from interp.plan.nodes import PlanNode
 
 
-@dataclass(frozen=True)
-class Translate(Kernel):
+@frozen
+class Translate(Microkernel):
     """Each item is a byte."""
 
     def emit(self, code: Code) -> None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
+from interp.frozen import frozen
 from interp.graph import Shape
-from interp.jit.emit import U8, Code, Kernel, Pointer, Target, Type
+from interp.jit.emit import U8, Code, Microkernel, Pointer, Target, Type
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.movement.pieces import Run, Splat, Transposition, power_of_two_within
@@ -28,8 +28,8 @@ class Axis(NamedTuple):
     source_step: int
 
 
-@dataclass(frozen=True)
-class StridedCopy(Kernel):
+@frozen
+class StridedCopy(Microkernel):
     """Loops around a piece. The items are the outermost loop."""
 
     piece: Piece

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.jit.emit import Target, Type
 from interp.jit.emit.dot import Dot
@@ -25,7 +26,7 @@ _GROUP_BYTES = 2**14  # Of weights, which stay in the nearest cache while the ro
 _BLOCK_WORK = 2**24
 
 
-@dataclass(frozen=True)
+@frozen
 class Factor:
     """The weights' side of a product, wherever it came from."""
 
@@ -114,7 +115,7 @@ def multiply(
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Activations:
     address: Address
     element: Type

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, Tensor
 from interp.graph.memory import aligned_copy
 from interp.jit.emit import F32, Target
@@ -44,7 +45,7 @@ def is_channelwise(at: Placement, units: int, depth: int) -> bool:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class _Prepared:
     kernel: Depthwise
     weights: Array

@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from operator import itemgetter
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.graph.memory import aligned_copy
-from interp.jit.emit import F32, I16, I32, I64, U64, Code, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit import (
+    F32,
+    I16,
+    I32,
+    I64,
+    U64,
+    Code,
+    Microkernel,
+    Pointer,
+    Type,
+    Value,
+    Variable,
+)
 from interp.jit.emit.dot import Dot, flip_signs
 from interp.jit.ops.product.epilogues import Destination, Epilogue
 
 
-@dataclass(frozen=True)
-class Depthwise(Kernel):
+@frozen
+class Depthwise(Microkernel):
     """Each item is a row of the output.
 
     The window is cut into strips of `width` taps side by side, and `strips` holds each one's

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from math import inf
 from typing import NamedTuple
 
+from interp.frozen import frozen
 from interp.jit.emit import F32, I32, I64, Code, Index, Pointer, Target, Type, Value
-from interp.jit.emit.requantize import Rescaler, narrow
+from interp.jit.emit.vector_requantize import Rescaler, narrow
 from interp.kernels.fused_activation import Bounds
 
 
@@ -87,7 +87,7 @@ def _clamper(code: Code, lanes: int, prefix: str = "") -> Callable[[Value], Valu
     return clamp
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatEpilogue(Epilogue):
     """Clamps; then perhaps adds a `residual` and clamps again; then perhaps scales negatives."""
 
@@ -121,7 +121,7 @@ class FloatEpilogue(Epilogue):
         return finish
 
 
-@dataclass(frozen=True)
+@frozen
 class DynamicRangeEpilogue(Epilogue):
     """Slots: zero, the weights' sums, their scales, the bias. `ranges` is from `QuantizeRows`."""
 
@@ -151,7 +151,7 @@ class DynamicRangeEpilogue(Epilogue):
         _store_vectors(code.pointer("output", F32), sums, rows, count, finisher)
 
 
-@dataclass(frozen=True)
+@frozen
 class IntegerEpilogue(Epilogue):
     """Slots: the bias, the rescaler's, and if `wide` two for a 64-bit bias instead of the first."""
 

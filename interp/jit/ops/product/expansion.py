@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.graph.memory import aligned_copy
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.calls import prefetch_step
-from interp.jit.ops.product.convolution import PlacedConvolution, placed
+from interp.jit.ops.product.convolution_lowering import PlacedConvolution, placed
 from interp.jit.ops.product.epilogues import FloatEpilogue
 from interp.jit.ops.product.factors import constant_factor, constant_value, require_ordinary
 from interp.jit.ops.product.finishing import tail_limits
@@ -39,7 +39,7 @@ _LEAST_BAND = 6  # Rows. Those where two bands meet are expanded twice.
 _ITEM_WORK = 2**27
 
 
-@dataclass(frozen=True)
+@frozen
 class _Course:
     """The order of work on one band. Offsets in the ring count its pixels."""
 

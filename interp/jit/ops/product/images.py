@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array, Shape
 from interp.jit.emit.dot import Dot
 from interp.jit.native.buffers import Address
@@ -18,7 +18,7 @@ from interp.kernels.products.arithmetic import Arithmetic, DynamicRangeArithmeti
 from interp.kernels.windows import Window
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     """A window on a batch of images. `before` includes any padding that was absorbed."""
 

@@ -1,13 +1,13 @@
 """Products of two int16 matrices, as in 16x8 attention. Float64 holds their sums exactly."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array, DType
-from interp.jit.emit import F64, I16, I32, I64, Code, Kernel, Variable
-from interp.jit.emit.requantize import Rescaler, narrow
+from interp.jit.emit import F64, I16, I32, I64, Code, Microkernel, Variable
+from interp.jit.emit.vector_requantize import Rescaler, narrow
 from interp.jit.ops.movement.strided import oriented
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import IntegerArithmetic
@@ -18,8 +18,8 @@ _ROWS = 4
 _DEEPEST = 2**21
 
 
-@dataclass(frozen=True)
-class MultiplyInt16(Kernel):
+@frozen
+class MultiplyInt16(Microkernel):
     """An item is a few rows of one matrix. `batch` says which left and right matrix each has."""
 
     rescaler: Rescaler

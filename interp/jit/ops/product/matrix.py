@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from interp.jit.emit import I32, I64, U8, Code, Index, Kernel, Pointer, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import I32, I64, U8, Code, Index, Microkernel, Pointer, Value, Variable
 from interp.jit.emit.rows import Prefetcher
 from interp.jit.ops.product.epilogues import Destination, Epilogue, IntegerEpilogue
 from interp.jit.ops.product.tiles import Tile
@@ -13,8 +13,8 @@ from interp.jit.ops.product.tiles import Tile
 _STEPS_WITHIN_INT32 = 128  # For 16-bit activations and 8-bit weights.
 
 
-@dataclass(frozen=True)
-class MatrixProduct(Kernel):
+@frozen
+class MatrixProduct(Microkernel):
     """An item is a `group` of panels of channels for one block of rows of one matrix in a batch.
 
     A row starts `input_stride` bytes after the last, or at its entry in `input_rows`; likewise
@@ -141,7 +141,7 @@ class MatrixProduct(Kernel):
                     total.value += part.value.to(I64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Panel:
     weights: Pointer
     columns: Pointer
@@ -149,7 +149,7 @@ class Panel:
     twin: Pointer | None = None  # The next panel's weights, or at the end these again.
 
 
-@dataclass(frozen=True)
+@frozen
 class ItemOperands:
     """What one item works on."""
 

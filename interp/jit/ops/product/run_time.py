@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import F32, I32, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.dot import Dot
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
@@ -17,8 +18,8 @@ from interp.jit.scope import NotCompiled, Scope
 from interp.kernels.products.arithmetic import Arithmetic, FloatArithmetic, IntegerArithmetic
 
 
-@dataclass(frozen=True)
-class PackWeights(Kernel):
+@frozen
+class PackWeights(Microkernel):
     """`Tile.pack` and the sums' starting values. Each item is a vector of channels of one matrix.
 
     `template` is the column table as it would be for weights of zero.
@@ -94,8 +95,8 @@ def _grouped(values: list[Value], inside: list[Value]) -> Value:
     return word
 
 
-@dataclass(frozen=True)
-class Matrices:
+@frozen
+class RunTimeMatrices:
     """`count` matrices of [channels, runs * depth], or if not `channels_first` their transposes."""
 
     address: Address
@@ -137,7 +138,9 @@ def run_time_factor(
         raise NotCompiled("its quantised weights or bias are not constant")
     if scope.size(weights) >= 2**31:
         raise NotCompiled("its weights are too large for 32-bit offsets")
-    matrices = Matrices(scope.read(weights), element, channels, depth, runs, count, channels_first)
+    matrices = RunTimeMatrices(
+        scope.read(weights), element, channels, depth, runs, count, channels_first
+    )
     tile = packing.choose_tile(scope.target, arithmetic, channels, matrices.excess(arithmetic) != 0)
     return pack_each_run(
         scope, arithmetic, tile, matrices, None if bias is None else scope.read(bias)
@@ -145,7 +148,11 @@ def run_time_factor(
 
 
 def pack_each_run(
-    scope: Scope, arithmetic: Arithmetic, tile: Tile, matrices: Matrices, bias: Address | None
+    scope: Scope,
+    arithmetic: Arithmetic,
+    tile: Tile,
+    matrices: RunTimeMatrices,
+    bias: Address | None,
 ) -> Factor:
     target, channels = scope.target, matrices.channels
     zeros = np.zeros((channels, 1), np.int8)

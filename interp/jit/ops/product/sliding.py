@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from interp.jit.emit import F32, I32, I64, U8, Code, Kernel, Pointer, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import F32, I32, I64, U8, Code, Microkernel, Pointer, Value, Variable
 from interp.jit.emit.rows import Prefetcher
 from interp.jit.ops.product.epilogues import Destination, FloatEpilogue
 from interp.jit.ops.product.matrix import ItemOperands, MatrixProduct
@@ -15,8 +15,8 @@ _WORKING_REGISTERS = 5
 _Sums = list[Value | None]  # Of successive pixels. None is a pixel beyond an end of the row.
 
 
-@dataclass(frozen=True)
-class SlidingWindow(Kernel):
+@frozen
+class SlidingWindow(Microkernel):
     """An item is one panel of channels, for one band of the rows of one image.
 
     It goes by `turns`, which `bands` has the first of. A turn is the start and stop of the pixels

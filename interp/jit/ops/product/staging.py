@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from interp.arithmetic.dynamic_range import GREATEST_FACTOR
-from interp.jit.emit import F32, F64, I32, I64, U8, Code, Kernel, Pointer, Type, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import (
+    F32,
+    F64,
+    I32,
+    I64,
+    U8,
+    Code,
+    Microkernel,
+    Pointer,
+    Type,
+    Value,
+    Variable,
+)
 
 
-@dataclass(frozen=True)
-class Widen(Kernel):
+@frozen
+class Widen(Microkernel):
     """Each item is an element."""
 
     source: Type
@@ -23,8 +35,8 @@ class Widen(Kernel):
         _convert(target + code.begin, source + code.begin, code.end - code.begin)
 
 
-@dataclass(frozen=True)
-class Border(Kernel):
+@frozen
+class Border(Microkernel):
     """Each item is a row of the padded image: `length` elements inside `before` and `after`.
 
     Bytes that change signedness move by 128, and so does the border.
@@ -69,8 +81,8 @@ def _round_half_away(value: Value, half: float = 0.5) -> Value:
     return (value + value.like(half).apply("copysign", value)).to(I32)
 
 
-@dataclass(frozen=True)
-class QuantizeRows(Kernel):
+@frozen
+class QuantizeRows(Microkernel):
     """`dynamic_range.quantize_rows`. Each item is a row of `depth` floats at `source`.
 
     Writes the row to `target`, and its float32 scale and int32 zero point to `ranges`. Unsigned
@@ -93,8 +105,8 @@ class QuantizeRows(Kernel):
             steps.store_range(code.pointer("ranges", I32) + 2 * row, zero)
 
 
-@dataclass(frozen=True)
-class QuantizeChunks(Kernel):
+@frozen
+class QuantizeChunks(Microkernel):
     """As `QuantizeRows`, but in whole `chunks`, each in this `order`, and with zeros at the end.
 
     Words hold the steps less their zero point.

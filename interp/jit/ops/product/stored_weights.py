@@ -7,13 +7,25 @@ shifts spread each word over as many operands of the target's dot product as it 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 from itertools import starmap
 
 import numpy as np
 
-from interp.jit.emit import F32, I16, I32, U8, U32, Code, Index, Kernel, Pointer, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import (
+    F32,
+    I16,
+    I32,
+    U8,
+    U32,
+    Code,
+    Index,
+    Microkernel,
+    Pointer,
+    Value,
+    Variable,
+)
 from interp.jit.emit.dot import Dot, add_pairs, multiply_pairs
 from interp.jit.emit.rows import Prefetcher
 from interp.jit.emit.shuffles import transposed
@@ -24,7 +36,7 @@ _STEPS_WITHIN_INT16 = 8  # Each adds two products of an unsigned byte and at mos
 _READ_AHEAD = 512  # Bytes, in each stream.
 
 
-@dataclass(frozen=True)
+@frozen
 class WeightCoding:
     bits: int
     dot: Dot
@@ -64,8 +76,8 @@ class WeightCoding:
         return tuple(places.transpose(0, 3, 1, 2).ravel().tolist())
 
 
-@dataclass(frozen=True)
-class _StoredProduct(Kernel):
+@frozen
+class _StoredProduct(Microkernel):
     """Rows of `input` are from `QuantizeChunks`: `chunks` times what meets a vector of words.
 
     `scales` has one for each channel, or `blocks` for each. Where the input is not less its zero
@@ -109,7 +121,7 @@ class _StoredProduct(Kernel):
         return value.clamp(code.real("low"), code.real("high")) if code.has("low") else value
 
 
-@dataclass(frozen=True)
+@frozen
 class StreamingProduct(_StoredProduct):
     """For a few rows, as in decoding a token: each weight comes from memory once.
 
@@ -163,7 +175,7 @@ class StreamingProduct(_StoredProduct):
         return result
 
 
-@dataclass(frozen=True)
+@frozen
 class PanelProduct(_StoredProduct):
     """For many rows. An item is one panel of channels for one block of rows.
 

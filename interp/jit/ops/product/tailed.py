@@ -1,7 +1,7 @@
 """A product with the elementwise nodes that follow it."""
 
-from interp.jit.ops.product.convolution import convolution
-from interp.jit.ops.product.dense import fully_connected
+from interp.jit.ops.product.convolution_lowering import convolution
+from interp.jit.ops.product.dense_lowering import fully_connected
 from interp.jit.scope import Scope, lowering
 from interp.kernels.products.dense import FullyConnected
 from interp.passes.tails import ProductWithTail

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.graph.memory import allocate
 from interp.jit.emit import I8, I16, I32, I64, U8, Index, Pointer, Target, Value, Variable
@@ -17,7 +17,7 @@ _MOST_ROWS = 8  # Each needs a general register for its address.
 UNROLLED = 4  # Steps in a turn of the inner loop.
 
 
-@dataclass(frozen=True)
+@frozen
 class Tile:
     """`rows` rows of the input times a panel of `vectors * lanes` output channels."""
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Tensor
 from interp.graph.memory import aligned_copy
 from interp.jit.emit import F32, I8, I16, Target, Type
 from interp.jit.emit.dot import Dot
-from interp.jit.emit.requantize import Rescaler, by_vector
+from interp.jit.emit.vector_requantize import Rescaler, by_vector
 from interp.jit.ops.product.epilogues import (
     DynamicRangeEpilogue,
     Epilogue,
@@ -29,7 +30,7 @@ from interp.kernels.products.arithmetic import (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Panels:
     """Weights in a tile's order, with nothing that belongs to one use of them."""
 
@@ -49,7 +50,7 @@ class Panels:
         return values.astype(np.int16) + self.offset if self.offset else values
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Packed:
     tile: Tile
     epilogue: Epilogue

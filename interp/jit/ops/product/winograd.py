@@ -8,15 +8,15 @@ terms dwarf an output, that output is summed directly instead.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array, Tensor
 from interp.graph.memory import allocate
-from interp.jit.emit import F32, I32, U64, Code, Kernel, Pointer, Value, Variable
+from interp.jit.emit import F32, I32, U64, Code, Microkernel, Pointer, Value, Variable
 from interp.jit.emit.dot import Dot
 from interp.jit.native.buffers import Address
 from interp.jit.ops.product import weights as packing
@@ -62,8 +62,8 @@ def _pixel(image: Value, y: Value, x: Value) -> Pointer:
     return Pointer.at(inside.select(address, code.integer("border")), F32)
 
 
-@dataclass(frozen=True)
-class Winograd(Kernel):
+@frozen
+class Winograd(Microkernel):
     """Each item is `block` patches, held in scratch memory as [patch, point, channel]."""
 
     tile: Tile

@@ -2,39 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array, Tensor
-from interp.jit.emit import F32, Code, Kernel, Pointer, Type, Value
+from interp.jit.emit import F32, Code, Microkernel, Pointer, Type, Value
 from interp.jit.native.buffers import Address
 from interp.jit.ops.elementwise.operations import Numbers, Operation
 from interp.jit.ops.elementwise.translation import Arguments, prefixed, translate
 from interp.jit.ops.flow.jumps import enter_loop
 from interp.jit.ops.recurrent.triangles import Triangles
 from interp.jit.scope import Scope, lowering
-from interp.passes.recurrences import Applied, Gate, Recurrence, Run
+from interp.passes.recurrences import Applied, GateUnits, Recurrence, UnitRun
 from interp.plan.nodes import PlanNode
 
 _TERM_WORK = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class _Read:
     type: Type
     varies: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class _Compute:
     operation: Operation
     operands: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class LoopCell(Kernel):
+@frozen
+class LoopCell(Microkernel):
     """Each item is a turn. A term that is a number is that gate of the product, with any `bias`."""
 
     triangles: Triangles
@@ -96,7 +96,7 @@ def recurrence(scope: Scope, node: PlanNode, loop: Recurrence) -> None:
         if isinstance(term, Applied):
             terms.append(_Compute(translations[term.node].operation, term.operands))
             arguments |= prefixed(number, translations[term.node].arguments)
-        elif isinstance(term, Gate):
+        elif isinstance(term, GateUnits):
             terms.append(term.number)
         else:
             terms.append(_Read(Type.of(scope.dtype(term.tensor)), term.varies))
@@ -119,7 +119,7 @@ def recurrence(scope: Scope, node: PlanNode, loop: Recurrence) -> None:
     )
 
 
-def _place(scope: Scope, run: Run) -> Arguments:
+def _place(scope: Scope, run: UnitRun) -> Arguments:
     start = scope.read(run.tensor) + run.offset * scope.dtype(run.tensor).numpy.itemsize
     return {"start": start, "stride": run.stride} if run.stride else {"start": start}
 

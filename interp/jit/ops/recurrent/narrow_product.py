@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from interp.frozen import frozen
 from interp.jit.emit import F32, I32, U8, Code, Index, Pointer, Type, Value
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.calls import Factor
@@ -13,7 +12,7 @@ from interp.jit.ops.product.staging import QuantizeRows
 from interp.jit.ops.product.tiles import Tile
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     """One region of the scratch memory: a row for each sequence, `pitch` bytes apart."""
 
@@ -24,7 +23,7 @@ class Rows:
         return (self.start + self.pitch * index).cast(element)
 
 
-@dataclass(frozen=True)
+@frozen
 class NarrowProduct:
     """Its arguments in the call are those of `arguments`, under its `name`."""
 

@@ -15,7 +15,7 @@ from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.calls import Factor, multiply_rows
-from interp.jit.ops.product.run_time import Matrices, pack_each_run
+from interp.jit.ops.product.run_time import RunTimeMatrices, pack_each_run
 from interp.jit.ops.product.staging import QuantizeRows, Widen
 from interp.jit.ops.product.tiles import Tile
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct
@@ -23,7 +23,7 @@ from interp.jit.ops.recurrent.triangles import Triangles
 from interp.jit.scope import PLAIN_TYPES, NotCompiled, Scope
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.recurrent.linear import StackedDense
-from interp.kernels.recurrent.slots import REALS, Operands, Slot
+from interp.kernels.recurrent.named_operands import REALS, NamedOperand, Operands
 from interp.plan.nodes import PlanNode
 
 TYPES = PLAIN_TYPES | {DType.FLOAT16}
@@ -32,7 +32,7 @@ TYPES = PLAIN_TYPES | {DType.FLOAT16}
 class Parameters:
     """Constants are packed once. Floats that are not constant are packed on every run."""
 
-    def __init__(self, scope: Scope, node: PlanNode, varying: Sequence[Slot]) -> None:
+    def __init__(self, scope: Scope, node: PlanNode, varying: Sequence[NamedOperand]) -> None:
         self.scope, self.node = scope, node
         tensors = [tensor for tensor in node.setup.inputs.values() if tensor]
         if varying and any(tensor.dtype not in REALS for tensor in tensors):
@@ -41,22 +41,22 @@ class Parameters:
         if halves and not scope.target.has_fma:
             raise NotCompiled("the processor cannot convert float16")
 
-    def values(self, slots: Sequence[Slot]) -> Operands:
+    def values(self, slots: Sequence[NamedOperand]) -> Operands:
         """The node's operands, with values only in these slots."""
         chosen = {slot.position: slot.tensor.value for slot in slots}
         return [chosen.get(position) for position in range(len(self.node.inputs))]
 
-    def read(self, slot: Slot) -> Address:
+    def read(self, slot: NamedOperand) -> Address:
         return self.scope.read(self.node.inputs[slot.position])
 
-    def size(self, slot: Slot) -> int:
+    def size(self, slot: NamedOperand) -> int:
         return self.scope.size(self.node.inputs[slot.position])
 
-    def require_state(self, slot: Slot, size: int) -> None:
+    def require_state(self, slot: NamedOperand, size: int) -> None:
         if self.size(slot) != size:
             raise NotCompiled(f"{slot.name} does not fit the batch")
 
-    def joined(self, slots: Sequence[Slot]) -> Address:
+    def joined(self, slots: Sequence[NamedOperand]) -> Address:
         """End to end in 32 bits: int32 if the node's input is an integer, and otherwise float32."""
         slots = tuple(slots)
         if all(slot.tensor.is_constant for slot in slots):
@@ -70,13 +70,13 @@ class Parameters:
             place += 4 * size
         return whole
 
-    def _joined_constants(self, slots: Sequence[Slot]) -> Array:
+    def _joined_constants(self, slots: Sequence[NamedOperand]) -> Array:
         input, constants = self.node.setup.inputs["input"], self.values(slots)
         if input and input.dtype in REALS:
             return np.concatenate([slot.real(constants).ravel() for slot in slots])
         return np.concatenate([slot.of(constants).ravel() for slot in slots], dtype="i4")
 
-    def multiply(self, dense: StackedDense, input: Slot) -> Address:
+    def multiply(self, dense: StackedDense, input: NamedOperand) -> Address:
         """The product for all of the input's rows at once, in 32 bits."""
         channels, depth = dense.shape
         rows, is_real = self.size(input) // depth, input.tensor.dtype in REALS
@@ -132,7 +132,7 @@ class Parameters:
             panels = dense.layout(key, lambda: self._pack(dense, tile))
             bias = dense.bias(self.values(dense.biases))
             return Factor.of(packing.with_columns(target, arithmetic, panels, bias))
-        matrices = Matrices(self.joined(dense.weights), F32, *dense.shape)
+        matrices = RunTimeMatrices(self.joined(dense.weights), F32, *dense.shape)
         offsets = self.joined(dense.biases) if dense.biases else None
         return pack_each_run(self.scope, dense.arithmetic, tile, matrices, offsets)
 

@@ -12,10 +12,10 @@ its rounding.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.graph.memory import aligned_copy
 from interp.jit.emit import F32, U8, Index, Pointer, Target, Value, Variable
@@ -27,7 +27,7 @@ _AHEAD = 2048  # Bytes between the weights being read and those being prefetched
 _VECTORS = 4  # For two rows, just enough sums to keep the multipliers busy.
 
 
-@dataclass(frozen=True)
+@frozen
 class Triangles:
     """A block's panels have its units for one gate after another."""
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from interp.jit.emit import U8, Code, Index, Kernel, Pointer, Type, Value
-from interp.jit.ops.recurrent.arithmetic import Row, VectorArithmetic, row_at, units_at_once
+from interp.frozen import frozen
+from interp.jit.emit import U8, Code, Index, Microkernel, Pointer, Type, Value
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct, Rows
 from interp.jit.ops.recurrent.triangles import Triangles
+from interp.jit.ops.recurrent.vector_cell import Row, VectorArithmetic, row_at, units_at_once
 
 REGIONS = ("sums", "hidden", "cell", "exposed", "spare", "begun")
 
 
-@dataclass(frozen=True)
-class Walk(Kernel):
+@frozen
+class Walk(Microkernel):
     """An item takes `group` sequences of the batch through `steps` steps, in one direction.
 
     `driven` (and `aux`) hold the inputs' share of the sums. Step t of sequence b is row
@@ -186,11 +186,11 @@ class _Step:
         return arithmetic.normalize(code, gate, sums, weights, bias)
 
 
-@dataclass(frozen=True)
-class BothWays(Kernel):
+@frozen
+class BothWays(Microkernel):
     """Two calls of one kernel as one, so that threads can share them. Each has `half` the items."""
 
-    kernel: Kernel
+    kernel: Microkernel
     names: tuple[str, ...]
 
     def emit(self, code: Code) -> None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array, DType
-from interp.jit.emit import F32, F64, I64, Code, Kernel, Pointer, Type, Value
+from interp.jit.emit import F32, F64, I64, Code, Microkernel, Pointer, Type, Value
 from interp.jit.native.buffers import Address
 from interp.jit.scope import PLAIN_TYPES, NotCompiled, Scope, lowering
 from interp.kernels.signal.spectral import Rfft2d
@@ -17,8 +16,8 @@ _LANES = 4
 _POINT = 2 * _LANES  # Numbers in scratch memory for one point: its real parts, then the imaginary.
 
 
-@dataclass(frozen=True)
-class FourierLines(Kernel):
+@frozen
+class FourierLines(Microkernel):
     """An item is `_LANES` lines. Each reads `taken` points, has zeros after, and writes `kept`.
 
     Float32 sources are real; all else is complex. `starts` has each line's offsets into the source

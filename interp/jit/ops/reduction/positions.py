@@ -1,11 +1,11 @@
 """ARG_MAX and ARG_MIN, on a tensor seen as [outer, count, inner]."""
 
 import operator
-from dataclasses import dataclass
 from math import inf, prod
 
+from interp.frozen import frozen
 from interp.graph import DType
-from interp.jit.emit import I32, I64, Code, Kernel, Type, Value, Variable
+from interp.jit.emit import I32, I64, Code, Microkernel, Type, Value, Variable
 from interp.jit.emit.rows import fold_row, lanes_for
 from interp.jit.ops.reduction.reduce import COMBINE, column_block, identity
 from interp.jit.scope import NotCompiled, Scope, lowering
@@ -13,8 +13,8 @@ from interp.kernels.reductions.axes import ArgExtreme, one_axis
 from interp.plan.nodes import PlanNode, placeholder
 
 
-@dataclass(frozen=True)
-class _Finding(Kernel):
+@frozen
+class _Finding(Microkernel):
     name: str  # max or min
     input: DType
     output: Type

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from itertools import groupby
 from math import prod
 
+from interp.frozen import frozen
 from interp.graph import DType, Shape
-from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value, Variable
+from interp.jit.emit import F32, I32, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import Combine, fold, lanes_for
 from interp.jit.native.buffers import Address
 from interp.jit.ops.elementwise.operations import ToStored
@@ -33,8 +33,8 @@ def identity(name: str, dtype: DType) -> float:
     return {"sum": 0, "product": 1, "max": least, "min": greatest}[name]
 
 
-@dataclass(frozen=True)
-class _Reducing(Kernel):
+@frozen
+class _Reducing(Microkernel):
     """Float results are multiplied by `scale`."""
 
     name: str

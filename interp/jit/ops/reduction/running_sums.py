@@ -1,9 +1,9 @@
 """CUMSUM, in the order and the precision of its kernel."""
 
-from dataclasses import dataclass
 from math import prod
 
-from interp.jit.emit import Code, Kernel, Type, Variable
+from interp.frozen import frozen
+from interp.jit.emit import Code, Microkernel, Type, Variable
 from interp.jit.emit.rows import lanes_for
 from interp.jit.ops.reduction.reduce import column_block
 from interp.jit.scope import NotCompiled, Scope, lowering
@@ -11,8 +11,8 @@ from interp.kernels.reductions.axes import CumulativeSum
 from interp.plan.nodes import PlanNode
 
 
-@dataclass(frozen=True)
-class RunningSum(Kernel):
+@frozen
+class RunningSum(Microkernel):
     """Each item is `lanes` columns. It starts at the row `first`, and moves by `stride`."""
 
     element: Type

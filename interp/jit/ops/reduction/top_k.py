@@ -1,11 +1,11 @@
 """TOPK_V2, with few branches that depend on the data."""
 
 import operator
-from dataclasses import dataclass
 from functools import partial
 
 from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
-from interp.jit.emit import I32, I64, Code, Kernel, Pointer, Type, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import I32, I64, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.heap import order_keys
 from interp.jit.emit.rows import fold
 from interp.jit.scope import NotCompiled, Scope, lowering
@@ -35,8 +35,8 @@ def _kth_least(keys: Pointer, count: Value, k: Value) -> Value:
     return found.value
 
 
-@dataclass(frozen=True)
-class PickEachInTurn(Kernel):
+@frozen
+class PickEachInTurn(Microkernel):
     """Each item is a row. A key and its place make one int64, so that no two are equal."""
 
     element: Type
@@ -65,8 +65,8 @@ class PickEachInTurn(Kernel):
         return fold(count, beyond, Value.min, remaining)
 
 
-@dataclass(frozen=True)
-class SelectTop(Kernel):
+@frozen
+class SelectTop(Microkernel):
     """Each item is a row. Scratch memory holds three arrays, each `room` words long."""
 
     element: Type

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from interp.jit.emit import F32, I64, U8, Code, Index, Kernel, Pointer, Value, Variable
-from interp.jit.emit.transcendental import tanh
+from interp.frozen import frozen
+from interp.jit.emit import F32, I64, U8, Code, Index, Microkernel, Pointer, Value, Variable
+from interp.jit.emit.float_functions import tanh
 from interp.passes.attention import Masking
 
 RULED_OUT = -1e9  # Adding so much to a float32 score leaves nothing of it.
@@ -17,8 +17,8 @@ LEAST = float(np.finfo(np.float32).min)  # Where a maximum starts, so that -inf 
 QUERY, RESULT, MASKS = range(3)  # The columns of `places`.
 
 
-@dataclass(frozen=True)
-class Attend(Kernel):
+@frozen
+class Attend(Microkernel):
     """An item is a `share` of one matrix's `rows` queries.
 
     `matrices` has each matrix's offsets into the keys and the values, and `places` each query's

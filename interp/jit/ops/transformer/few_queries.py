@@ -8,20 +8,20 @@ out a vector at a time.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.jit.emit import F32, I32, I64, Pointer, Value, Variable
-from interp.jit.emit.transcendental import quick_exp_nonpositive
+from interp.jit.emit.float_functions import quick_exp_nonpositive
 from interp.jit.ops.transformer.attending import LEAST, MASKS, QUERY, RESULT, Attend
 
 _KEYS_AHEAD, _COLUMNS_AHEAD = 8, 2  # How many lines are asked for before they are needed.
 
 
-class _Extent(NamedTuple):
+class _KeyExtent(NamedTuple):
     """The keys that are not left out, or the columns. Each query has a number for each."""
 
     size: Value  # Whole vectors of them.
@@ -29,7 +29,7 @@ class _Extent(NamedTuple):
     numbers: list[Pointer]
 
 
-@dataclass(frozen=True)
+@frozen
 class AttendFew(Attend):
     """Needs at least a vector of keys, and a depth and a width of whole vectors."""
 
@@ -55,9 +55,9 @@ class AttendFew(Attend):
                 number & lanes - 1
             )
 
-        queries = _Extent(depth, lambda number: number, memory)
-        results = _Extent(width, lambda number: number, [row + depth for row in memory])
-        scores = _Extent(count, key_at, [row + depth + width for row in memory])
+        queries = _KeyExtent(depth, lambda number: number, memory)
+        results = _KeyExtent(width, lambda number: number, [row + depth for row in memory])
+        scores = _KeyExtent(count, key_at, [row + depth + width for row in memory])
         for row, own in zip(queries.numbers, places, strict=True):
             for at in code.range(0, depth, lanes):
                 query = code.pointer("queries", F32) + own[QUERY] + at
@@ -95,7 +95,7 @@ class AttendFew(Attend):
         return count.value * lanes
 
     def _weigh(
-        self, keys: _Extent, scores: Pointer, starts: Pointer, masks: list[Pointer]
+        self, keys: _KeyExtent, scores: Pointer, starts: Pointer, masks: list[Pointer]
     ) -> tuple[Value, Value]:
         """Turn one query's scores into weights. Gives the greatest score, and the weights' sum."""
         code, lanes = scores.code, scores.code.target.lanes
@@ -115,7 +115,7 @@ class AttendFew(Attend):
         return top, totals.value.reduce(Value.__add__)
 
     def _groups(
-        self, cache: Pointer, step: Value, ahead: int, lines: _Extent
+        self, cache: Pointer, step: Value, ahead: int, lines: _KeyExtent
     ) -> Iterator[tuple[list[Value], Callable[[Value], Iterator[Value]]]]:
         """A few lines' numbers, and a function that reads their vectors at a position.
 
@@ -135,7 +135,9 @@ class AttendFew(Attend):
 
             yield numbers, read
 
-    def _dot(self, cache: Pointer, step: Value, ahead: int, lines: _Extent, along: _Extent) -> None:
+    def _dot(
+        self, cache: Pointer, step: Value, ahead: int, lines: _KeyExtent, along: _KeyExtent
+    ) -> None:
         """Set each line's number to its dot product with the numbers along it."""
         code, lanes = cache.code, cache.code.target.lanes
         for numbers, read in self._groups(cache, step, ahead, lines):
@@ -152,7 +154,7 @@ class AttendFew(Attend):
                     row[number] = found.lane(lane)
 
     def _combine(
-        self, cache: Pointer, step: Value, ahead: int, lines: _Extent, along: _Extent
+        self, cache: Pointer, step: Value, ahead: int, lines: _KeyExtent, along: _KeyExtent
     ) -> None:
         """Set the numbers along the lines to the sum of the lines, each times its number."""
         code, lanes = cache.code, cache.code.target.lanes

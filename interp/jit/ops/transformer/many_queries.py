@@ -7,15 +7,15 @@ layout its cache has; the softmax needs nothing across lanes; and any key can be
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.jit.emit import F32, I64, U64, Code, Index, Pointer, Type, Value, Variable
+from interp.jit.emit.float_functions import quick_exp_nonpositive
 from interp.jit.emit.rows import each_bit
 from interp.jit.emit.shuffles import transposed
-from interp.jit.emit.transcendental import quick_exp_nonpositive
 from interp.jit.ops.transformer.attending import LEAST, MASKS, QUERY, RESULT, Attend
 from interp.passes.attention import Masking
 
@@ -25,7 +25,7 @@ Vectors = list[Value]  # One number for each query of a tile.
 Listed = Callable[[Value], Value]  # Where in its block the nth key that is not left out lies.
 
 
-@dataclass(frozen=True)
+@frozen
 class AttendMany(Attend):
     """An item's `share` of queries is whole tiles, which use each block while it is in cache."""
 

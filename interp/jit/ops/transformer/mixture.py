@@ -7,14 +7,14 @@ and those of experts that nobody visits never do.
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 
+from interp.frozen import frozen
 from interp.graph import DType
-from interp.jit.emit import F32, I8, I32, Code, Kernel, Pointer, Value, Variable
+from interp.jit.emit import F32, I8, I32, Code, Microkernel, Pointer, Value, Variable
 from interp.jit.emit.rows import fold, load_narrow
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
-from interp.jit.ops.elementwise.functions import VECTOR_FUNCTIONS
+from interp.jit.ops.elementwise.vector_functions import VECTOR_FUNCTIONS
 from interp.jit.ops.movement.indexed import checked
 from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.transformer.experts import MixtureOfExperts
@@ -48,8 +48,8 @@ def _expert(visit: Value) -> Value:
     return checked(visit.code.pointer("chosen", I32)[visit], visit.code.integer("experts"))
 
 
-@dataclass(frozen=True)
-class ExpertsUp(Kernel):
+@frozen
+class ExpertsUp(Microkernel):
     bits: int
     activation: str
 
@@ -67,8 +67,8 @@ class ExpertsUp(Kernel):
                 code.pointer("hidden", F32)[visit * code.integer("depth") + channel] = gate * up
 
 
-@dataclass(frozen=True)
-class ExpertsDown(Kernel):
+@frozen
+class ExpertsDown(Microkernel):
     bits: int
 
     def emit(self, code: Code) -> None:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.graph.memory import ALIGNMENT, aligned_copy
-from interp.jit.emit import Kernel, Target, Type
+from interp.jit.emit import Microkernel, Target, Type
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
-from interp.jit.ops.recurrent.arithmetic import RealVectors, VectorArithmetic
-from interp.jit.ops.recurrent.fixed_point import FixedPointVectors, rescale_arguments
+from interp.jit.ops.recurrent.integer_cell import FixedPointVectors, rescale_arguments
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct
 from interp.jit.ops.recurrent.parameters import TYPES, Parameters
 from interp.jit.ops.recurrent.triangles import Triangles
+from interp.jit.ops.recurrent.vector_cell import RealVectors, VectorArithmetic
 from interp.jit.ops.recurrent.walk import REGIONS, BothWays, Walk
 from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.products.arithmetic import FloatArithmetic
@@ -37,7 +37,7 @@ _NEAREST_CACHE, _LEAST_STEPS = 2**15, 4
 _GATE_WORK = 64  # An activation and its share of the cell update, in multiply-adds.
 
 
-@dataclass(frozen=True)
+@frozen
 class _Extent:
     time: int
     batch: int
@@ -45,7 +45,7 @@ class _Extent:
     batch_step: int
 
 
-@dataclass(frozen=True)
+@frozen
 class _Pass:
     """One direction, ready to be called."""
 
@@ -113,7 +113,7 @@ def _walk(scope: Scope, extent: _Extent, passes: list[_Pass]) -> None:
     calls = min(extent.time, extent.time * (group + 2) * step_work // _CALL_WORK + 1)
     for start, stop in pairwise(extent.time * call // calls for call in range(calls + 1)):
         each = [one.over(extent, start, stop) | {"group": group} for one in passes]
-        kernel: Kernel = passes[0].kernel
+        kernel: Microkernel = passes[0].kernel
         arguments = each[0]
         if len(passes) == 2:
             kernel = BothWays(kernel, tuple(arguments))

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from interp.jit.emit import F32, F64, I64, U8, U32, Type, Value, transcendental
+from interp.jit.emit import F32, F64, I64, U8, U32, Type, Value, float_functions
 from interp.kernels.elementwise.functions import (
     GELU_CUBIC,
     GELU_REACH,
@@ -35,7 +35,7 @@ def _shift_left(x: Value, bits: Value) -> Value:
 
 def _gelu(x: Value) -> Value:
     size = abs(x).min(GELU_REACH)
-    root = transcendental.polynomial(size, NORMAL_TAIL)
+    root = float_functions.polynomial(size, NORMAL_TAIL)
     for _ in range(4):
         root *= root
     return x.max(0.0) - size / root
@@ -43,7 +43,7 @@ def _gelu(x: Value) -> Value:
 
 def _gelu_tanh(x: Value) -> Value:
     slope = (x * x).multiply_add(2 * GELU_SLOPE * GELU_CUBIC, 2 * GELU_SLOPE)
-    return x * transcendental.logistic(x * slope)
+    return x * float_functions.logistic(x * slope)
 
 
 def _part(pair: Value, position: int) -> Value:
@@ -95,19 +95,19 @@ _FLOAT: dict[str, VectorFunction] = {
     "power": lambda x, y: x.apply("pow", y),
     "sqrt": lambda x: x.apply("sqrt"),
     "rsqrt": lambda x: 1.0 / x.apply("sqrt"),
-    "exp": transcendental.exp,
-    "log": transcendental.log,
-    "sin": transcendental.sin,
-    "cos": transcendental.cos,
+    "exp": float_functions.exp,
+    "log": float_functions.log,
+    "sin": float_functions.sin,
+    "cos": float_functions.cos,
     "floor": lambda x: x.apply("floor"),
     "ceil": lambda x: x.apply("ceil"),
     "round": lambda x: x.apply("roundeven"),
-    "elu": lambda x: (x < 0).select(transcendental.exp_minus_one(x), x),
+    "elu": lambda x: (x < 0).select(float_functions.exp_minus_one(x), x),
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
     "hard_swish": lambda x: x * x.multiply_add(1 / 6, 0.5).clamp(0.0, 1.0),
-    "logistic": transcendental.logistic,
-    "tanh": transcendental.tanh,
+    "logistic": float_functions.logistic,
+    "tanh": float_functions.tanh,
 }
 
 # By NumPy's letter for the kind of the operands. A complex64 travels as a uint64.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
+from interp.frozen import frozen
 from interp.graph import DType
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
@@ -42,7 +43,7 @@ _CACHED_BYTES = 2**19
 _COPIED_BYTES = 2**17
 
 
-@dataclass(frozen=True)
+@frozen
 class PlacedConvolution:
     """One of the file's convolutions, with what the passes have joined to it."""
 

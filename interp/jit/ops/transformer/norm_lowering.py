@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from enum import Enum
 
-from interp.jit.emit import F32, Code, Kernel, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import F32, Code, Microkernel, Value, Variable
 from interp.jit.ops.elementwise.operations import Numbers, Operation
 from interp.jit.ops.elementwise.translation import Arguments, prefixed, translate
 from interp.jit.scope import Scope, lowering
@@ -21,8 +21,8 @@ class Total(Enum):
     MEAN = "mean"
 
 
-@dataclass(frozen=True)
-class NormalizeRows(Kernel):
+@frozen
+class NormalizeRows(Microkernel):
     """Each item is a row. Values are numbered: first the sources, then each operation's result."""
 
     sources: tuple[Varying, ...]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
 from math import inf, prod
 from typing import NamedTuple
 
-from interp.jit.emit import F32, F64, I32, Code, Kernel, Pointer, Type, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import F32, F64, I32, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import lanes_for, store_ahead
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.elementwise.translation import clamp_arguments
@@ -29,8 +29,8 @@ class Span(NamedTuple):
     taps: Value
 
 
-@dataclass(frozen=True)
-class Pooling(Kernel):
+@frozen
+class Pooling(Microkernel):
     name: str  # max, average or l2
     element: Type
     lanes: int

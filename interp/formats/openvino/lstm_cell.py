@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.errors import BrokenModelError, UnsupportedModelError
-from interp.formats.openvino.network import Layer
-from interp.formats.openvino.values import Emitter, Value, constant, reshape
+from interp.formats.openvino.network import IrLayer
+from interp.formats.openvino.shaped_values import Emitter, ShapedValue, constant, reshape
 
 _ACTIVATIONS = {"sigmoid": "LOGISTIC", "tanh": "TANH", "relu": "RELU"}
 _USUAL = ("LOGISTIC", "TANH", "TANH")
@@ -16,15 +16,15 @@ _GATES = "fico"  # Forget, input, cell and output, in the order of the weights' 
 
 
 @dataclass(frozen=True)
-class Cell:
-    weights: Value
-    recurrent_weights: Value
-    bias: Value
+class IrCell:
+    weights: ShapedValue
+    recurrent_weights: ShapedValue
+    bias: ShapedValue
     activations: tuple[str, ...]  # For the gates, the cell's input and the cell's output.
     clip: float  # Bounds every gate before its activation; 0 for no bound.
 
     @classmethod
-    def of(cls, layer: Layer, inputs: list[Value]) -> Cell:
+    def of(cls, layer: IrLayer, inputs: list[ShapedValue]) -> IrCell:
         if len(inputs) < 3 or any(len(value.shape) != 2 for value in inputs[:3]):
             raise BrokenModelError("it needs an input and two states, each of 2 dimensions")
         (batch, width), units = inputs[0].shape, inputs[1].shape[1]
@@ -46,14 +46,16 @@ class Cell:
         constants = all(value.constant is not None for value in parameters)
         return constants and self.activations == _USUAL and not self.clip
 
-    def step(self, emit: Emitter, input: Value, hidden: Value, state: Value) -> list[Value]:
+    def step(
+        self, emit: Emitter, input: ShapedValue, hidden: ShapedValue, state: ShapedValue
+    ) -> list[ShapedValue]:
         """The next hidden and cell states."""
         batch, units = hidden.shape
 
-        def apply(op: str, *operands: Value | None) -> Value:
+        def apply(op: str, *operands: ShapedValue | None) -> ShapedValue:
             return emit.apply(op, operands, (batch, units))
 
-        def apply_to_all(op: str, *operands: Value | None) -> Value:
+        def apply_to_all(op: str, *operands: ShapedValue | None) -> ShapedValue:
             return emit.apply(op, operands, (batch, 4 * units))
 
         sums = apply_to_all(
@@ -71,8 +73,8 @@ class Cell:
         return [apply("MUL", output, apply(self.activations[2], state)), state]
 
     def sequence(
-        self, emit: Emitter, inputs: Value, hidden: Value, state: Value
-    ) -> tuple[Value, Value]:
+        self, emit: Emitter, inputs: ShapedValue, hidden: ShapedValue, state: ShapedValue
+    ) -> tuple[ShapedValue, ShapedValue]:
         """From inputs [time, batch, width]: every hidden state, and the cell state's variable."""
         weights, recurrent_weights, biases = (
             [constant(np.split(whole.constant, 4)[_GATES.index(gate)]) for gate in "ifco"]
@@ -92,7 +94,7 @@ class Cell:
         return outputs, variables[1]
 
 
-def _legacy_parameters(layer: Layer, rows: int, width: int) -> list[Value]:
+def _legacy_parameters(layer: IrLayer, rows: int, width: int) -> list[ShapedValue]:
     """The input and recurrent weights lie side by side in one blob."""
     if not {"weights", "biases"} <= layer.blobs.keys():
         raise BrokenModelError("it lacks floating-point weights or biases")
@@ -101,14 +103,14 @@ def _legacy_parameters(layer: Layer, rows: int, width: int) -> list[Value]:
     return [constant(array) for array in (*np.hsplit(both, [width]), layer.blobs["biases"])]
 
 
-def _activations(layer: Layer) -> tuple[str, ...]:
+def _activations(layer: IrLayer) -> tuple[str, ...]:
     names = layer.data.get("activations", "").lower().replace(",", " ").split()
     if names and (len(names) != 3 or not set(names) <= _ACTIVATIONS.keys()):
         raise UnsupportedModelError(f"activations {names} are not three of {list(_ACTIVATIONS)}")
     return tuple(_ACTIVATIONS[name] for name in names) or _USUAL
 
 
-def _clip(layer: Layer) -> float:
+def _clip(layer: IrLayer) -> float:
     text = layer.data.get("clip") or "0"
     try:
         clip = float(text)

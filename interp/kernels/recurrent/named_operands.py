@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Tensor
 from interp.kernels.checks import require_type
 from interp.kernels.registry import Setup
@@ -19,8 +19,8 @@ REALS = frozenset({DType.FLOAT32, DType.FLOAT16})
 BYTES = frozenset({DType.INT8, DType.UINT8})
 
 
-@dataclass(frozen=True, eq=False)
-class Slot:
+@frozen_by_identity
+class NamedOperand:
     """An operand that is present."""
 
     name: str
@@ -55,7 +55,7 @@ class Slot:
             raise BrokenModelError(f"{self.name} has shape {shape}, but must be a matrix")
         return self.tensor.shape[0], self.tensor.shape[1]
 
-    def require(self, types: Collection[DType], *shape: int) -> Slot:
+    def require(self, types: Collection[DType], *shape: int) -> NamedOperand:
         """Check a weight or a bias."""
         require_type(self.name, self.tensor, types)
         if self.tensor.shape != shape:
@@ -65,7 +65,7 @@ class Slot:
             positive_scales(self.name, self.tensor)
         return self
 
-    def require_state(self, types: Collection[DType], width: int) -> Slot:
+    def require_state(self, types: Collection[DType], width: int) -> NamedOperand:
         """The batch size that the file gave a state does not matter, but its width does."""
         require_type(self.name, self.tensor, types)
         if self.tensor.shape and self.tensor.size % width:
@@ -91,18 +91,18 @@ class Slots:
     def __init__(self, setup: Setup, prefix: str = "") -> None:
         self._prefix = prefix
         self._present = {
-            name: Slot(name, position, tensor)
+            name: NamedOperand(name, position, tensor)
             for position, (name, tensor) in enumerate(setup.inputs.items())
             if tensor is not None
         }
 
-    def get(self, name: str) -> Slot | None:
+    def get(self, name: str) -> NamedOperand | None:
         return self._present.get(self._prefix + name)
 
-    def __getitem__(self, name: str) -> Slot:
+    def __getitem__(self, name: str) -> NamedOperand:
         return self._present[self._prefix + name]
 
-    def all_or_none(self, names: Iterable[str]) -> list[Slot]:
+    def all_or_none(self, names: Iterable[str]) -> list[NamedOperand]:
         found = {self._prefix + name: self.get(name) for name in names}
         present = [slot for slot in found.values() if slot]
         missing = [name for name, slot in found.items() if not slot]
@@ -112,7 +112,7 @@ class Slots:
             )
         return present
 
-    def parameters(self) -> tuple[Slot, ...]:
+    def parameters(self) -> tuple[NamedOperand, ...]:
         """The weights and biases that are not constants, and so could change their shapes."""
         return tuple(
             slot

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from interp.jit.emit import F32, I32, Code, Kernel, Pointer, Type, Value
+from interp.frozen import frozen
+from interp.jit.emit import F32, I32, Code, Microkernel, Pointer, Type, Value
 from interp.jit.native.schedule import Argument
-from interp.jit.ops.recurrent.arithmetic import activated, row_at, total, units_at_once
-from interp.jit.ops.recurrent.fixed_point import rescale_arguments, rescaled_by_argument
+from interp.jit.ops.recurrent.integer_cell import rescale_arguments, rescaled_by_argument
 from interp.jit.ops.recurrent.parameters import TYPES, Parameters
+from interp.jit.ops.recurrent.vector_cell import activated, row_at, total, units_at_once
 from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.recurrent.svdf import RealFilter, Svdf
 from interp.plan.nodes import PlanNode
 
 
-@dataclass(frozen=True)
-class FilterMemory(Kernel):
+@frozen
+class FilterMemory(Microkernel):
     """An item is one row of the batch: it takes in the `responses`, and gives the units' sums."""
 
     memory: Type

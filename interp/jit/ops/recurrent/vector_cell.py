@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
+from interp.frozen import frozen
 from interp.jit.emit import F32, I32, Code, Pointer, Target, Type, Value, Variable
-from interp.jit.emit.transcendental import logistic, tanh
+from interp.jit.emit.float_functions import logistic, tanh
 from interp.kernels.fused_activation import CLAMPS
 from interp.kernels.recurrent import float_curves
 from interp.kernels.recurrent.real import NORM_EPSILON
@@ -71,7 +71,7 @@ def activated(activation: str, values: Value) -> Value:
     return values.clamp(*CLAMPS[activation])
 
 
-@dataclass(frozen=True)
+@frozen
 class RealVectors(VectorArithmetic):
     lane: ClassVar[Type] = F32
 

@@ -1,19 +1,19 @@
 """Max pooling with positions, and its inverse. Each item is a row of the pooled image."""
 
-from dataclasses import dataclass
 from itertools import product
 from math import inf, prod
 
-from interp.jit.emit import F32, Code, Kernel
+from interp.frozen import frozen
+from interp.jit.emit import F32, Code, Microkernel
 from interp.jit.emit.rows import lanes_for, store_ahead
-from interp.jit.ops.image.pooling import UNROLLED_TAPS
+from interp.jit.ops.image.pooling_lowering import UNROLLED_TAPS
 from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.images.argmax_pooling import ArgmaxPool, MaxUnpool
 from interp.plan.nodes import PlanNode
 
 
-@dataclass(frozen=True)
-class TiledPooling(Kernel):
+@frozen
+class TiledPooling(Microkernel):
     """The windows tile the image, with no overlap, gap or padding."""
 
     window: tuple[int, ...]

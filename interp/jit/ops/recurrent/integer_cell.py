@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import sqrt
 from typing import ClassVar
 
 from interp.arithmetic.affine import Rescale
 from interp.arithmetic.transcendental import WORD16, WORD32
+from interp.frozen import frozen
 from interp.graph import DType
 from interp.jit.emit import BOOL, I16, I32, I64, Code, Index, Type, Value
-from interp.jit.ops.recurrent.arithmetic import Row, VectorArithmetic, total
+from interp.jit.ops.recurrent.vector_cell import Row, VectorArithmetic, total
 from interp.kernels.recurrent.curves import GATE_BITS
 from interp.kernels.recurrent.integer import NORM_BITS
 
@@ -92,7 +92,7 @@ def _inverse_sqrt(whole: Value) -> tuple[Value, Value]:
     return is_one.select(WORD32.greatest, multiplier), is_one.select(0, shift.min(0))
 
 
-@dataclass(frozen=True)
+@frozen
 class FixedPointVectors(VectorArithmetic):
     lane: ClassVar[Type] = I32
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
 from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from interp.arithmetic.requantize import Requantizer, Rounding
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.jit.emit.pointers import Pointer
 from interp.jit.emit.targets import Target
@@ -29,7 +29,7 @@ def by_vector(values: Array, channels: int, lanes: int) -> Array:
     return padded.view(np.int32).reshape(-1, values.itemsize // 4, lanes)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rescaler:
     """How a Requantizer rounds, without its numbers: those are passed in a `table`."""
 

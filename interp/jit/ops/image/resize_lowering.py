@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from interp.jit.emit import F32, I32, I64, U8, Code, Kernel, Pointer, Type, Value, Variable
+from interp.frozen import frozen
+from interp.jit.emit import F32, I32, I64, U8, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import lanes_for, store_ahead
 from interp.jit.scope import Scope, lowering
 from interp.kernels.images.resize import WEIGHT_BITS, Blend, ResizeBilinear, ResizeNearest
@@ -15,8 +14,8 @@ from interp.plan.nodes import PlanNode
 _MARGIN = 64  # Elements after a line in scratch memory, for whole vectors to spill into.
 
 
-@dataclass(frozen=True)
-class Nearest(Kernel):
+@frozen
+class Nearest(Microkernel):
     """Sizes and offsets are in bytes."""
 
     lanes: int
@@ -64,8 +63,8 @@ def lower_nearest(scope: Scope, node: PlanNode, step: ResizeNearest) -> None:
     )
 
 
-@dataclass(frozen=True)
-class Bilinear(Kernel):
+@frozen
+class Bilinear(Microkernel):
     """Input rows are stretched to the new width into two lines of scratch memory, and blended.
 
     A row stays in the line that its parity names for as long as output rows need it.

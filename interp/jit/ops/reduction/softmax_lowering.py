@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from math import inf
 
 import numpy as np
 
 from interp.arithmetic.transcendental import WORD32
+from interp.frozen import frozen
 from interp.graph import DType
 from interp.jit.emit import (
     F32,
@@ -21,13 +21,13 @@ from interp.jit.emit import (
     U32,
     U64,
     Code,
-    Kernel,
+    Microkernel,
     Pointer,
     Type,
     Value,
     Variable,
 )
-from interp.jit.emit import transcendental as real
+from interp.jit.emit import float_functions as real
 from interp.jit.emit.rows import fold, fold_row, lanes_for, store_ahead
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.elementwise.operations import Numbers, Term
@@ -46,8 +46,8 @@ from interp.plan.nodes import PlanNode
 _AtOffset = Callable[[Value], Value]
 
 
-@dataclass(frozen=True)
-class RowKernel(Kernel):
+@frozen
+class RowKernel(Microkernel):
     input: Type
     output: Type
     lanes: int
@@ -102,7 +102,7 @@ def _look_up(table: Pointer, indices: Value) -> Value:
     return picks[0].reinterpret(table.element)
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatRows(RowKernel):
     logarithmic: bool
     negative_beta: bool
@@ -139,7 +139,7 @@ def _high_multiply(left: Value, right: Value | int) -> Value:
 
 
 def _one_over_one_plus(fraction: Value) -> Value:
-    """As in arithmetic/transcendental.py, where only the last step can saturate."""
+    """As in arithmetic/float_functions.py, where only the last step can saturate."""
     constant, half_sum = WORD32.constant, (fraction + 2**31) >> 1
     estimate = _high_multiply(half_sum, constant(-32 / 17, 2)) + constant(48 / 17, 2)
     for _ in range(3):
@@ -186,7 +186,7 @@ class FloatTableRows(RowKernel):
         return results
 
 
-@dataclass(frozen=True)
+@frozen
 class Int16Rows(RowKernel):
     to_exponent: Term
 
@@ -219,7 +219,7 @@ def _interpolate(code: Code, name: str, position: Value) -> Value:
 def _call(
     scope: Scope,
     node: PlanNode,
-    kind: Callable[..., Kernel],
+    kind: Callable[..., Microkernel],
     *fields: object,
     **numbers: Argument,
 ) -> None:

@@ -1,11 +1,11 @@
 """A rotary embedding."""
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
-from interp.jit.emit import F32, I64, Code, Kernel, Variable
+from interp.frozen import frozen
+from interp.jit.emit import F32, I64, Code, Microkernel, Variable
 from interp.jit.scope import Scope, lowering
 from interp.passes.rotary import Rotary
 from interp.plan.nodes import PlanNode
@@ -13,8 +13,8 @@ from interp.plan.nodes import PlanNode
 _FACTORS = 8
 
 
-@dataclass(frozen=True)
-class RotateHalves(Kernel):
+@frozen
+class RotateHalves(Microkernel):
     """Each item is a row. `axes` has, from the innermost, a size and then each factor's step."""
 
     negatives: tuple[bool, ...]

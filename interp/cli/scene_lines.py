@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from interp.cli.output import note
-from interp.cli.tables import table_lines
+from interp.cli.terminal_tables import table_lines
 from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.pipeline import Failure, Prediction

@@ -1,0 +1,49 @@
+"""Frozen dataclasses that are quick to define, for the layers that are imported as a model opens.
+
+Before Python 3.13, `dataclass(frozen=True)` compiles six methods for each class, which took longer
+than packing a model's weights. These compile only `__init__`, and mypy keeps them frozen.
+"""
+
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:  # Python 3.10 lacks it, and it does nothing at run time.
+
+    def dataclass_transform(**_):
+        return lambda decorator: decorator
+
+
+_Class = TypeVar("_Class", bound=type[Any])
+
+
+def _repr(self: Any) -> str:
+    shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))
+    return f"{type(self).__qualname__}({', '.join(shown)})"
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def frozen_by_identity(cls: _Class) -> _Class:
+    """Each instance equals only itself, so its fields may be arrays."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # Or one is made, slowly, from the signature.
+    dataclass(repr=False, eq=False)(cls)
+    cls.__repr__ = _repr  # type: ignore[assignment]
+    return cls
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def frozen(cls: _Class) -> _Class:
+    """Instances are compared and hashed by their fields."""
+    names = [each.name for each in fields(frozen_by_identity(cls))]
+    values = attrgetter("__class__", *names)
+
+    def equals(self: Any, other: object) -> bool:
+        return type(other) is type(self) and values(self) == values(other)
+
+    def hashed(self: Any) -> int:
+        return hash(values(self))
+
+    cls.__eq__, cls.__hash__ = equals, hashed  # type: ignore[assignment]
+    return cls
