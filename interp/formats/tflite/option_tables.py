@@ -16,6 +16,7 @@ from interp.formats.tflite.schema_additions import CaseOptions, write_quant_spec
 from interp.graph import DType
 
 
+@cache
 def members(enumeration: type) -> dict[int, str]:
     return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
 

@@ -68,9 +68,9 @@ class Depthwise(Microkernel):
     def pack(self, strips: Array) -> Array:
         """[channels, strips, width] as [vectors, stacks, width, layers, lanes, group]."""
         (channels, count, width), lanes, group = strips.shape, self.lanes, self.dot.group
-        padded = np.pad(strips, ((0, -channels % lanes), (0, -count % self.stacked), (0, 0)))
+        padded = _extended(strips, -channels % lanes, -count % self.stacked, 0)
         stacks = padded.reshape(len(padded), -1, self.stacked, width)
-        filled = np.pad(stacks, ((0, 0), (0, 0), (0, -self.stacked % group), (0, 0)))
+        filled = _extended(stacks, 0, 0, -self.stacked % group, 0)
         split = filled.reshape(len(padded) // lanes, lanes, -1, self.layers, group, width)
         element = f"{self.dot.weight.kind}{self.dot.weight.size}"
         return aligned_copy(split.transpose(0, 2, 5, 3, 1, 4).astype(element))
@@ -162,3 +162,8 @@ class Depthwise(Microkernel):
 
 def _stacks(code: Code) -> Value:
     return code.integer("stacks") if code.has("stacks") else code.index(1)
+
+
+def _extended(values: Array, *zeros: int) -> Array:
+    """With so many zeros after each axis."""
+    return np.pad(values, [(0, count) for count in zeros]) if any(zeros) else values
