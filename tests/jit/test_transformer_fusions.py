@@ -7,7 +7,7 @@ import pytest
 
 from interp.graph import DType
 from interp.graph.builder import quantization
-from interp.jit.ops.product import dense
+from interp.jit.ops.product import dense_lowering
 from tests.jit.fusing import Fed, lowered_steps
 from tests.jit.harness import check_compiled
 from tests.support.cases import given, random_values, result, single
@@ -116,6 +116,8 @@ def test_rows_that_nothing_uses_are_not_computed(batch, tokens, width, is_all_wa
     y = g.op("SUB", y, g.op("MEAN", y, ints([-1]), keep_dims=True))
     last = g.op("SLICE", y, ints([0, tokens - 1, 0]), ints([batch, 1, width]))
     case = g.case(last, *[hidden] * is_all_wanted)
-    with mock.patch.object(dense, "multiply_rows", wraps=dense.multiply_rows) as multiply:
+    with mock.patch.object(
+        dense_lowering, "multiply_rows", wraps=dense_lowering.multiply_rows
+    ) as multiply:
         check_compiled(case)
     assert multiply.call_args.args[4] == (batch * tokens if is_all_wanted else batch)
