@@ -106,3 +106,24 @@ def test_a_costly_regular_expression_is_refused(pattern, message):
     needs("re2")
     with pytest.raises(InterpError, match=message):
         replaced(pattern, b"a" * 200_000, limits=Limits(work=10**9))
+
+
+COMPLEX, FLOATS = np.complex64([0, 1]), np.float32([1])
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "outputs", "message"),
+    [
+        ("OnesLike", [np.array([b"a"], object)], [DType.STRING], "computes with numbers"),
+        ("DynamicStitch", [COMPLEX[:1], FLOATS], [DType.FLOAT32], "must be integers"),
+        (
+            "RaggedTensorToSparse",
+            [COMPLEX, FLOATS],
+            [DType.INT64, DType.FLOAT32, DType.INT64],
+            "must be integers",
+        ),
+    ],
+)
+def test_operands_of_the_wrong_kind_are_refused(op, operands, outputs, message):
+    with pytest.raises(InterpError, match=message):
+        run(flex(op, list(map(given, operands)), list(map(result, outputs))))

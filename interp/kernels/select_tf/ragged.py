@@ -34,6 +34,8 @@ def splits_of(lengths: Any) -> Array:
 
 def row_lengths(splits: Array, count: int) -> Array:
     """The rows must hold `count` values in all."""
+    if splits.dtype.kind not in "iu":
+        raise InputError(f"the row splits are {splits.dtype}, but must be integers")
     lengths = np.diff(splits) if splits.ndim == 1 and splits.size else None
     if lengths is None or splits[0] != 0 or splits[-1] != count or (lengths < 0).any():
         raise InputError(f"the row splits must rise from 0 to {count}")

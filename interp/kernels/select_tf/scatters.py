@@ -236,6 +236,8 @@ def partition(job: Job, data: Data, partitions: Indices, *, num_partitions: int)
 @select_tf("DynamicStitch ParallelDynamicStitch")
 def stitch(job: Job, *operands: Data) -> Array:
     indices, data = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    if any(each.dtype.kind != "i" for each in indices) or len({each.dtype for each in data}) > 1:
+        raise InputError("the indices must be integers, and the data all of one type")
     count = max(int(each.max(initial=-1)) for each in indices) + 1
     nothing = np.array(b"" if data[0].dtype == object else 0, data[0].dtype)
     result = job.full((count, *data[0].shape[indices[0].ndim :]), nothing)

@@ -119,6 +119,8 @@ class TwinGraph:
         return self.outputs[0].dtype
 
     def constant(self, values: Any, dtype: DType) -> Symbol:
+        if dtype.numpy.hasobject:
+            raise BrokenModelError(f"it computes with numbers, but is given {dtype}")
         return Symbol(self, Tensor("", dtype, ()).holding(np.asarray(values).astype(dtype.numpy)))
 
     def op(

@@ -105,6 +105,7 @@ def fast_tokenize(
     reverse: Flags,
 ) -> list[Array]:
     model = _Unigrams(job, sp_model)
+    job.steps(30 * input.size)  # Even an empty string takes so many.
     rows = [model.encoded(model.normalized(text)) for text in input.flat]
     return ragged_rows(_framed(rows, model.first, model.last, add_bos, add_eos, reverse), np.int64)
 

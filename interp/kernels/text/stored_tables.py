@@ -39,7 +39,8 @@ class StoredVocabulary:
         return bytes(self.vector(slot, "Uint8").tobytes())
 
     def listed_text(self, slot: int, index: int) -> bytes:
-        if not 0 <= index < (count := self.vector(slot, "Uint32").size):
+        count = self.vector(slot, "Uint32").size
+        if not 0 <= index < count:
             raise LookupError(f"token {index} is outside a vocabulary of {count}")
         start = self.table.Vector(self.table.Offset(4 + 2 * slot))
         text: bytes = _read(self.table.String, start + 4 * index)
