@@ -18,7 +18,7 @@ import click
 from interp.formats.files import atomic_write
 from interp.formats.tflite.flex import PREFIX
 from interp.graph import DType
-from interp.jit import ops
+from interp.jit.lowering_index import LOWERING_INDEX, PACKAGE, import_every_lowering
 from interp.jit.scope import lowered_steps
 from interp.kernels import checks
 from interp.kernels.registry import INDEX, OPERATORS, Operand, Operator
@@ -165,7 +165,7 @@ def index_text() -> str:
 
 
 def lowerings_text() -> str:
-    prefix = f"{ops.__name__}."
+    prefix = f"{PACKAGE}."
     return "".join(f"{step} {module.removeprefix(prefix)}\n" for step, module in lowered_steps())
 
 
@@ -175,13 +175,13 @@ def generated(compiled: Collection[str]) -> dict[Path, str]:
         PAGE: page_text(compiled),
         SELECT_TF_PAGE: select_tf_text(),
         INDEX: index_text(),
-        ops.INDEX: lowerings_text(),
+        LOWERING_INDEX: lowerings_text(),
     }
 
 
 @click.command(help=__doc__)
 def main() -> None:
-    ops.import_every_lowering()
+    import_every_lowering()
     for path, text in generated(compiled_operators()).items():
         with atomic_write(path) as file:
             file.write(text.encode())

@@ -14,9 +14,9 @@ from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType
 from interp.jit.allocation import Allocation
 from interp.jit.emit import Target
+from interp.jit.lowering_index import import_every_lowering, import_lowerings
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Handler, Running
-from interp.jit.ops import import_every_lowering, import_lowerings
 from interp.kernels.checks import INTEGERS
 from interp.kernels.stateful.variables import Holdings
 from interp.plan.budget import Budget

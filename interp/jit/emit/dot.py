@@ -2,9 +2,9 @@
 
 from enum import Enum
 
+from interp.jit.emit.code import Value
 from interp.jit.emit.targets import Target
 from interp.jit.emit.types import F32, I8, I16, I32, U8, Type
-from interp.jit.emit.values import Value
 
 _PAIRWISE = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 _BYTE_PAIRS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from math import inf, nan, pi
 
-from interp.jit.emit.code import Variable
+from interp.jit.emit.code import Value, Variable
 from interp.jit.emit.types import F32, F64, I32
-from interp.jit.emit.values import Value
 
 _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4  # Whole multiples of the first are exact.

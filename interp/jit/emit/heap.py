@@ -1,10 +1,8 @@
 """A binary heap in memory, which hands out places in the order of their values, greatest first."""
 
 from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
-from interp.jit.emit.code import Variable
-from interp.jit.emit.pointers import Pointer
+from interp.jit.emit.code import Pointer, Value, Variable
 from interp.jit.emit.types import I32, I64, U32
-from interp.jit.emit.values import Value
 
 
 def order_keys(x: Value) -> Value:

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from interp.jit.emit.code import Variable
-from interp.jit.emit.pointers import Pointer
+from interp.jit.emit.code import Index, Pointer, Value, Variable
 from interp.jit.emit.targets import Target
 from interp.jit.emit.types import I32, U8, Type
-from interp.jit.emit.values import Index, Value
 
 Combine: TypeAlias = Callable[[Value, Value], Value]
 

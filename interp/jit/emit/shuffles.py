@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from interp.jit.emit.values import Value
+from interp.jit.emit.code import Value
 
 
 def _exchange(upper: Value, lower: Value, distance: int) -> tuple[Value, Value]:

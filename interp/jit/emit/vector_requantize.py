@@ -11,10 +11,9 @@ from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.frozen import frozen
 from interp.graph import Array
-from interp.jit.emit.pointers import Pointer
+from interp.jit.emit.code import Pointer, Value
 from interp.jit.emit.targets import Target
 from interp.jit.emit.types import F32, F64, I16, I32, I64, U8, Type
-from interp.jit.emit.values import Value
 
 _BEYOND_OUTPUTS = 2**20  # A rescaled value may be clipped to this without changing any output.
 

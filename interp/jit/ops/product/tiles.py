@@ -93,15 +93,12 @@ class Tile:
         element = "i1" if self.widens else f"{self.dot.weight.kind}{self.dot.weight.size}"
         lane = np.int16 if self.widens else np.int32
         packed = allocate((panels, runs, steps, self.held * self.lanes, group), element)
-        fits = (self.width, depth, weights.dtype) == (
-            self.held * self.lanes,
-            steps * group,
-            element,
-        )
-        whole = channels // self.width if fits and weights.flags.c_contiguous else 0
+        fits = self.width == self.held * self.lanes and depth == steps * group
+        is_ready = weights.dtype == element and weights.flags.c_contiguous
+        whole = channels // self.width if fits and is_ready else 0
         if whole:  # These need no padding.
-            words = weights[: whole * self.width].view(lane).reshape(whole, self.width, runs, steps)
-            packed[:whole].view(lane)[..., 0] = words.transpose(0, 2, 3, 1)
+            rows = weights[: whole * self.width].view(lane).reshape(whole, self.width, runs, steps)
+            packed[:whole].view(lane)[..., 0] = rows.transpose(0, 2, 3, 1)
         for panel in range(whole, panels):
             block = np.zeros((self.held * self.lanes, runs, steps * group), element)
             chosen = weights[panel * self.width : (panel + 1) * self.width]

@@ -1,0 +1,1 @@
+"""MediaPipe's operators on landmarks."""
