@@ -1,7 +1,7 @@
 """From an integer accumulator to a quantised output."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
@@ -52,6 +52,20 @@ class Requantizer:
             narrow = np.minimum((multiplier + 2**15) >> 16, 0x7FFF)
             return narrow << np.clip(shift - 14, 0, 3), np.maximum(15 - shift, 1)
         return multiplier, np.maximum(31 - shift, 1)
+
+    def repeated(self, copies: int) -> "Requantizer":
+        """For rows that are so many of its own, end to end."""
+        if copies not in self._repeats:
+            scale, ties_up = (
+                np.tile(each, copies) if np.size(each) > 1 else each
+                for each in (self.scale, self.ties_up)
+            )
+            self._repeats[copies] = replace(self, scale=np.asarray(scale), ties_up=ties_up)
+        return self._repeats[copies]
+
+    @cached_property
+    def _repeats(self) -> dict[int, "Requantizer"]:
+        return {}
 
     def __call__(self, accumulators: Array) -> Array:
         """Takes whole numbers of any type, and gives whole numbers that fit the output's."""

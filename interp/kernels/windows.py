@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import prod
+from operator import mul
 
 import numpy as np
 
@@ -70,7 +71,7 @@ class Geometry:
     padded: Shape
     interior: tuple[slice, ...]  # Where an image lies inside its padded copy.
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return prod(self.window.size)
 
@@ -78,20 +79,26 @@ class Geometry:
         """A contiguous image with its border."""
         if self.padded == self.input:
             return np.ascontiguousarray(image)
-        padded = np.full((len(image), *self.padded, image.shape[-1]), fill, image.dtype)
+        shape = (len(image), *self.padded, image.shape[-1])
+        padded = np.full(shape, fill, image.dtype) if fill else np.zeros(shape, image.dtype)
         padded[self.interior] = image
         return padded
 
     def patches(self, padded: Array) -> Array:
         """A view of a contiguous padded image as [batch, *output, *window, channels]."""
-        window, (batch, *space, channel) = self.window, padded.strides
-        shape = (len(padded), *self.output, *window.size, padded.shape[-1])
+        shape = (len(padded), *self.output, *self.window.size, padded.shape[-1])
         if 0 in shape:
             return np.empty(shape, padded.dtype)
-        # A step along an axis of one element is never taken, and may be too large for NumPy.
-        moves = zip(space * 2, window.stride + window.dilation, shape[1:-1], strict=True)
-        strides = [unit * step if count > 1 else 0 for unit, step, count in moves]
-        return np.ndarray(shape, padded.dtype, padded.data, strides=(batch, *strides, channel))
+        batch, *space, channel = padded.strides
+        strides = batch, *map(mul, space * 2, self._steps), channel
+        return np.ndarray(shape, padded.dtype, padded, 0, strides)
+
+    @cached_property
+    def _steps(self) -> Shape:
+        """A step along an axis of one element is never taken, and may be too large for NumPy."""
+        window = self.window
+        moves = zip(window.stride + window.dilation, self.output + window.size, strict=True)
+        return tuple(step if count > 1 else 0 for step, count in moves)
 
     def padded_bytes(self, image: Shape) -> int:
         """The size of a padded copy, in the widest type that kernels work in."""

@@ -95,14 +95,15 @@ class Executor(Planner):
                 results: Sequence[Array] = node.run(self, operands)
             else:
                 results = self.run_timed(node, operands, cost.work)
-            for result, shape in zip(results, cost.shapes, strict=True):
-                assert shape is None or result.shape == shape, f"{node.op}: {result.shape}, {shape}"
+            if self.hook:
+                results = self.hook(node, operands, results) or results
+            for number, index in enumerate(node.outputs):
+                result, shape = results[number], cost.shapes[number]
+                assert result.shape == shape or shape is None, f"{node.op}: {result.shape}, {shape}"
+                values[index] = result
                 if shape is None or node.cost is None:  # The plan could not count it.
                     self.check_memory(result.nbytes, "the size of an output")
                     self.live_bytes += result.nbytes
-            if self.hook:
-                results = self.hook(node, operands, results) or results
-            values.update(zip(node.outputs, results, strict=True))
             for index in last_uses[position]:
                 value = values.pop(index)
                 if index not in shapes:

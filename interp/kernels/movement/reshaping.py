@@ -1,6 +1,7 @@
 """Operators that give the same elements, in the same order, another shape."""
 
 from abc import abstractmethod
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -31,16 +32,21 @@ class Reshape(Reshaping):
 
     def shape(self, input: Array, shape: Array | None) -> Shape:
         wanted = self.new_shape if shape is None or shape.ndim != 1 else tuple(shape.tolist())
-        if len(wanted) > MAX_RANK:
-            raise InputError(f"the new shape has {len(wanted)} dimensions, over {MAX_RANK}")
-        stated = [size for size in wanted if size != -1]
-        # Where both shapes have a zero, the other dimensions decide.
-        available = prod(filter(None, input.shape)) if 0 in stated else input.size
-        inferred = available // prod(filter(None, stated))
-        sizes = tuple(inferred if size == -1 else size for size in wanted)
-        if wanted.count(-1) > 1 or min(sizes, default=0) < 0 or prod(sizes) != input.size:
-            raise InputError(f"cannot reshape {list(input.shape)} to {list(wanted)}")
-        return sizes
+        return _reshaped(input.shape, wanted)
+
+
+@lru_cache(maxsize=1024)
+def _reshaped(given: Shape, wanted: Shape) -> Shape:
+    if len(wanted) > MAX_RANK:
+        raise InputError(f"the new shape has {len(wanted)} dimensions, over {MAX_RANK}")
+    stated = [size for size in wanted if size != -1]
+    # Where both shapes have a zero, the other dimensions decide.
+    available = prod(filter(None, given)) if 0 in stated else prod(given)
+    inferred = available // prod(filter(None, stated))
+    sizes = tuple(inferred if size == -1 else size for size in wanted)
+    if wanted.count(-1) > 1 or min(sizes, default=0) < 0 or prod(sizes) != prod(given):
+        raise InputError(f"cannot reshape {list(given)} to {list(wanted)}")
+    return sizes
 
 
 @operator(

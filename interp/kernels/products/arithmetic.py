@@ -5,7 +5,7 @@ product serves them all, and then turns the sums into the output.
 """
 
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -18,7 +18,7 @@ from interp.kernels.fused_activation import Bounds, clamp
 from interp.kernels.windows import blocks
 
 _EXACT_IN_FLOAT32 = 2**24
-_ELEMENTS_IN_CACHE = 2**15
+_ELEMENTS_IN_CACHE, _LONG_ROW, _FEW_SUMS = 2**15, 2**7, 2**12
 
 
 @frozen
@@ -35,8 +35,11 @@ class FloatArithmetic:
         return input.astype(np.float32, copy=False), None
 
     def finish(self, sums: Array, bias: Array | None, scales: Array | None) -> Array:
-        if bias is not None:
+        if bias is not None and sums.size < _FEW_SUMS:
             sums += bias
+        elif bias is not None:
+            rows, copies = _long_rows(sums)
+            rows += _repeated(bias, copies)
         return clamp(sums, self.bounds)
 
 
@@ -99,23 +102,41 @@ class IntegerArithmetic:
         return np.array(self.input_zero_point, np.float32)
 
     def finish(self, sums: Array, bias: Array | None, scales: Array | None) -> Array:
-        if sums.size <= _ELEMENTS_IN_CACHE:
-            return self._requantize(sums, bias).astype(self.output_type.numpy)
-        output = np.empty(sums.shape, self.output_type.numpy)
-        for block in blocks(sums.shape[:-1], _ELEMENTS_IN_CACHE // sums.shape[-1]):
-            output[block] = self._requantize(sums[block], bias)
-        return output
+        if sums.size < _FEW_SUMS:
+            return self._requantize(sums, bias, self.requantizer).astype(self.output_type.numpy)
+        rows, copies = _long_rows(sums)
+        bias = None if bias is None else _repeated(bias, copies)
+        requantizer = self.requantizer and self.requantizer.repeated(copies)
+        output = np.empty(rows.shape, self.output_type.numpy)
+        for block in blocks(rows.shape[:-1], _ELEMENTS_IN_CACHE // rows.shape[-1]):
+            output[block] = self._requantize(rows[block], bias, requantizer)
+        return output.reshape(sums.shape)
 
-    def _requantize(self, sums: Array, bias: Array | None) -> Array:
+    def _requantize(
+        self, sums: Array, bias: Array | None, requantizer: Requantizer | None
+    ) -> Array:
         # A float beyond int32 wraps only by way of int64.
         whole = sums.astype(np.int64) if sums.itemsize == 8 else sums
         accumulators = whole.astype(self.accumulator.numpy)
         if bias is not None:
             accumulators += bias
-        return self.requantizer(accumulators) if self.requantizer else accumulators
+        return requantizer(accumulators) if requantizer else accumulators
 
 
 Arithmetic: TypeAlias = FloatArithmetic | DynamicRangeArithmetic | IntegerArithmetic
+
+
+def _long_rows(sums: Array) -> tuple[Array, int]:
+    """A view that joins so many rows into one, since NumPy is slow to broadcast over short ones."""
+    if not sums.flags.c_contiguous:
+        return sums, 1
+    channels = sums.shape[-1]
+    copies = gcd(sums.size // channels, 1 << (_LONG_ROW // channels).bit_length())
+    return sums.reshape(-1, copies * channels), copies
+
+
+def _repeated(values: Array, copies: int) -> Array:
+    return values if copies == 1 or values.size == 1 else values[None].repeat(copies, 0).ravel()
 
 
 def _exact_floats(

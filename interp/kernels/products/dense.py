@@ -57,7 +57,7 @@ class Dense(Product):
         rows_shape, output_shape = _layout(input.shape, weights.shape, self.keep_dimensions)
         rows, matrix, scales = self.widen(input.reshape(rows_shape), weights)
         sums = matmul(rows, matrix)
-        sums = settle_ties(rows, sums) if self.rounds else sums
+        sums = settle_ties(rows, sums) if self.rounds and len(rows) > 1 else sums
         return self.finish(sums, bias, scales).reshape(output_shape)
 
 

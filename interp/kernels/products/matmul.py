@@ -71,14 +71,13 @@ def _suspects(table: Array) -> Array | None:
 
 
 def _close(keys: Array, near: float) -> Array | None:
-    order = keys.argsort()
-    ordered = keys[order]
+    ordered = np.sort(keys)  # Several times as quick as `argsort`, which is seldom needed.
     (firsts,) = (ordered[1:] - ordered[:-1] <= near).nonzero()
     if not len(firsts):
         return None
     is_close = np.zeros(len(keys), bool)
     is_close[firsts] = is_close[firsts + 1] = True
-    return np.asarray(order[is_close])
+    return np.asarray(keys.argsort()[is_close])
 
 
 def _hashes(rows: Array) -> Array:

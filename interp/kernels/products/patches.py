@@ -43,8 +43,10 @@ def _sum_each_channel(patches: Array, matrix: Array, sums: Array, last_stride: i
     formula = f"...{taps}c,{taps}c->...c"
     if multiplier == 1 and last_stride == 1 and 1 < width <= _PATCH_ELEMENTS // matrix.size:
         # A whole row of the image is contiguous, and NumPy is much faster on long runs.
-        rows = np.moveaxis(patches, len(leading), -2).reshape(*leading, *window, width * depth)
-        repeated = np.tile(matrix, width).reshape(*window, width * depth)
+        along, last = len(leading), patches.ndim - 1
+        order = *range(along), *range(along + 1, last), along, last
+        rows = patches.transpose(order).reshape(*leading, *window, width * depth)
+        repeated = matrix[:, None].repeat(width, 1).reshape(*window, width * depth)
         np.einsum(formula, rows, repeated, out=sums.reshape(*leading, width * depth))
         return
     weights = matrix.reshape(*window, depth, multiplier)

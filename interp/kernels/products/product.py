@@ -36,7 +36,7 @@ class Product(Step):
     row_axes: ClassVar[int] = 1
     """How many of the input's last axes share a dynamic-range scale."""
 
-    @property
+    @cached_property
     def rounds(self) -> bool:
         """Whether the order of summing matters."""
         return isinstance(self.arithmetic, FloatArithmetic)
