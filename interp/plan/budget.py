@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from inspect import CO_GENERATOR
 from time import monotonic
+from types import FrameType
 
 from interp.limits import Limits
 
@@ -61,8 +63,9 @@ class Budget:
             return
         deadline = self.started + self.limits.seconds
 
-        def watch(*_: object) -> None:
-            if monotonic() > deadline:
+        def watch(frame: FrameType, *_: object) -> None:
+            # An error would be lost in a generator that is being thrown away.
+            if monotonic() > deadline and not frame.f_code.co_flags & CO_GENERATOR:
                 self.checkpoint()
 
         sys.setprofile(watch)
