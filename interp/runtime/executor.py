@@ -95,8 +95,6 @@ class Executor(Planner):
                 results: Sequence[Array] = node.run(self, operands)
             else:
                 results = self.run_timed(node, operands, cost.work)
-            if self.hook:
-                results = self.hook(node, operands, results) or results
             for number, index in enumerate(node.outputs):
                 result, shape = results[number], cost.shapes[number]
                 assert result.shape == shape or shape is None, f"{node.op}: {result.shape}, {shape}"
@@ -104,6 +102,8 @@ class Executor(Planner):
                 if shape is None or node.cost is None:  # The plan could not count it.
                     self.check_memory(result.nbytes, "the size of an output")
                     self.live_bytes += result.nbytes
+            if self.hook and (replaced := self.hook(node, operands, results)):
+                values.update(zip(node.outputs, replaced, strict=True))
             for index in last_uses[position]:
                 value = values.pop(index)
                 if index not in shapes:

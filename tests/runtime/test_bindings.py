@@ -13,7 +13,7 @@ from interp.graph import Model, Signature
 from interp.graph.memory import allocate
 from interp.runtime.bindings import Bindings
 from tests.interpreter import models
-from tests.support.graphs import I32, Graph, floats, ints
+from tests.support.graphs import F32, I32, Graph, floats, ints
 
 
 @pytest.mark.parametrize("make", [allocate, np.zeros])
@@ -92,3 +92,12 @@ def test_memory_is_flat_when_a_variable_follows_the_inputs_length(backend):
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 10 * 4 * length
+
+
+def test_a_hook_may_replace_a_late_result_with_one_of_another_shape():
+    graph = Graph()
+    values, _ = graph.many("UNIQUE", [graph.input((3,))], [F32, I32])
+    model = Interpreter(model_content=write_tflite(graph.finish(graph.op("NEG", values))))
+    with model.session.hooked(lambda node, *_: [floats([7])] if node.op == "NEG" else None):
+        (result,) = model.run(floats([1, 2, 2])).values()
+    assert_array_equal(result, [7])

@@ -71,7 +71,7 @@ def _suspects(table: Array) -> Array | None:
 
 
 def _close(keys: Array, near: float) -> Array | None:
-    ordered = np.sort(keys)  # Several times as quick as `argsort`, which is seldom needed.
+    ordered = np.sort(keys)  # Quicker than `argsort`, which is needed only if some are close.
     (firsts,) = (ordered[1:] - ordered[:-1] <= near).nonzero()
     if not len(firsts):
         return None
