@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,10 +15,11 @@ from interp.arithmetic.fixed_point import (
     wrap32,
 )
 from interp.errors import BrokenModelError
+from interp.frozen import frozen
 from interp.graph import Array, DType, Tensor
 
 
-@dataclass(frozen=True)
+@frozen
 class Affine:
     """real = scale * (stored - zero_point). The scale is a float32's value."""
 
@@ -67,7 +68,7 @@ def power_of_two(scale: float) -> int | None:
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Rescale:
     """(stored - zero_point) * factor; with a multiplier, times multiplier / 2**(31 + drop).
 

@@ -1,13 +1,14 @@
 """From an integer accumulator to a quantised output."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
 
 from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN, quantize_multiplier, wrap32
+from interp.frozen import frozen_by_identity
 from interp.graph import Array
 
 # Adding this and truncating sends ties away from zero; adding 0.5 would round 0.49999... up too.
@@ -24,7 +25,7 @@ class Rounding(Enum):
     FLOAT32 = auto()  # A float32 product, ties to even.
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Requantizer:
     """clip(round(accumulator * scale) + zero_point, low, high)."""
 

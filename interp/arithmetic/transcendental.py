@@ -4,16 +4,16 @@ A number with `integer_bits` in a `Word` of n bits is raw / 2**(n - 1 - integer_
 no integer bits unless a function says otherwise, and 1.0 is then the word's greatest value.
 """
 
-from dataclasses import dataclass
 from math import exp, log, sqrt
 
 import numpy as np
 
 from interp.arithmetic.fixed_point import INT32_MAX, Integers, shift_right_rounding
+from interp.frozen import frozen
 from interp.graph import Array
 
 
-@dataclass(frozen=True)
+@frozen
 class Word:
     """The arithmetic of signed fixed-point numbers of one width, held in int64."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import DTypeLike
@@ -43,7 +43,7 @@ class Handler:
 @frozen_by_identity
 class NativeCall:
     kernel: Microkernel | None  # None goes straight to `on_signal`.
-    arguments: Mapping[str, Argument] = field(default_factory=dict)
+    arguments: Mapping[str, Argument]
     items: int = 1
     work: int = 0
     parallel: bool = False
@@ -126,7 +126,7 @@ class Schedule:
             self.call(Copy(), items=size, work=size, target=target, source=source)
 
     def python(self, handler: Handler) -> None:
-        self._append(NativeCall(None, on_signal=handler, owner=self.owner))
+        self._append(NativeCall(None, {}, on_signal=handler, owner=self.owner))
 
     def place(self, label: Label) -> None:
         label.position = len(self.calls)
