@@ -279,10 +279,11 @@ class Interpreter:
 
 
 class InterpreterWithCustomOps(Interpreter):
-    """Accepted without registerers, which add C++ kernels; use `register_operator` instead."""
+    """Registerers add C++ kernels, so only that of the `odml` operators is accepted."""
 
     def __init__(self, custom_op_registerers: Sequence[object] | None = None, **options: Any):
-        if custom_op_registerers:
+        names = (getattr(each, "__name__", str(each)) for each in custom_op_registerers or ())
+        if not all(name.endswith("GenAIOpsRegisterer") for name in names):
             raise UnsupportedModelError(
                 "custom_op_registerers add C++ kernels, which interp cannot call; "
                 "supply each operator as a Python function with Interpreter.register_operator"

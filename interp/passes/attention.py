@@ -5,15 +5,16 @@ queries - views - BATCH_MATMUL - scale, cap, masks - SOFTMAX - BATCH_MATMUL - vi
 
       =>      queries, keys, values, masks - Attention - y
 
-Views are transposes, reshapes, slices and the repeats of grouped heads. The `odml` composites for
-attention arrive here as their decompositions, so they mean what their file says that they do.
+Views are transposes, reshapes, slices and the repeats of grouped heads. The operator
+`odml.scaled_dot_product_attention` becomes the same step.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -26,7 +27,7 @@ from interp.kernels.movement.reshaping import Reshaping
 from interp.kernels.products.dense import BatchMatmul
 from interp.kernels.reductions.softmax import Softmax
 from interp.passes.formulas import function_name, scalar, scaling
-from interp.passes.strides import Strides, view_of
+from interp.passes.strides import Digits, Strides, view_of
 from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
 
@@ -78,8 +79,54 @@ def fuse_attention(wiring: Wiring) -> None:
             continue
         parts = [node, *path]
         if step := _attention(wiring, parts):
-            read = step.queries, step.keys, step.values, *(m.entries for m in step.scoring.masks)
-            wiring.fuse(parts, step, [each.tensor for each in read], [step.output.tensor])
+            _fuse(wiring, parts, step)
+
+
+def fuse_named(wiring: Wiring) -> None:
+    from interp.kernels.transformer.generative import ScaledAttention  # Few models have it.
+
+    for node in wiring:
+        if not isinstance(step := node.step, ScaledAttention) or not wiring.size(node.outputs[0]):
+            continue
+        queries, keys, values, *masks = (index for index in node.inputs if index is not None)
+        (batch, rows, heads, depth), length = wiring.shape(queries), wiring.shape(keys)[1]
+        scoring = Scoring(step.factor(depth) / (step.cap or 1), step.cap)
+        for mask in masks:
+            spread = Strides.broadcast(wiring.shape(mask), (batch, heads, rows, length))
+            scoring = replace(scoring, masks=(Mask(Masking.ADD, _stacked(mask, spread.axes)),))
+        by_head = partial(_by_head, wiring, heads=heads)
+        operands = by_head(queries), by_head(keys), by_head(values), by_head(node.outputs[0])
+        _fuse(wiring, [node], Attention(*operands, scoring))
+
+
+def _stacked(tensor: int, axes: Sequence[Digits]) -> Matrices:
+    *matrix, row, column = axes
+    return Matrices(tensor, Strides((sum(matrix, ()), row, column)))
+
+
+def _by_head(wiring: Wiring, tensor: int, heads: int) -> Matrices:
+    """Of [batch, token, head, depth], with each head repeated to make so many."""
+    *outer, own, depth = wiring.shape(tensor)
+    repeated = Strides.broadcast((*outer, own, 1, depth), (*outer, own, heads // own, depth))
+    batch, token, *head, column = repeated.axes
+    return _stacked(tensor, (batch, *head, token, column))
+
+
+def _fuse(wiring: Wiring, parts: list[PlanNode], step: Attention) -> None:
+    """The views around the step join its parts, as far as it can see through them."""
+    queries, by = _source(wiring, step.queries, _has_dense_rows, parts)
+    if not _has_dense_rows(queries.strides):
+        return
+    keys, further = _source(wiring, step.keys, _is_even, parts)
+    values, _ = _source(wiring, step.values, _is_even, parts, scales=False)
+    masks = [
+        replace(mask, entries=_source(wiring, mask.entries, _has_dense_rows, parts, False)[0])
+        for mask in step.scoring.masks
+    ]
+    output = _destination(wiring, step.output, parts)
+    scoring = Scoring(step.scoring.scale * by * further, step.scoring.cap, tuple(masks))
+    read = [each.tensor for each in (queries, keys, values, *(mask.entries for mask in masks))]
+    wiring.fuse(parts, Attention(queries, keys, values, output, scoring), read, [output.tensor])
 
 
 def _is_float_product(wiring: Wiring, node: PlanNode) -> bool:
@@ -105,7 +152,7 @@ def _path_of_scores(wiring: Wiring, first: PlanNode) -> list[PlanNode]:
 
 
 def _attention(wiring: Wiring, parts: list[PlanNode]) -> Attention | None:
-    """`parts` run from one product to the other. The views that are absorbed join them."""
+    """`parts` run from one product to the other."""
     first, *between, last = parts
     *batch, rows, keys = wiring.shape(first.outputs[0])
     scores, keys_first = first.outputs[0], bool(between) and _turns_matrices(wiring, between[0])
@@ -115,7 +162,7 @@ def _attention(wiring: Wiring, parts: list[PlanNode]) -> Attention | None:
     count, weights = prod(batch), wiring.shape(last.inputs[0])
     if (prod(later_batch), later_rows, weights[-1]) != (count, rows, keys):
         return None
-    scoring = _scoring(wiring, scores, between, (count, rows, keys), parts)
+    scoring = _scoring(wiring, scores, between, (count, rows, keys))
     if scoring is None:
         return None
 
@@ -125,21 +172,14 @@ def _attention(wiring: Wiring, parts: list[PlanNode]) -> Attention | None:
         *matrix, row, column = Strides.broadcast(
             wiring.shape(index), (*outer, *wiring.shape(index)[-2:])
         ).axes
-        axes = (column, row) if swapped else (row, column)
-        return Matrices(index, Strides((sum(matrix, ()), *axes)))
+        return _stacked(index, (*matrix, column, row) if swapped else (*matrix, row, column))
 
     assert isinstance(first.step, BatchMatmul) and isinstance(last.step, BatchMatmul)
     sides = operand(first, 0, False), operand(first, 1, not first.step.transpose_right)
     queries, key_rows = sides[::-1] if keys_first else sides
-    queries, by = _source(wiring, queries, _has_dense_rows, parts)
-    if not _has_dense_rows(queries.strides):
-        return None
-    key_rows, further = _source(wiring, key_rows, _is_even, parts)
     value_rows = operand(last, 1, last.step.transpose_right)
-    value_rows, _ = _source(wiring, value_rows, _is_even, parts, scales=False)
     output = Matrices(last.outputs[0], Strides.dense((count, rows, width)))
-    scoring = replace(scoring, scale=scoring.scale * by * further)
-    return Attention(queries, key_rows, value_rows, _destination(wiring, output, parts), scoring)
+    return Attention(queries, key_rows, value_rows, output, scoring)
 
 
 def _turns_matrices(wiring: Wiring, node: PlanNode) -> bool:
@@ -150,11 +190,7 @@ def _turns_matrices(wiring: Wiring, node: PlanNode) -> bool:
 
 
 def _scoring(
-    wiring: Wiring,
-    scores: int,
-    nodes: list[PlanNode],
-    shape: tuple[int, int, int],
-    parts: list[PlanNode],
+    wiring: Wiring, scores: int, nodes: list[PlanNode], shape: tuple[int, int, int]
 ) -> Scoring | None:
     """What the nodes do to the scores, if they end with a softmax over the keys."""
     scoring, is_done = Scoring(), False
@@ -177,10 +213,9 @@ def _scoring(
         elif function_name(node) == "tanh" and scoring.cap is None and not scoring.masks:
             scoring = replace(scoring, cap=1.0)
         elif mask := _mask(wiring, node, given, shape):
-            entries, _ = _source(wiring, mask.entries, _has_dense_rows, parts, scales=False)
-            known = wiring.value(entries.tensor)
+            known = wiring.value(mask.entries.tensor)
             if mask.kind is not Masking.ADD or known is None or known.any():
-                scoring = replace(scoring, masks=(*scoring.masks, replace(mask, entries=entries)))
+                scoring = replace(scoring, masks=(*scoring.masks, mask))
         else:
             return None
     return scoring if is_done else None

@@ -32,6 +32,7 @@ def _if_any(step: str, name: str) -> Fusion:
 FUSIONS: tuple[Fusion, ...] = (
     _if_any("CountedLoop", "recurrences:recognise_recurrences"),
     _if_any("BatchMatmul", "attention:fuse_attention"),
+    _if_any("ScaledAttention", "attention:fuse_named"),
     absorb_padding,
     _if_any("Concatenation", "uniform_channels:fold_uniform_channels"),
     attach_tails,

@@ -1,5 +1,7 @@
 """What `interp` does beyond, or instead of, the official class."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
@@ -11,6 +13,7 @@ from interp.graph import DType
 from interp.graph.builder import GraphBuilder
 from tests.interpreter import models
 from tests.interpreter.test_contract import ONES, X, Y
+from tests.support.cases import cases_of, with_output_shapes
 
 
 @pytest.fixture
@@ -49,6 +52,26 @@ def test_content_is_any_bytes_like_object(kind):
 def test_constructor_refusals(arguments, message):
     with pytest.raises(interp.InterpError, match=message):
         Interpreter(**{"model_content": models.arithmetic()} | arguments)
+
+
+def _with_generative_operators(module, content, inputs):
+    from ai_edge_litert.pywrap_genai_ops import GenAIOpsRegisterer
+
+    opened = import_module(module).InterpreterWithCustomOps
+    interpreter = opened([GenAIOpsRegisterer], model_content=content)
+    interpreter.allocate_tensors()
+    for detail, value in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(detail["index"], value)
+    interpreter.invoke()
+    return [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
+
+
+def test_the_registerer_of_generative_operators_is_accepted(peer):
+    case = cases_of("generative")[-1]
+    content = write_tflite(with_output_shapes(case.model, case.expected[0]))
+    for module in ("interp", "ai_edge_litert.interpreter"):
+        outputs = peer.call(_with_generative_operators, module, content, case.steps[0])
+        np.testing.assert_array_equal(outputs, case.expected[0])
 
 
 def test_native_registerers_are_refused():

@@ -150,11 +150,11 @@ def official_outputs(peer, case, profile="reference"):
     runtime = (case.peer or profile) if profile == "reference" else profile
     if profile != "reference":
         # TFLite Micro and XNNPACK trust the file's output shapes.
-        model = _with_output_shapes(model, case.run(backend="numpy")[0])
+        model = with_output_shapes(model, case.run(backend="numpy")[0])
     return peer.run(runtime, write_tflite(model), case.steps, case.state)
 
 
-def _with_output_shapes(model, outputs):
+def with_output_shapes(model, outputs):
     main, *others = model.subgraphs
     tensors = list(main.tensors)
     for index, value in zip(main.outputs, outputs, strict=True):

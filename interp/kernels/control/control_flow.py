@@ -1,16 +1,24 @@
 """Operators that call other subgraphs."""
 
 from collections.abc import Sequence
-from itertools import count
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count, zip_longest
 
-from interp.errors import BrokenModelError, InputError
+import numpy as np
+
+from interp.arithmetic.profiles import Runtime
+from interp.errors import BrokenModelError, InputError, UnsupportedModelError
 from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import single_value
-from interp.kernels.registry import Operand, Setup, operator
+from interp.kernels.registry import OPERATORS, Operand, Operator, Setup, operator
 from interp.kernels.step import Context, EffectStep, Step
 
 _ARGUMENTS = Operand("arguments", variadic=True)
+# The composites that stand for a custom operator. For any other the official CPU kernels run the
+# decomposition, and converters put more into it than the attributes say.
+_BY_NAME = {name.encode(): name for name in ["odml.scaled_dot_product_attention"]}
 
 
 class Calling(EffectStep):
@@ -145,10 +153,44 @@ class Call(Calling):
         return context.call_subgraph(self.subgraph, arguments)
 
 
+@frozen
+class Composite(Call):
+    """A call that has an operator's name. XNNPACK trusts that; the reference kernels do not."""
+
+    named: Step
+    trusts_name: bool
+
+    def fits(self, shapes: Sequence[Shape | None], arguments: Sequence[Array]) -> bool:
+        """Whether the operator takes these arguments, and gives the decomposition's `shapes`."""
+        try:
+            return [self.named.shape(*arguments)] == shapes and all(a.size for a in arguments)
+        except InputError:
+            return False
+
+    def run(self, context: Context, *arguments: Array) -> list[Array]:
+        if self.trusts_name and self.fits(self.shape(context, *arguments), arguments):
+            context.check_memory(self.named.scratch_bytes(*arguments), "its temporaries")
+            context.spend(self.named.multiply_adds(*arguments))
+            return [np.asarray(self.named.run(*arguments))]
+        return super().run(context, *arguments)
+
+
 @operator("STABLEHLO_COMPOSITE", _ARGUMENTS, outputs=None)
 def composite(setup: Setup, *arguments: Tensor) -> Step:
     index = _required_option(setup, "decomposition_subgraph_index")
-    return Call(_check_call(setup, index, _types(arguments), _types(setup.outputs)))
+    _check_call(setup, index, _types(arguments), _types(setup.outputs))
+    if (name := _BY_NAME.get(setup.option("name", b""))) is not None:
+        with suppress(BrokenModelError, UnsupportedModelError):
+            named = _as_operator(setup, OPERATORS[name], arguments)
+            return Composite(index, named, setup.runtime is Runtime.XNNPACK)
+    return Call(index)
+
+
+def _as_operator(setup: Setup, named: Operator, arguments: Sequence[Tensor]) -> Step:
+    declarations = named.declarations(len(arguments))
+    inputs = dict(zip_longest((name for name, _ in declarations), arguments))
+    node = replace(setup.node, custom_options=setup.option("composite_attributes", b""))
+    return named.prepare(replace(setup, node=node, inputs=inputs), declarations)
 
 
 @frozen
