@@ -54,7 +54,7 @@ class CompiledBackend:
             return run, seconds is None and not executor.keeps_state(bindings.subgraph)
         outputs = {i: bindings.output(i, shape) for i, shape in stage.result_shapes().items()}
         routine = stage.routine(self._machine, executor, dict(bindings.inputs), outputs)
-        is_plain = len(outputs) == len(stage.results) and not stage.binary.is_shared
+        is_plain = len(outputs) == len(stage.results)
         if is_plain and seconds is None and executor.limits.seconds is None:
             return _quickest(routine), True
         return partial(_run_last, stage, routine, bindings, outputs, execute), seconds is None

@@ -20,22 +20,29 @@ class Row(IntEnum):
 
 
 class Mailbox(IntEnum):
-    """The int64 fields through which a thread gets its share of a call. The caller's is first."""
+    """The int64 fields of one thread's share of a call. The caller's share is first.
 
-    STATE = 0
+    Chunks are counted from the pool's start, so a thread that is late finds nothing to take.
+    Moving a cache line between cores is most of what a shared call costs, so the fields lie in
+    three groups, and in the usual course each has one writer.
+    """
+
+    POSTED = 0  # Chunks.
     ROW = 1
-    NEXT = 2  # The first item of the share that nobody has taken.
+    ORIGIN = 2  # The item at which chunk 0 would begin.
     END = 3
-    SCRATCH = 4
-    STATUS = 5
-    NUMBER = 6
-    BUSY = 8  # Set while a table runs, so that the worker keeps spinning. On its own cache line.
+    SCRATCH = 4  # The first thread's.
+    SCRATCH_SIZE = 5
+    BUSY = 6  # Set while a table runs, so that the worker keeps spinning.
+    TAKEN = 16
+    DONE = 32
+    STATUS = 33
 
 
-SLOT_FIELDS = 16
+SLOT_FIELDS = 48
 DRIVER_ARGUMENTS = ("table", "budget", "slots", "workers", "scratch", "scratch_size")
-_IDLE, _POSTED, _TAKEN = range(3)
 _IDLE_SPINS = 20_000  # Some hundreds of microseconds: enough to bridge back-to-back invokes.
+_PATIENCE = 40  # Spins before a thread takes from the others' shares: they may be slow or asleep.
 
 
 def _call(row: Pointer, begin: Value, end: Value, scratch: Value) -> Value:
@@ -48,8 +55,8 @@ def _acquire(field: Pointer) -> Value:
     return field.code.instruction(I64, f"load atomic i64, {field} acquire, align 8")
 
 
-def _release(field: Pointer, value: int) -> None:
-    field.code.write(f"store atomic i64 {value}, {field} release, align 8")
+def _release(field: Pointer, value: Index) -> None:
+    field.code.write(f"store atomic {field.code.index(value)}, {field} release, align 8")
 
 
 def _pause(code: Code) -> None:
@@ -59,36 +66,29 @@ def _pause(code: Code) -> None:
         code.call_void("llvm.aarch64.hint", code.constant(I32, 1))
 
 
-def _leave_posted(slot: Pointer, state: int) -> Value:
-    """Whether the slot was posted, and this thread was the one to change that."""
-    swap = slot.code.assign(f"cmpxchg {slot}, i64 {_POSTED}, i64 {state} acq_rel acquire")
-    return slot.code.instruction(BOOL, f"extractvalue {{i64, i1}} {swap}, 1")
+def _drain(share: Pointer, thread: Index) -> Value:
+    """Do the chunks of a share that nobody has taken, and say whether there were any."""
+    code = share.code
+    chunk, found = Variable(code.index(0)), Variable(code.constant(BOOL, 0))
 
+    def is_left() -> Value:
+        chunk.value = _acquire(share + Mailbox.TAKEN)
+        return chunk.value < _acquire(share + Mailbox.POSTED)
 
-def _work(slot: Pointer) -> Value:
-    """Do this thread's share, and then what is left of the others': they may be slow or asleep."""
-    code, number, row = slot.code, slot[Mailbox.NUMBER], Pointer.at(slot[Mailbox.ROW], I64)
-    shares, chunk, scratch = row[Row.SHARES], row[Row.CHUNK], slot[Mailbox.SCRATCH]
-    status, begin = Variable(code.index(0)), Variable(code.index(0))
-
-    def finish(share: Pointer) -> None:
-        def take() -> Value:
-            text = f"atomicrmw add {share + Mailbox.NEXT}, {chunk} monotonic"
-            begin.value = code.instruction(I64, text)
-            return begin.value < share[Mailbox.END]
-
-        with code.repeat_while(take):
-            end = (begin.value + chunk).min(share[Mailbox.END])
-            status.value |= _call(row, begin.value, end, scratch)
-
-    for turn in code.range(shares):
-        finish(slot + ((number + turn) % shares - number) * SLOT_FIELDS)
-    return status.value
-
-
-def _wait_until_idle(slot: Pointer) -> None:
-    with slot.code.repeat_while(lambda: _acquire(slot).differs(_IDLE)):
-        _pause(slot.code)
+    with code.repeat_while(is_left):
+        operands = f"{share + Mailbox.TAKEN}, {chunk.value}, {chunk.value + 1}"
+        swap = code.assign(f"cmpxchg {operands} acq_rel acquire")
+        # The call cannot end without this chunk, so only now is the rest safe to read.
+        with code.when(code.instruction(BOOL, f"extractvalue {{i64, i1}} {swap}, 1")):
+            row = Pointer.at(share[Mailbox.ROW], I64)
+            begin = share[Mailbox.ORIGIN] + chunk.value * row[Row.CHUNK]
+            scratch = share[Mailbox.SCRATCH] + thread * share[Mailbox.SCRATCH_SIZE]
+            status = _call(row, begin, (begin + row[Row.CHUNK]).min(share[Mailbox.END]), scratch)
+            with code.when(status.differs(0)):
+                _release(share + Mailbox.STATUS, 1)
+            code.assign(f"atomicrmw add {share + Mailbox.DONE}, i64 1 release")
+            found.value = code.constant(BOOL, 1)
+    return found.value
 
 
 @frozen
@@ -98,6 +98,7 @@ class Driver(Microkernel):
     def emit(self, code: Code) -> None:
         table, slots = code.pointer("table", I64), code.pointer("slots", I64)
         position, spent = Variable(code.begin), Variable(code.index(0))
+        patience = Variable(code.index(_PATIENCE))
 
         def set_busy(busy: int) -> None:
             for worker in code.range(code.integer("workers")):
@@ -113,41 +114,60 @@ class Driver(Microkernel):
             with code.when(row[Row.SHARES].equals(1)):
                 status.value = _call(row, row[Row.BEGIN], row[Row.END], code.integer("scratch"))
             with code.when(row[Row.SHARES] > 1):
-                status.value = self._share_out(code, row, slots)
+                self._post(code, row, slots)
+                status.value = self._collect(code, row[Row.SHARES], slots, patience)
             spent.value += row[Row.WORK]
             position.value = status.value.equals(0).select(position.value + 1, row[Row.ON_SIGNAL])
 
-    def _share_out(self, code: Code, row: Pointer, slots: Pointer) -> Value:
-        shares, scratch = row[Row.SHARES], code.integer("scratch")
+    def _post(self, code: Code, row: Pointer, slots: Pointer) -> None:
+        shares, chunk = row[Row.SHARES], row[Row.CHUNK]
 
-        def boundary(share: Index) -> Value:
+        def boundary(share: Value) -> Value:
             return row[Row.BEGIN] + ((row[Row.END] - row[Row.BEGIN]) * share + shares - 1) // shares
 
         for share in code.range(shares):
-            slot = slots + share * SLOT_FIELDS
-            slot[Mailbox.ROW], slot[Mailbox.NUMBER], slot[Mailbox.STATUS] = row.address, share, 0
-            slot[Mailbox.NEXT], slot[Mailbox.END] = boundary(share), boundary(share + 1)
-            slot[Mailbox.SCRATCH] = scratch + share * code.integer("scratch_size")
-        for share in code.range(1, shares):
-            _release(slots + share * SLOT_FIELDS, _POSTED)
-        status = Variable(_work(slots))
-        for share in code.range(1, shares):
-            slot = slots + share * SLOT_FIELDS
-            _leave_posted(slot, _IDLE)
-            _wait_until_idle(slot)
-            status.value |= slot[Mailbox.STATUS]
+            slot, begin, end = slots + share * SLOT_FIELDS, boundary(share), boundary(share + 1)
+            before = slot[Mailbox.POSTED]
+            posted = before + (end - begin + chunk - 1) // chunk
+            slot[Mailbox.ORIGIN], slot[Mailbox.END] = begin - before * chunk, end
+            slot[Mailbox.ROW], slot[Mailbox.SCRATCH] = row.address, code.integer("scratch")
+            slot[Mailbox.SCRATCH_SIZE] = code.integer("scratch_size")
+            _release(slot + Mailbox.POSTED, posted)
+
+    def _collect(self, code: Code, shares: Value, slots: Pointer, patience: Variable) -> Value:
+        """Do the first share and wait for the others. After helping, it helps again at once."""
+        status, spins = Variable(code.index(0)), Variable(code.index(0))
+        helped = Variable(code.constant(BOOL, 0))
+        _drain(slots, 0)
+
+        def await_share(slot: Pointer) -> None:
+            with code.repeat_while(lambda: _acquire(slot + Mailbox.DONE) < slot[Mailbox.POSTED]):
+                with code.when(spins.value.equals(patience.value)):
+                    for other in code.range(1, shares):
+                        helped.value |= _drain(slots + other * SLOT_FIELDS, 0)
+                spins.value += 1
+                _pause(code)
+            with code.when(slot[Mailbox.STATUS].differs(0)):
+                status.value, slot[Mailbox.STATUS] = code.index(1), 0
+
+        for share in code.range(shares):
+            await_share(slots + share * SLOT_FIELDS)
+        patience.value = helped.value.select(0, code.index(_PATIENCE))
         return status.value
 
 
 @frozen
 class Worker(Microkernel):
-    """Serves the slot that is passed as its scratch memory, and returns when left idle."""
+    """Thread `begin` of `end`, whose slots are its scratch memory. It returns when left idle."""
 
     def emit(self, code: Code) -> None:
-        slot, spins = code.scratch.cast(I64), Variable(code.index(0))
-        with code.repeat_while(lambda: spins.value < _IDLE_SPINS):
-            with code.when(_acquire(slot).equals(_POSTED)), code.when(_leave_posted(slot, _TAKEN)):
-                slot[Mailbox.STATUS] = _work(slot)
-                _release(slot, _IDLE)
+        slots, thread, threads = code.scratch.cast(I64), code.begin, code.end
+        slot = slots + thread * SLOT_FIELDS
+        spins, idle = Variable(code.index(0)), Variable(code.index(0))
+        with code.repeat_while(lambda: idle.value < _IDLE_SPINS):
+            spins.value = _drain(slot, thread).select(0, spins.value + 1)
+            with code.when(spins.value.equals(_PATIENCE)):
+                for turn in code.range(1, threads):
+                    _drain(slots + (thread + turn) % threads * SLOT_FIELDS, thread)
             _pause(code)
-            spins.value = _acquire(slot + Mailbox.BUSY).equals(0).select(spins.value + 1, 0)
+            idle.value = _acquire(slot + Mailbox.BUSY).equals(0).select(idle.value + 1, 0)

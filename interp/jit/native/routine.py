@@ -59,7 +59,7 @@ class Routine:
         objects: dict[int, Array],
     ) -> None:
         self.executor, self.objects, self.memo = executor, objects, dict[Hashable, Any]()
-        self._binary, self._pool, self._ports = binary, machine.pool, ports
+        self._binary, self._ports = binary, ports
         scratch = binary.arena_bytes + -(-SLACK // ALIGNMENT) * ALIGNMENT
         size = scratch + machine.threads * binary.scratch_bytes
         self._arena, arena = machine.arena(size, executor)
@@ -75,6 +75,8 @@ class Routine:
         np.add(binary.words, bases[binary.bases], out=block[words:])
         # Converted once, since small models notice every fraction of a microsecond.
         self._drive = partial(machine.driver, ctypes.c_int64(start))
+        if binary.is_shared:
+            self._drive = partial(machine.pool.run_awake, self._drive)
         self.start: Callable[[], int] = partial(self._drive, *_FIRST_ROW)
 
     def view(self, address: Address, shape: Shape, dtype: DTypeLike) -> Array:
@@ -88,8 +90,6 @@ class Routine:
         return np.ndarray(shape, dtype, array.reshape(-1).view(np.uint8), place.offset)
 
     def run(self) -> None:
-        if self._binary.is_shared:
-            self._pool.wake()
         self.resume(self.start())
 
     def resume(self, row: int) -> None:
@@ -114,8 +114,6 @@ class Routine:
             with np.errstate(all="ignore"):
                 handler.run(self)
             return row
-        if self._binary.is_shared:
-            self._pool.wake()
         return self._drive(row, 0, 0)
 
     def profile(self, seconds: Counter[Any]) -> None:

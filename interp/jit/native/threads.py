@@ -16,14 +16,14 @@ from interp.jit.native.driver import SLOT_FIELDS, Worker
 
 
 class _Sleeper(Thread):
-    def __init__(self, serve: Callable[..., int], slot: Array) -> None:
+    def __init__(self, serve: Callable[..., int], slots: Array, number: int) -> None:
         super().__init__(name="interp-worker", daemon=True)
-        self.serve, self.slot, self.awake = serve, slot, False
+        self.serve, self.slots, self.number, self.awake = serve, slots, number, False
         self.alarms: SimpleQueue[bool] = SimpleQueue()  # False ends the thread.
 
     def run(self) -> None:
         while self.alarms.get():
-            self.serve(0, 0, 0, address_of(self.slot))
+            self.serve(0, self.number, len(self.slots), address_of(self.slots))
             self.awake = False
 
 
@@ -38,18 +38,19 @@ class ThreadPool:
         self._process = 0
         weakref.finalize(self, _dismiss, self._sleepers)
 
-    def wake(self) -> None:
+    def run_awake(self, drive: Callable[..., int], *arguments: object) -> int:
         if self._process != os.getpid():  # Threads do not survive a fork.
             self._process = os.getpid()
             self.slots[...] = 0
             serve = callable_function(Worker(), (), self._target)
-            self._sleepers[:] = [_Sleeper(serve, slot) for slot in self.slots[1:]]
+            self._sleepers[:] = [_Sleeper(serve, self.slots, n + 1) for n in range(self.workers)]
             for sleeper in self._sleepers:
                 sleeper.start()
         for sleeper in self._sleepers:
             if not sleeper.awake:
                 sleeper.awake = True
                 sleeper.alarms.put(True)
+        return drive(*arguments)
 
 
 def _dismiss(sleepers: list[_Sleeper]) -> None:
