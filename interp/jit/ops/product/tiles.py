@@ -9,7 +9,7 @@ import numpy as np
 from interp.frozen import frozen
 from interp.graph import Array
 from interp.graph.memory import allocate
-from interp.jit.emit import I8, I16, I32, I64, U8, Index, Pointer, Target, Value, Variable
+from interp.jit.emit import F32, I8, I16, I32, I64, U8, Index, Pointer, Target, Value, Variable
 from interp.jit.emit.dot import Dot, flip_signs
 from interp.jit.emit.rows import Prefetcher
 
@@ -121,8 +121,26 @@ class Tile:
             # Arm multiplies by one lane for nothing, but LLVM would spend a pipe on spreading it.
             first = group.code.undefined(group.type.vector(self.lanes)).with_lane(0, group).opaque()
             return (flip_signs(first).opaque() if self.flips else first).shuffle([0] * self.lanes)
+        if self._adds_apart(group.code.target):
+            # Zen spreads a float as it loads it, but spends a vector pipe on an integer.
+            return group.reinterpret(F32).splat(self.lanes).pinned().reinterpret(I32)
         spread = group.splat(self.lanes)
         return flip_signs(spread.opaque()) if self.flips else spread
+
+    def _adds_apart(self, target: Target) -> bool:
+        return self.dot is Dot.WORDS and target.name == "avx2"
+
+    def _add(self, sums: Sequence[Variable], group: Value, vectors: Sequence[Value]) -> None:
+        target = group.code.target
+        if self._adds_apart(target):  # Additions between the products would take their pipes.
+            products = [self.dot.accumulate(group.like(0), group, v).pinned() for v in vectors]
+            for total, product in zip(sums, products, strict=False):
+                total.value = (total.value + product).pinned()
+            return
+        pins = target.has_fma and not target.has_masks  # Elsewhere it gains nothing.
+        for total, vector in zip(sums, vectors, strict=False):
+            added = self.dot.accumulate(total.value, group, vector)
+            total.value = added.pinned() if pins else added
 
     def accumulate(
         self,
@@ -143,17 +161,13 @@ class Tile:
         code, lane = weights.code, self.dot.lane
         stride = self.held * self.lanes if weights_step is None else weights_step
 
-        pins = code.target.has_fma and not code.target.has_masks  # Elsewhere it gains nothing.
-
         def add(step: Value) -> None:
             offset = places[step].to(I64) if places else 4 * step
             for number, panel in enumerate([weights, twin] if twin else [weights]):
                 vectors = self._weights_at(panel, step * stride)
                 for row, input in zip(sums, inputs, strict=True):
                     group = self._spread((input.cast(U8) + offset).cast(lane).load())
-                    for total, vector in zip(row[number * self.held :], vectors, strict=False):
-                        added = self.dot.accumulate(total.value, group, vector)
-                        total.value = added.pinned() if pins else added
+                    self._add(row[number * self.held :], group, vectors)
 
         whole: Index = 0
         if len(inputs) in (1, self.rows):  # Other heights are too rare to repay their compiling.
