@@ -21,6 +21,7 @@ FINISHED = 0  # Row 0 is where every run ends; the calls start at row 1.
 SLICE = 2**30  # Work between returns to Python, where signals and the time limit are noticed.
 _CALL_WORK = 256  # What even an empty call costs.
 _SHARE_WORK = 30_000  # Less is not worth handing to another thread.
+_SPREAD_WORK = 2_000  # After a shared call this is, since the data is then in that thread's cache.
 _CHUNK_WORK, _MOST_CHUNKS = 200_000, 16  # A share is taken in chunks, so that others can help.
 
 
@@ -59,7 +60,7 @@ class Binary:
     def _rows(self, calls: list[NativeCall], target: Target, threads: int) -> Array:
         ranges = [_ranges(call) for call in calls]
         starts = np.cumsum([1, *map(len, ranges)]).tolist()
-        rows, arguments = [[0] * len(Row)], 0
+        rows, arguments, shares = [[0] * len(Row)], 0, 1
         exits = starts[-1] + 1  # The handlers' rows follow the one that ends the run.
         for position, call in enumerate(calls):
             function = on_signal = 0
@@ -73,8 +74,8 @@ class Binary:
                 exits += bool(function)
             for begin, end in ranges[position]:
                 work = call.work * (end - begin) // call.items
-                shares = min(threads, end - begin, work // _SHARE_WORK)
-                shares = max(shares, 1) if call.parallel else 1
+                worth = max(work // _SHARE_WORK, min(shares, work // _SPREAD_WORK), 1)
+                shares = min(threads, end - begin, worth) if call.parallel else 1
                 chunk = -((begin - end) // (shares * min(work // _CHUNK_WORK + 1, _MOST_CHUNKS)))
                 work += _CALL_WORK
                 rows.append([function, arguments, begin, end, work, on_signal, shares, chunk])

@@ -87,9 +87,12 @@ def multiply(
     groups = -(-panels // group)
     most = min(_BLOCK_BYTES // (4 * depth), _BLOCK_WORK // (depth * group * tile.width))
     blocks = -(-rows // max(most, 8 * tile.rows))
-    if blocks * groups * matrices % scope.threads:
+    # Threads that keep to their own rows need little from each other's caches, but all the weights.
+    by_rows = depth * factor.channels <= 4 * rows * (depth + factor.channels)
+    if (blocks if by_rows else blocks * groups) * matrices % scope.threads:
         blocks += -blocks % scope.threads
-    block_rows = -(-rows // (blocks * tile.rows)) * tile.rows
+    unit = 2 if blocks == scope.threads > 1 and rows >= 2 * blocks * tile.rows else tile.rows
+    block_rows = -(-rows // (blocks * unit)) * unit
     blocks = -(-rows // block_rows)
     if batch is not None:
         offsets = batch[:, [0, 1, 1, 2]] * (1, *factor.strides, 1)
@@ -149,7 +152,11 @@ def widened(scope: Scope, dot: Dot, input: Activations, size: int) -> Activation
         return input
     target = Address.temporary(size * element.size)
     scope.call(
-        Widen(input.element, element), items=size, work=size, source=input.address, target=target
+        Widen(input.element, element),
+        items=size,
+        work=2 * size,
+        source=input.address,
+        target=target,
     )
     return Activations(target, element, input.ranges)
 

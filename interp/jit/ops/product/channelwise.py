@@ -31,6 +31,7 @@ from interp.passes.tails import Tail
 from interp.plan.nodes import PlanNode
 
 _WIDEST_STRIP = 7
+_LEAST_PIECE = 4  # Pixels. A row is cut only where there are fewer rows than threads.
 _MOST_TAPS = 256  # So many products of 16 by 8 bits still fit a 32-bit sum.
 
 
@@ -134,7 +135,9 @@ def convolve_channelwise(
     bias = constant_value(scope, node.inputs[2])
     weights = scope.tensor(node.inputs[1])
     prepared = _prepare(scope.target, step, weights, at, turned, bias, tail.slopes)
-    pixels = _pixels(scope.target, prepared.kernel, at.output[1])
+    rows = images * at.output[0]
+    pieces = max(min(scope.threads // rows, at.output[1] // _LEAST_PIECE), 1)
+    pixels = _pixels(scope.target, prepared.kernel, at.output[1] // pieces)
     kernel = replace(
         prepared.kernel, pixels=pixels, epilogue=tail_epilogue(tail, prepared.kernel.epilogue)
     )
@@ -147,11 +150,12 @@ def convolve_channelwise(
         source = _rounded(scope, step.arithmetic, source, images, height * width * channels)
     output, extra = tail_arguments(scope, tail)
     units = channels * kernel.multiplier
-    span = (at.output[1] - pixels) * kernel.stride + kernel.columns[-1] + 1
+    span = (-(-at.output[1] // pieces) - pixels) * kernel.stride + kernel.columns[-1] + 1
     scope.call(
         kernel,
         prepared.limits | extra | ({"stacks": stacks} if stacks > 1 else {}),
-        items=images * at.output[0],
+        items=rows * pieces,
+        pieces=pieces,
         work=images * prod(at.output) * max(units, kernel.lanes) * (prod(window.size) + 8),
         scratch=8 * len(strips) * span,
         span=span,

@@ -30,7 +30,7 @@ from interp.jit.ops.product.epilogues import Destination, Epilogue
 
 @frozen
 class Depthwise(Microkernel):
-    """Each item is a row of the output.
+    """Each item is one of the `pieces` of a row of the output.
 
     The window is cut into strips of `width` taps side by side, and `strips` holds each one's
     (row, column) offset. `stacked` strips are summed in one turn of a loop. Pixels outside the
@@ -79,12 +79,15 @@ class Depthwise(Microkernel):
         height, width = code.integer("output_height"), code.integer("output_width")
         channels, stacks = code.integer("channels"), _stacks(code)
         slots, taps = self.epilogue.slots(code.target), self.width * self.layers
+        pieces = code.integer("pieces")
         for item in code.items():
-            self._find_inputs(code, item // height, item % height)
-            for start in code.range(0, width, self.pixels):
-                first = start.min(width - self.pixels)  # The last tile overlaps its neighbour.
-                addresses = code.scratch.cast(I64) + first * self.stride
-                corner = (item * width + first) * channels
+            row, piece = item // pieces, item % pieces
+            left, right = width * piece // pieces, width * (piece + 1) // pieces
+            self._find_inputs(code, row // height, row % height, left * self.stride)
+            for start in code.range(left, right, self.pixels):
+                first = start.min(right - self.pixels)  # The last tile overlaps its neighbour.
+                addresses = code.scratch.cast(I64) + (first - left) * self.stride
+                corner = (row * width + first) * channels
                 for channel in code.range(0, channels, self.lanes):
                     columns = code.pointer("columns", I32) + channel * slots
                     weights = code.pointer("weights", self.dot.lane) + channel * stacks * taps
@@ -103,11 +106,11 @@ class Depthwise(Microkernel):
                     totals = [[total.value] for total in sums]
                     self.epilogue.store(code, totals, columns, rows, channels - channel)
 
-    def _find_inputs(self, code: Code, image: Value, row: Value) -> None:
+    def _find_inputs(self, code: Code, image: Value, row: Value, column: Value) -> None:
         """Fill the scratch memory with the addresses of the `span` pixels under each strip."""
         height, width, span = (code.integer(name) for name in ("height", "width", "span"))
         pixel_bytes, lanes = code.integer("pixel_bytes"), code.target.vector_bytes // 8
-        steps = code.constants(I64, range(lanes))
+        steps = code.constants(I64, range(lanes)) + column
         border = code.integer("border").splat(lanes)
         for strip in code.range(_stacks(code) * self.stacked):
             place = code.pointer("strips", I64) + 2 * strip
