@@ -8,7 +8,7 @@ from interp.analysis import inspect
 from interp.formats.tflite.writer import write_tflite
 from tests.jit.fusing import Fed, lowered_steps
 from tests.support.cases import assert_steps_match, check_case, official_outputs
-from tests.support.graphs import BOOL, F32, floats, ints
+from tests.support.graphs import floats, ints
 
 ATTENTION = "odml.scaled_dot_product_attention"
 
@@ -19,7 +19,7 @@ def composite(g, name, decompose, operands, **attributes):
     return g.op("STABLEHLO_COMPOSITE", *operands, decomposition_subgraph_index=callee, **described)
 
 
-def spelt_out(scale=0.25, adjust=lambda g, scores: scores, finish=lambda g, scores, mix: mix):
+def spelt_out(scale=0.25, adjust=lambda g, scores: scores):
     """With a softmax that no pattern matches."""
 
     def decompose(g, queries, keys, values, mask=None):
@@ -32,7 +32,7 @@ def spelt_out(scale=0.25, adjust=lambda g, scores: scores, finish=lambda g, scor
         top = g.op("REDUCE_MAX", scores, ints([3]), keep_dims=True)
         powers = g.op("EXP", g.op("SUB", scores, top))
         weights = g.op("DIV", powers, g.op("SUM", powers, ints([3]), keep_dims=True))
-        return turned(finish(g, top, g.op("BATCH_MATMUL", weights, turned(values))))
+        return turned(g.op("BATCH_MATMUL", weights, turned(values)))
 
     return decompose
 
@@ -40,12 +40,8 @@ def spelt_out(scale=0.25, adjust=lambda g, scores: scores, finish=lambda g, scor
 def attention(decompose, rows=5, groups=2, masked=True, **attributes):
     g = Fed()
     shapes = [(1, rows, 2, 16), *[(1, 20, groups, 16)] * 2, *[(1, 1, rows, 20)] * masked]
-    queries, *rest = (g.normal(*shape) for shape in shapes)
-    results = [
-        composite(g, ATTENTION, each, [queries, *rest], **attributes)
-        for each in (decompose if isinstance(decompose, list) else [decompose])
-    ]
-    return g.case(*results)
+    operands = [g.normal(*shape) for shape in shapes]
+    return g.case(composite(g, ATTENTION, decompose, operands, **attributes))
 
 
 def capped(g, scores):
@@ -56,52 +52,48 @@ def causal(g, scores):
     return g.op("ADD", scores, floats(np.where(np.tri(5, 20), 0, -1e30)))
 
 
-def zeros_where_nothing_is_seen(g, top, mix):
-    sees = g.op("GREATER", top, floats(-1e30), dtype=BOOL)
-    return g.op("SELECT_V2", sees, mix, floats(0), dtype=F32)
+def keys_reshaped(g, queries, keys, *rest):
+    """As `litert-torch` 0.10.0 wrongly writes it for one key head."""
+    wrong = g.op("TRANSPOSE", g.op("RESHAPE", keys, ints([1, 16, 1, 20])), ints([0, 3, 2, 1]))
+    return spelt_out(adjust=capped)(g, queries, wrong, *rest)
 
 
-HONEST = {
+RIGHT = {
     "scale": attention(spelt_out(0.5), scale=0.5),
     "default scale": attention(spelt_out(), rows=1),
     "no mask": attention(spelt_out(), masked=False),
     "shared keys": attention(spelt_out(), groups=1),
     "cap": attention(spelt_out(adjust=capped), logit_cap=2.0),
 }
-MISLEADING = {
-    "scale": attention(spelt_out(0.251), scale=0.25),
+WRONG = {
+    "scale": attention(spelt_out(0.5), scale=0.25),
     "whole scale": attention(spelt_out(1), scale=1),
     "cap": attention(spelt_out(), logit_cap=50.0),
     "causal": attention(spelt_out(adjust=causal), masked=False),
-    "bound": attention(spelt_out(adjust=lambda g, x: g.op("MINIMUM", x, floats(50)))),
-    "empty rows": attention(spelt_out(finish=zeros_where_nothing_is_seen)),
+    "keys": attention(keys_reshaped, groups=1, logit_cap=2.0),
 }
 
 
-@pytest.mark.parametrize("name", HONEST)
-def test_any_honest_decomposition_is_one_step(peer, name):
-    case = HONEST[name]
+@pytest.mark.parametrize("name", RIGHT)
+def test_any_decomposition_is_one_step(peer, name):
+    case = RIGHT[name]
     assert lowered_steps(case) == ["Attention"]
+    (step,) = inspect(write_tflite(case.model), plan=True).plans[0].steps
+    assert [node.op for node in step.nodes] == ["STABLEHLO_COMPOSITE"]
+    decomposed = case.run(backend="numpy", arithmetic="reference")
+    assert_steps_match(case.run(backend="jit"), decomposed, 1e-5)
     for profile in ("reference", "xnnpack"):
         assert_steps_match(case.run(backend="jit"), official_outputs(peer, case, profile), 1e-5)
 
 
-@pytest.mark.parametrize("name", MISLEADING)
-def test_a_misleading_name_gives_what_each_official_runtime_does(peer, backend, name):
-    case = MISLEADING[name]
+@pytest.mark.parametrize("name", WRONG)
+def test_a_wrong_decomposition_is_followed_only_as_the_reference(peer, backend, name):
+    case = WRONG[name]
     for profile in ("reference", "xnnpack"):
         check_case(peer, case, backend, profile)
-    assert_steps_match(case.run(backend=backend), official_outputs(peer, case), 1e-5)
-    (plan,) = inspect(write_tflite(case.model), plan=True).plans
-    assert "STABLEHLO_COMPOSITE" not in {node.op for step in plan.steps for node in step.nodes}
-
-
-def test_a_verdict_serves_only_the_same_decomposition():
-    case = attention([spelt_out(), spelt_out(0.5), spelt_out()])
-    assert lowered_steps(case).count("Attention") == 2
-    (plan,) = inspect(write_tflite(case.model), plan=True).plans
-    named = [[node.op for node in step.nodes] for step in plan.steps if step.step == "Attention"]
-    assert named == [["STABLEHLO_COMPOSITE"]] * 2
+    default = official_outputs(peer, case, "xnnpack")
+    assert_steps_match(case.run(backend=backend), default, 1e-5)
+    assert not np.allclose(default, official_outputs(peer, case), atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +104,7 @@ def test_operands_that_are_not_attentions_get_the_decomposition(backend, shapes)
     operands = [g.normal(*shape) for shape in shapes]
     case = g.case(composite(g, ATTENTION, lambda g, a, b, *_: g.op("ADD", a, b), operands))
     expected = [[g.fed[0] + g.fed[1]]]
-    assert_steps_match(case.run(backend=backend, arithmetic="xnnpack"), expected, 0)
+    assert_steps_match(case.run(backend=backend), expected, 0)
 
 
 def test_other_names_mean_their_decompositions(peer, backend):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count, zip_longest
+from typing import cast
 
 import numpy as np
 
@@ -155,34 +156,38 @@ class Call(Calling):
 
 @frozen
 class Composite(Call):
-    """A call that has an operator's name. XNNPACK trusts that; the reference kernels do not."""
+    """Goes by its name, as in XNNPACK, and is called only with arguments that do not fit that."""
 
     named: Step
-    trusts_name: bool
 
-    def fits(self, shapes: Sequence[Shape | None], arguments: Sequence[Array]) -> bool:
-        """Whether the operator takes these arguments, and gives the decomposition's `shapes`."""
+    def fits(self, *arguments: Array) -> bool:
         try:
-            return [self.named.shape(*arguments)] == shapes and all(a.size for a in arguments)
+            return self.named.shape(*arguments) is not None
         except InputError:
             return False
 
+    def shape(self, context: Context, *arguments: Array) -> list[Shape | None]:
+        if self.fits(*arguments):
+            return [cast(Shape, self.named.shape(*arguments))]
+        return super().shape(context, *arguments)
+
     def run(self, context: Context, *arguments: Array) -> list[Array]:
-        if self.trusts_name and self.fits(self.shape(context, *arguments), arguments):
-            context.check_memory(self.named.scratch_bytes(*arguments), "its temporaries")
-            context.spend(self.named.multiply_adds(*arguments))
-            return [np.asarray(self.named.run(*arguments))]
-        return super().run(context, *arguments)
+        if not self.fits(*arguments):
+            return super().run(context, *arguments)
+        context.check_memory(self.named.scratch_bytes(*arguments), "its temporaries")
+        context.spend(self.named.multiply_adds(*arguments))
+        return [np.asarray(self.named.run(*arguments))]
 
 
 @operator("STABLEHLO_COMPOSITE", _ARGUMENTS, outputs=None)
 def composite(setup: Setup, *arguments: Tensor) -> Step:
     index = _required_option(setup, "decomposition_subgraph_index")
     _check_call(setup, index, _types(arguments), _types(setup.outputs))
-    if (name := _BY_NAME.get(setup.option("name", b""))) is not None:
+    # Converters have written wrong decompositions, which only the reference kernels follow.
+    is_reference = setup.profile.on_fault and setup.runtime is Runtime.REFERENCE
+    if not is_reference and (name := _BY_NAME.get(setup.option("name", b""))):
         with suppress(BrokenModelError, UnsupportedModelError):
-            named = _as_operator(setup, OPERATORS[name], arguments)
-            return Composite(index, named, setup.runtime is Runtime.XNNPACK)
+            return Composite(index, _as_operator(setup, OPERATORS[name], arguments))
     return Call(index)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from math import prod
 from typing import TypeAlias
 
-from interp.graph import Tensor
+from interp.graph import Array, Tensor
 from interp.kernels.control.control_flow import Call, Composite, Switch, While
 from interp.kernels.elementwise.conversion import Cast
 from interp.kernels.movement.reshaping import Reshape
@@ -25,7 +25,6 @@ from interp.plan.building import PlanBuilder, derived_node
 from interp.plan.nodes import PlanNode, placeholder
 from interp.plan.program import Planner
 from interp.plan.specialising import dense_lists, moving_slices
-from interp.plan.specialising.composites import goes_by_name
 from interp.plan.specialising.counting import Carried, add_loop
 from interp.plan.specialising.dense_lists import DenseList
 from interp.plan.specialising.moving_slices import OpenSlice
@@ -58,7 +57,7 @@ class Evaluator:
         if isinstance(step, Call | While | Switch | Cast | ListStep):
             given = [self._steady(node, operand) for operand in given]
         match step:
-            case Composite() if self._goes_by_name(step, given):
+            case Composite() if step.fits(*map(self._stand_in, given)):
                 output = builder.declare(node.setup.output)
                 return [builder.apply(node, step.named, *map(_tensor, given), into=output)]
             case Call():
@@ -112,10 +111,8 @@ class Evaluator:
             return self.builder.declare(replace(tensor, quantization=declared.quantization))
         return index
 
-    def _goes_by_name(self, step: Composite, arguments: Sequence[Followed]) -> bool:
-        builder, tensors = self.builder, map(_tensor, arguments)
-        stand_ins = [placeholder(builder.shape(i), builder.dtype(i)) for i in tensors]
-        return goes_by_name(self.planner, step, stand_ins)
+    def _stand_in(self, value: Followed) -> Array:
+        return placeholder(self.builder.shape(_tensor(value)), self.builder.dtype(_tensor(value)))
 
     def _changes_nothing(self, cast: PlanNode, operand: Followed) -> bool:
         same = self.builder.dtype(_tensor(operand)) is cast.setup.output.dtype
