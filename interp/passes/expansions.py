@@ -17,6 +17,7 @@ from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
 
 _SHALLOW = 4  # Channels, as of a picture. A window on more has faster ways on its own.
+_CACHED_BYTES = 3 * 2**14  # So small an image stays in cache anyway, and divides better unfused.
 _WIDTHS = range(4, 513)  # Shorter rows are all overhead, and longer ones outgrow the cache.
 
 
@@ -66,4 +67,5 @@ def _slides(wiring: Wiring, node: PlanNode) -> bool:
     is_plain = max(window.size) <= 5 and max(window.stride) <= min(*window.size, 2)
     is_plain = is_plain and 1 in (max(window.stride), max(window.dilation))
     fits = width >= window.size[1] * window.dilation[1] and width in _WIDTHS
+    fits = fits and 4 * wiring.size(inner.inputs[0]) > _CACHED_BYTES
     return is_plain and fits and channels == wiring.shape(inner.inputs[0])[-1] >= 8

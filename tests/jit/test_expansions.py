@@ -7,6 +7,7 @@ import pytest
 
 from interp.graph.builder import GraphBuilder
 from interp.jit.ops.product import expansion
+from interp.passes import expansions
 from tests.jit.harness import check_compiled
 from tests.support.cases import Case, random_values
 
@@ -45,7 +46,10 @@ def expanded(rng, image, channels, window, *, first=1, border=None, padding="SAM
 
 
 def check_fused(case, **options):
-    with mock.patch.object(expansion, "SlidingWindow", wraps=expansion.SlidingWindow) as kernel:
+    with (
+        mock.patch.object(expansions, "_CACHED_BYTES", 0),
+        mock.patch.object(expansion, "SlidingWindow", wraps=expansion.SlidingWindow) as kernel,
+    ):
         check_compiled(case, **options)
     assert kernel.called
 

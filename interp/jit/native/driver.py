@@ -23,23 +23,22 @@ class Mailbox(IntEnum):
     """The int64 fields of one thread's share of a call. The caller's share is first.
 
     Chunks are counted from the pool's start, so a thread that is late finds nothing to take.
-    Moving a cache line between cores is most of what a shared call costs, so the fields lie in
-    three groups, and in the usual course each has one writer.
+    Moving a cache line between cores is most of what a shared call costs, so all that changes
+    lies in one, which goes to the worker and comes back.
     """
 
     POSTED = 0  # Chunks.
     ROW = 1
     ORIGIN = 2  # The item at which chunk 0 would begin.
     END = 3
-    SCRATCH = 4  # The first thread's.
-    SCRATCH_SIZE = 5
-    BUSY = 6  # Set while a table runs, so that the worker keeps spinning.
-    TAKEN = 16
-    DONE = 32
-    STATUS = 33
+    BUSY = 4  # Set while a table runs, so that the worker keeps spinning.
+    DONE = 5
+    STATUS = 6
+    TAKEN = 7
+    SCRATCH = 16  # The thread's own, whichever share it works on.
 
 
-SLOT_FIELDS = 48
+SLOT_FIELDS = 32
 DRIVER_ARGUMENTS = ("table", "budget", "slots", "workers", "scratch", "scratch_size")
 _IDLE_SPINS = 20_000  # Some hundreds of microseconds: enough to bridge back-to-back invokes.
 _PATIENCE = 40  # Spins before a thread takes from the others' shares: they may be slow or asleep.
@@ -66,7 +65,7 @@ def _pause(code: Code) -> None:
         code.call_void("llvm.aarch64.hint", code.constant(I32, 1))
 
 
-def _drain(share: Pointer, thread: Index) -> Value:
+def _drain(share: Pointer, own: Pointer) -> Value:
     """Do the chunks of a share that nobody has taken, and say whether there were any."""
     code = share.code
     chunk, found = Variable(code.index(0)), Variable(code.constant(BOOL, 0))
@@ -82,8 +81,8 @@ def _drain(share: Pointer, thread: Index) -> Value:
         with code.when(code.instruction(BOOL, f"extractvalue {{i64, i1}} {swap}, 1")):
             row = Pointer.at(share[Mailbox.ROW], I64)
             begin = share[Mailbox.ORIGIN] + chunk.value * row[Row.CHUNK]
-            scratch = share[Mailbox.SCRATCH] + thread * share[Mailbox.SCRATCH_SIZE]
-            status = _call(row, begin, (begin + row[Row.CHUNK]).min(share[Mailbox.END]), scratch)
+            end = (begin + row[Row.CHUNK]).min(share[Mailbox.END])
+            status = _call(row, begin, end, own[Mailbox.SCRATCH])
             with code.when(status.differs(0)):
                 _release(share + Mailbox.STATUS, 1)
             code.assign(f"atomicrmw add {share + Mailbox.DONE}, i64 1 release")
@@ -104,6 +103,11 @@ class Driver(Microkernel):
             for worker in code.range(code.integer("workers")):
                 _release(slots + (worker + 1) * SLOT_FIELDS + Mailbox.BUSY, busy)
 
+        for thread in code.range(code.integer("workers") + 1):
+            slot = slots + thread * SLOT_FIELDS
+            scratch = code.integer("scratch") + thread * code.integer("scratch_size")
+            with code.when(slot[Mailbox.SCRATCH].differs(scratch)):
+                slot[Mailbox.SCRATCH] = scratch
         set_busy(1)
         with code.repeat_while(lambda: code.constant(BOOL, 1)):
             row = table + position.value * len(Row)
@@ -130,21 +134,20 @@ class Driver(Microkernel):
             before = slot[Mailbox.POSTED]
             posted = before + (end - begin + chunk - 1) // chunk
             slot[Mailbox.ORIGIN], slot[Mailbox.END] = begin - before * chunk, end
-            slot[Mailbox.ROW], slot[Mailbox.SCRATCH] = row.address, code.integer("scratch")
-            slot[Mailbox.SCRATCH_SIZE] = code.integer("scratch_size")
+            slot[Mailbox.ROW] = row.address
             _release(slot + Mailbox.POSTED, posted)
 
     def _collect(self, code: Code, shares: Value, slots: Pointer, patience: Variable) -> Value:
         """Do the first share and wait for the others. After helping, it helps again at once."""
         status, spins = Variable(code.index(0)), Variable(code.index(0))
         helped = Variable(code.constant(BOOL, 0))
-        _drain(slots, 0)
+        _drain(slots, slots)
 
         def await_share(slot: Pointer) -> None:
             with code.repeat_while(lambda: _acquire(slot + Mailbox.DONE) < slot[Mailbox.POSTED]):
                 with code.when(spins.value.equals(patience.value)):
                     for other in code.range(1, shares):
-                        helped.value |= _drain(slots + other * SLOT_FIELDS, 0)
+                        helped.value |= _drain(slots + other * SLOT_FIELDS, slots)
                 spins.value += 1
                 _pause(code)
             with code.when(slot[Mailbox.STATUS].differs(0)):
@@ -165,9 +168,9 @@ class Worker(Microkernel):
         slot = slots + thread * SLOT_FIELDS
         spins, idle = Variable(code.index(0)), Variable(code.index(0))
         with code.repeat_while(lambda: idle.value < _IDLE_SPINS):
-            spins.value = _drain(slot, thread).select(0, spins.value + 1)
+            spins.value = _drain(slot, slot).select(0, spins.value + 1)
             with code.when(spins.value.equals(_PATIENCE)):
                 for turn in code.range(1, threads):
-                    _drain(slots + (thread + turn) % threads * SLOT_FIELDS, thread)
+                    _drain(slots + (thread + turn) % threads * SLOT_FIELDS, slot)
             _pause(code)
             idle.value = _acquire(slot + Mailbox.BUSY).equals(0).select(idle.value + 1, 0)
