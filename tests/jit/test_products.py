@@ -117,6 +117,17 @@ def test_depthwise_convolution(target, kind):
 
 
 @every_kind
+@pytest.mark.parametrize("op", ["CONV_2D", "DEPTHWISE_CONV_2D"])
+def test_threads_divide_one_long_row(target, kind, op):
+    rng = np.random.default_rng(17)
+    shape, axis = ((19, 1, 1, 33), 0) if op == "CONV_2D" else ((1, 1, 5, 33), 3)
+    *inputs, output = operands(rng, kind, (1, 1, 1001, 33), shape, axis)
+    inputs[0].values[0, 0, -1, -1] = 100  # The range of a dynamic image is set by its last piece.
+    case = single("", op, inputs, output, stride_h=1, stride_w=1 + axis % 2, padding="SAME")
+    check_compiled(case, num_threads=2)
+
+
+@every_kind
 def test_transposed_convolution(target, kind):
     rng = np.random.default_rng(5)
     for size, stride, padding in ((3, 2, "SAME"), (4, 2, "SAME"), (2, 3, "VALID"), (3, 1, "VALID")):

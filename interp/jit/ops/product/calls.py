@@ -15,7 +15,7 @@ from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.epilogues import Epilogue
 from interp.jit.ops.product.matrix import MatrixProduct
-from interp.jit.ops.product.staging import QuantizeRows, Widen
+from interp.jit.ops.product.staging import LINE_FLOATS, Extremes, QuantizeRows, Widen
 from interp.jit.ops.product.tiles import UNROLLED, Tile
 from interp.jit.ops.product.weights import Packed, stored_activation
 from interp.jit.scope import Scope
@@ -24,6 +24,7 @@ from interp.kernels.products.arithmetic import Arithmetic, DynamicRangeArithmeti
 _BLOCK_BYTES = 2**17  # Of input: a block of rows stays in cache while every panel passes over it.
 _GROUP_BYTES = 2**14  # Of weights, which stay in the nearest cache while the rows pass.
 _BLOCK_WORK = 2**24
+_LEAST_PIECE = 3000  # Floats of one row that are worth a thread's measuring and quantising.
 
 
 @frozen
@@ -40,7 +41,7 @@ class Factor:
     panel_bytes: int
     strides: tuple[int, int]  # Bytes from one matrix's weights, and columns, to the next's.
     arguments: Mapping[str, Argument] = field(default_factory=dict)
-    kernel: type[MatrixProduct] = MatrixProduct
+    narrow: Type | None = None
 
     @classmethod
     def of(cls, packed: Packed) -> Factor:
@@ -57,6 +58,12 @@ class Factor:
             (weights[0].nbytes, columns[0].nbytes),
             packed.limits,
         )
+
+    @property
+    def groups(self) -> int:
+        """Of panels, each of which is multiplied by a block of rows before the next is."""
+        panel_bytes = 4 * self.runs * self.steps * self.tile.width
+        return -(-self.tile.panels(self.channels) // max(_GROUP_BYTES // panel_bytes, 1))
 
     def reading(self, element: Type, target: Target) -> Factor:
         """For activations of this type: a padded copy has already flipped their signs."""
@@ -81,11 +88,12 @@ def multiply(
     depth, panels = factor.runs * factor.steps, tile.panels(factor.channels)
     if not rows:
         return
-    groups = -(-panels // max(_GROUP_BYTES // (4 * depth * tile.width), 1))
+    groups = factor.groups
     group = -(-panels // groups)
     group += group % 2 * (rows == 1 and tile.needs_twin(1))
     groups = -(-panels // group)
-    most = min(_BLOCK_BYTES // (4 * depth), _BLOCK_WORK // (depth * group * tile.width))
+    cached = _GROUP_BYTES if factor.narrow else _BLOCK_BYTES
+    most = min(cached // (4 * depth), _BLOCK_WORK // (depth * group * tile.width))
     blocks = -(-rows // max(most, 8 * tile.rows))
     # Threads that keep to their own rows need little from each other's caches, but all the weights.
     by_rows = depth * factor.channels <= 4 * rows * (depth + factor.channels)
@@ -101,9 +109,10 @@ def multiply(
             "batch_rows": blocks * block_rows,
         }
     scope.call(
-        factor.kernel(tile, factor.epilogue),
+        MatrixProduct(tile, factor.epilogue, factor.narrow),
         {"output_ahead": 0, **factor.arguments, **places},
         items=matrices * blocks * groups,
+        scratch=4 * depth * block_rows if factor.narrow else 0,
         group=group,
         ahead_step=prefetch_step(tile, block_rows) * (groups > 1),
         work=matrices * (rows + 2) * panels * tile.width * (depth + 4),
@@ -131,18 +140,22 @@ def quantized(
     """The input as it is, or quantised row by row if the arithmetic is dynamic-range."""
     if not isinstance(arithmetic, DynamicRangeArithmetic):
         return Activations(source, stored_activation(arithmetic))
-    element = dot.activation(scope.target)
-    target, ranges = Address.temporary(rows * depth * element.size), Address.temporary(8 * rows)
-    kernel = QuantizeRows(arithmetic.asymmetric, element)
-    scope.call(
-        kernel,
-        items=rows,
-        work=8 * rows * depth,
-        source=source,
-        target=target,
-        ranges=ranges,
-        depth=depth,
-    )
+    return quantize(scope, arithmetic.asymmetric, dot.activation(scope.target), source, rows, depth)
+
+
+def quantize(
+    scope: Scope, asymmetric: bool, element: Type, source: Address, rows: int, depth: int
+) -> Activations:
+    total = rows * depth
+    target, ranges = Address.temporary(total * element.size), Address.temporary(8 * rows)
+    places: dict[str, Argument] = {"source": source, "depth": depth}
+    if rows == 1 < (pieces := min(scope.threads, depth // _LEAST_PIECE)):
+        rows, extremes = pieces, Address.temporary(4 * LINE_FLOATS * pieces)
+        places |= {"depth": -(-depth // pieces), "total": total, "extremes": extremes}
+        scope.call(Extremes(), places, items=pieces, work=4 * total)
+        places["measured"] = LINE_FLOATS * pieces
+    kernel = QuantizeRows(asymmetric, element)
+    scope.call(kernel, places, items=rows, work=8 * total, target=target, ranges=ranges)
     return Activations(target, element, ranges)
 
 
@@ -173,9 +186,11 @@ def multiply_rows(
 ) -> None:
     """A dense layer, from [rows, depth] to [rows, channels]."""
     dot = factor.tile.dot
-    values = widened(
-        scope, dot, quantized(scope, arithmetic, dot, input, rows, depth), rows * depth
-    )
+    values = quantized(scope, arithmetic, dot, input, rows, depth)
+    if factor.groups == 1 and dot is Dot.WORDS and values.element.bits == 8:
+        factor = replace(factor, narrow=values.element)
+    else:
+        values = widened(scope, dot, values, rows * depth)
     ranges: dict[str, Argument] = (
         {"ranges": values.ranges, "range_step": 2} if values.ranges else {}
     )
@@ -185,7 +200,7 @@ def multiply_rows(
         rows,
         None,
         input=values.address,
-        input_stride=depth * values.element.size,
+        input_stride=depth * dot.weight.size,
         output=output,
         output_stride=factor.channels,
         **ranges,

@@ -14,11 +14,11 @@ from interp.jit.emit import F32, Target
 from interp.jit.emit.dot import Dot
 from interp.jit.native.buffers import Address
 from interp.jit.ops.product import weights as packing
+from interp.jit.ops.product.calls import quantize
 from interp.jit.ops.product.depthwise import Depthwise
 from interp.jit.ops.product.factors import constant_value
 from interp.jit.ops.product.finishing import tail_arguments, tail_epilogue
 from interp.jit.ops.product.images import Placement, grid_offsets
-from interp.jit.ops.product.staging import QuantizeRows
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import (
     Arithmetic,
@@ -147,7 +147,8 @@ def convolve_channelwise(
         strips[: prod(counts), axis] = grid_offsets(counts, steps) - at.before[axis]
     source = scope.read(at.source)
     if isinstance(step.arithmetic, DynamicRangeArithmetic):
-        source = _rounded(scope, step.arithmetic, source, images, height * width * channels)
+        size = height * width * channels
+        source = quantize(scope, step.arithmetic.asymmetric, F32, source, images, size).address
     output, extra = tail_arguments(scope, tail)
     units = channels * kernel.multiplier
     span = (-(-at.output[1] // pieces) - pixels) * kernel.stride + kernel.columns[-1] + 1
@@ -173,19 +174,3 @@ def convolve_channelwise(
         output_width=at.output[1],
         channels=units,
     )
-
-
-def _rounded(
-    scope: Scope, arithmetic: DynamicRangeArithmetic, source: Address, images: int, size: int
-) -> Address:
-    target = Address.temporary(4 * images * size)
-    scope.call(
-        QuantizeRows(arithmetic.asymmetric, F32),
-        items=images,
-        work=8 * images * size,
-        source=source,
-        target=target,
-        ranges=Address.temporary(8 * images),
-        depth=size,
-    )
-    return target

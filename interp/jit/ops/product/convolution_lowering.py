@@ -11,7 +11,7 @@ from interp.frozen import frozen
 from interp.graph import DType
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
-from interp.jit.ops.product.calls import multiply
+from interp.jit.ops.product.calls import multiply, multiply_rows
 from interp.jit.ops.product.channelwise import convolve_channelwise, is_channelwise
 from interp.jit.ops.product.factors import (
     are_constant,
@@ -30,6 +30,7 @@ from interp.jit.ops.product.images import (
 from interp.jit.ops.product.run_time import run_time_factor
 from interp.jit.ops.product.winograd import convolve_winograd, suits_winograd
 from interp.jit.scope import NotCompiled, Scope, lowering
+from interp.kernels.products.arithmetic import IntegerArithmetic
 from interp.kernels.products.convolution import (
     Convolution,
     WindowedProduct,
@@ -118,6 +119,11 @@ def _convolve(
     output, extra = tail_arguments(scope, tail)
     if scope.dtype(tail.output) is DType.FLOAT32 and scope.nbytes(tail.output) > _CACHED_BYTES:
         extra["output_ahead"] = 2 * factor.tile.rows * units
+    is_dense = groups == prod(at.window.size) == 1 and at.output == at.padded == at.shape[1:-1]
+    if is_dense and isinstance(step.arithmetic, IntegerArithmetic):
+        rows = prod(at.shape[:-1])
+        multiply_rows(scope, step.arithmetic, factor, scope.read(at.source), rows, depth, output)
+        return
     padded_bytes = factor.tile.dot.weight.size * prod(at.padded) * at.shape[-1]
     together = images_at_once(step.arithmetic, at.shape[0])
     if at.padded != at.shape[1:-1]:  # A padded copy is best read while it is still in cache.

@@ -5,9 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from interp.frozen import frozen
-from interp.jit.emit import I32, I64, U8, Code, Index, Microkernel, Pointer, Value, Variable
+from interp.jit.emit import (
+    I16,
+    I32,
+    I64,
+    U8,
+    Code,
+    Index,
+    Microkernel,
+    Pointer,
+    Type,
+    Value,
+    Variable,
+)
 from interp.jit.emit.rows import Prefetcher
 from interp.jit.ops.product.epilogues import Destination, Epilogue, IntegerEpilogue
+from interp.jit.ops.product.staging import convert
 from interp.jit.ops.product.tiles import Tile
 
 _STEPS_WITHIN_INT32 = 128  # For 16-bit activations and 8-bit weights.
@@ -24,6 +37,9 @@ class MatrixProduct(Microkernel):
 
     tile: Tile
     epilogue: Epilogue
+    narrow: Type | None = (
+        None  # Of the input, if each item first widens its rows in scratch memory.
+    )
 
     def emit(self, code: Code) -> None:
         panels, group, block = map(code.integer, ("panels", "group", "block_rows"))
@@ -40,15 +56,22 @@ class MatrixProduct(Microkernel):
             weights = code.pointer("weights", U8) + offsets[1]
             following = (panel + group < panels).select(panel + group, 0)
             ahead = weights + following * code.integer("panel_bytes")
+            input = code.pointer("input", U8) + offsets[0]
+            last = (first + block).min(code.integer("rows"))
+            if self.narrow:
+                depth = code.integer("input_stride") >> 1
+                source = input.cast(self.narrow) + first * depth
+                convert(code.scratch.cast(I16), source, (last - first) * depth)
+                input = code.scratch + first * depth * -2
             matrices = ItemOperands(
-                code.pointer("input", U8) + offsets[0],
+                input,
                 weights,
                 (code.pointer("columns", U8) + offsets[2]).cast(I32),
                 offsets[3],
                 (panel, (panel + group).min(panels)),
                 Prefetcher(ahead, code.integer("ahead_step")),
             )
-            self.multiply_block(code, matrices, first, (first + block).min(code.integer("rows")))
+            self.multiply_block(code, matrices, first, last)
 
     def multiply_block(self, code: Code, matrices: ItemOperands, first: Value, last: Value) -> None:
         """Tall tiles and then a few shorter ones, so that hardly a row of any tile is idle."""

@@ -22,6 +22,8 @@ from interp.jit.emit import (
     Variable,
 )
 
+LINE_FLOATS = 16
+
 
 @frozen
 class Widen(Microkernel):
@@ -32,7 +34,7 @@ class Widen(Microkernel):
 
     def emit(self, code: Code) -> None:
         source, target = code.pointer("source", self.source), code.pointer("target", self.target)
-        _convert(target + code.begin, source + code.begin, code.end - code.begin)
+        convert(target + code.begin, source + code.begin, code.end - code.begin)
 
 
 @frozen
@@ -60,9 +62,7 @@ class Border(Microkernel):
                 for done in code.range(0, count, lanes):
                     (target + start + done).store(fill, count - done)
             with code.when(row >= 0):
-                _convert(
-                    target + before, code.pointer("source", self.source) + row * length, length
-                )
+                convert(target + before, code.pointer("source", self.source) + row * length, length)
 
 
 def _converted(values: Value, element: Type) -> Value:
@@ -70,15 +70,36 @@ def _converted(values: Value, element: Type) -> Value:
     return values.to(element) ^ 0x80 if flips else values.to(element)
 
 
-def _convert(target: Pointer, source: Pointer, count: Value) -> None:
+def convert(target: Pointer, source: Pointer, count: Value) -> None:
     code = target.code
     lanes = code.target.vector_bytes // target.element.size
-    for done in code.range(0, count, lanes):
-        (target + done).store(_converted((source + done).load(lanes), target.element), count - done)
+    whole = count & -lanes
+    for done in code.range(0, whole, lanes):
+        (target + done).store(_converted((source + done).load(lanes), target.element))
+    with code.when(whole < count):
+        rest = _converted((source + whole).load(lanes), target.element)
+        (target + whole).store(rest, count - whole)
 
 
 def _round_half_away(value: Value, half: float = 0.5) -> Value:
     return (value + value.like(half).apply("copysign", value)).to(I32)
+
+
+@frozen
+class Extremes(Microkernel):
+    """Each item is `depth` of the `total` floats. Its least and greatest fill a cache line."""
+
+    def emit(self, code: Code) -> None:
+        for item in code.items():
+            start, count = _piece(code, item)
+            least, greatest = _extremes(code.pointer("source", F32) + start, count)
+            line = least.splat(LINE_FLOATS).with_lane(0, greatest)
+            (code.pointer("extremes", F32) + item * LINE_FLOATS).store(line)
+
+
+def _piece(code: Code, item: Value) -> tuple[Value, Value]:
+    depth = code.integer("depth")
+    return item * depth, depth.min(code.integer("total") - item * depth)
 
 
 @frozen
@@ -87,22 +108,29 @@ class QuantizeRows(Microkernel):
 
     Writes the row to `target`, and its float32 scale and int32 zero point to `ranges`. Unsigned
     bytes are 128 higher, as is their zero point. Floats are the real values of the steps.
+    With so many floats `measured` in `extremes`, the items are the pieces of a single row.
     """
 
     asymmetric: bool
     target: Type
 
     def emit(self, code: Code) -> None:
-        depth, lanes = code.integer("depth"), code.target.lanes
+        lanes, in_pieces = code.target.lanes, code.has("extremes")
         for row in code.items():
-            steps = RowSteps(code.pointer("source", F32) + row * depth, depth, self.asymmetric)
+            start, depth = row * code.integer("depth"), code.integer("depth")
+            measured = None
+            if in_pieces:
+                start, depth = _piece(code, row)
+                measured = code.pointer("extremes", F32), code.integer("measured")
+            steps = RowSteps(code.pointer("source", F32) + start, depth, self.asymmetric, measured)
             zero = steps.stored_zero(self.target)
-            target = code.pointer("target", self.target) + row * depth
+            target = code.pointer("target", self.target) + start
             for done in code.range(0, depth, lanes):
                 centred = steps.at(done, lanes)
                 stored = centred.to(F32) * steps.scale if self.target == F32 else centred + zero
                 (target + done).store(stored.to(self.target), depth - done)
-            steps.store_range(code.pointer("ranges", I32) + 2 * row, zero)
+            with code.when(row.equals(0 if in_pieces else row)):
+                steps.store_range(code.pointer("ranges", I32) + 2 * row, zero)
 
 
 @frozen
@@ -147,9 +175,18 @@ class QuantizeChunks(Microkernel):
 class RowSteps:
     """A row of floats, measured and ready to be quantised."""
 
-    def __init__(self, source: Pointer, depth: Value, asymmetric: bool) -> None:
+    def __init__(
+        self,
+        source: Pointer,
+        depth: Value,
+        asymmetric: bool,
+        measured: tuple[Pointer, Value] | None = None,
+    ) -> None:
+        """Other floats with the same extremes may be `measured` instead."""
         self.source, self.asymmetric = source, asymmetric
-        self.scale, self.inverse, self.zero_point = self._range(*_extremes(source, depth))
+        self.scale, self.inverse, self.zero_point = self._range(
+            *_extremes(*measured or (source, depth))
+        )
         self.inverse = self.inverse.min(float(GREATEST_FACTOR))
         lowest = -128 if asymmetric else -127
         self.ends = [(end - self.zero_point).to(F32) for end in (lowest, 127)]
