@@ -29,6 +29,8 @@ class Attend(Microkernel):
 
     is_capped: bool
     masks: tuple[Masking, ...]
+    keys_are_lines: bool  # Whether each one's numbers are adjacent.
+    values_are_lines: bool
 
     @abstractmethod
     def attend(self, matrix: Value, first: Value, takes_all: Value) -> Value:
@@ -65,6 +67,10 @@ class Attend(Microkernel):
         if self.masks[-1] is Masking.ADD:
             return entries <= RULED_OUT
         return entries.equals(0) if self.masks[-1] is Masking.KEEP else entries.differs(0)
+
+    def changes(self, entries: Value) -> Value:
+        """Likewise: whether they do anything to a score."""
+        return entries.differs(0) if self.masks[-1] is Masking.ADD else self.rules_out(entries)
 
     def adjusted(self, scores: Value, entries: Sequence[Value]) -> Value:
         """After the cap, and these entries of each mask."""

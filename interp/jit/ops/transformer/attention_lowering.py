@@ -58,8 +58,10 @@ def attention(scope: Scope, node: PlanNode, step: Attention) -> None:
     )
 
 
-def _form(step: Attention) -> tuple[bool, tuple[Masking, ...]]:
-    return step.scoring.cap is not None, tuple(mask.kind for mask in step.scoring.masks)
+def _form(step: Attention) -> tuple[bool, tuple[Masking, ...], bool, bool]:
+    masks = tuple(mask.kind for mask in step.scoring.masks)
+    keys, values = (cache.strides.step(2) == 1 for cache in (step.keys, step.values))
+    return step.scoring.cap is not None, masks, keys, values
 
 
 def _for_few(target: Target, step: Attention, rows: int) -> tuple[Attend, dict[str, int]] | None:
@@ -69,7 +71,7 @@ def _for_few(target: Target, step: Attention, rows: int) -> tuple[Attend, dict[s
     if rows > 2 * _FEW or depth % lanes or width % lanes or length < lanes or not has_lines:
         return None
     share = -(-rows // -(-rows // _FEW))
-    kernel = AttendFew(*_form(step), share, *(cache.step(2) == 1 for cache in caches))
+    kernel = AttendFew(*_form(step), share)
     return kernel, {"share": share, "floats": (share + 1) * (depth + width + length + lanes)}
 
 
@@ -82,7 +84,7 @@ def _for_many(
     groups += -groups % scope.threads if count * groups % scope.threads else 0
     share = -(-rows // (groups * height)) * height
     results_row = 2 + -(-depth // lanes) * lanes
-    state = results_row + max(-(-width // unit) * unit for unit in (lanes, kernel.span))
+    state = results_row + -(-width // lanes) * lanes
     floats = kernel.shared_rows * height + share * state
     return kernel, {"share": share, "floats": floats, "results_row": results_row, "state": state}
 

@@ -34,8 +34,6 @@ class AttendFew(Attend):
     """Needs at least a vector of keys, and a depth and a width of whole vectors."""
 
     share: int
-    keys_are_lines: bool
-    values_are_lines: bool
 
     def attend(self, matrix: Value, first: Value, takes_all: Value) -> Value:
         code, lanes = matrix.code, matrix.code.target.lanes

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from math import lcm
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from interp.jit.emit.shuffles import transposed
 from interp.jit.ops.transformer.attending import LEAST, MASKS, QUERY, RESULT, Attend
 from interp.passes.attention import Masking
 
-_TOGETHER = 4  # Keys whose exponentials hide each other's delays.
+_SHORT = 4  # The least span. It divides every vector.
 
 Vectors = list[Value]  # One number for each query of a tile.
 Listed = Callable[[Value], Value]  # Where in its block the nth key that is not left out lies.
@@ -34,10 +35,8 @@ class AttendMany(Attend):
 
     @property
     def block(self) -> int:
-        """Whole spans and vectors of keys. With a mask, each takes a bit of one word."""
-        if not self.masks:
-            return 96
-        return 64 if 64 % self.span == 0 else 48
+        """Whole vectors of keys. With a mask, each takes a bit of one word."""
+        return 64 if self.masks else 96
 
     @property
     def shared_rows(self) -> int:
@@ -74,6 +73,7 @@ class _Queries:
     ) -> None:
         self.kernel, self.code, self.lanes = kernel, code, code.target.lanes
         self.height, self.matrix, self.row = kernel.vectors * self.lanes, matrix, row
+        self.greatest = code.local(F32, self.height)  # So far, with the block's scores.
         self.scores = code.scratch.cast(F32)
         self.top = self._row(self.scores, kernel.shared_rows) + slot * code.integer("state")
         self.total, self.queries = self._row(self.top, 1), self._row(self.top, 2)
@@ -119,33 +119,40 @@ class _Queries:
         code, kernel = self.code, self.kernel
         present = (code.integer("length") - first).min(kernel.block)
         if not code.has("floor"):
-            self._attend_to(first, present, lambda number: number, present)
+            self._attend_to(first, present, lambda number: number, present, code.index(1))
             return
         wanted = (code.index(-1).to(U64) >> (64 - present).to(U64)).to(I64)
-        wanted &= takes_all.select(-1, self._admitted(first))
+        wanted &= takes_all.select(
+            -1, self._survey(first, lambda entries: ~kernel.rules_out(entries))
+        )
         with code.when(wanted.differs(0)):
             listed, count = code.local(I64, kernel.block), Variable(code.index(0))
             for key in each_bit(wanted):
                 listed[count.value] = key
                 count.value += 1
-            self._attend_to(first, present, listed.__getitem__, count.value)
+            is_alone = len(kernel.masks) == 1 and not kernel.is_capped
+            changed = self._survey(first, kernel.changes) if is_alone else -1
+            self._attend_to(first, present, listed.__getitem__, count.value, wanted & changed)
 
-    def _attend_to(self, first: Value, present: Value, listed: Listed, count: Value) -> None:
+    def _attend_to(
+        self, first: Value, present: Value, listed: Listed, count: Value, changed: Value
+    ) -> None:
+        """With none of the scores `changed`, as in most blocks, the mask is not read again."""
         code, kernel = self.code, self.kernel
-        for n in range(len(kernel.masks)):
-            self._turn_in(
-                self._mask_rows(n), kernel.mask(code, n) + first, MASKS + n, present, None
-            )
         self._score(first, listed, count)
         if kernel.is_capped or kernel.masks:
-            self._adjust(listed, count)
+            with code.when(changed.differs(0)):
+                for n in range(len(kernel.masks)):
+                    mask = kernel.mask(code, n) + first
+                    self._turn_in(self._mask_rows(n), mask, MASKS + n, present, None)
+                self._adjust(listed, count)
         self._mix(first, listed, count, self._weigh(count))
 
     def _mask_rows(self, number: int) -> Pointer:
         return self._row(self.scores, self.kernel.block * (1 + number))
 
-    def _admitted(self, first: Value) -> Value:
-        """A bit for each key of the block that the last mask lets any of the queries see."""
+    def _survey(self, first: Value, test: Callable[[Value], Value]) -> Value:
+        """A bit for each key of the block: whether the last mask passes the test for any query."""
         code, kernel, last = self.code, self.kernel, len(self.kernel.masks) - 1
         kind, mask = kernel.masks[last], kernel.mask(code, last) + first
         lanes = self.lanes if kind is Masking.ADD else 16
@@ -154,10 +161,19 @@ class _Queries:
         for query in code.range((code.integer("rows") - self.row).min(self.height)):
             row = mask + self._place(MASKS + last, query)
             for mark, start in zip(marks, starts, strict=True):
-                is_out = kernel.rules_out((row + start).load(lanes))
-                mark.value |= is_out.select(mark.value.like(0), -1)
+                mark.value |= test((row + start).load(lanes)).select(mark.value.like(-1), 0)
         bits = ((mark.value < 0).bit_mask().to(I64) for mark in marks)
         return reduce(Value.__add__, map(Value.__lshift__, bits, starts))
+
+    def _spans(self, count: Value) -> Iterator[list[Value]]:
+        """Long spans and then short ones, which end at the next multiple of a short one."""
+        code, span = self.code, self.kernel.span
+        period = lcm(span, _SHORT)
+        middle = count if span == _SHORT else (count + _SHORT - 1 & -_SHORT) // period * period
+        for done in code.range(0, middle, span):
+            yield [done + n for n in range(span)]
+        for done in code.range(middle, count, _SHORT) if span > _SHORT else ():
+            yield [done + n for n in range(_SHORT)]
 
     def _multiply(
         self,
@@ -176,75 +192,69 @@ class _Queries:
                 for total, vector in zip(row, vectors, strict=True):
                     added = number.multiply_add(vector, total.value)
                     total.value = added.pinned() if code.target.registers < 32 else added
+
         return [[total.value for total in row] for row in totals]
 
     def _score(self, first: Value, listed: Listed, count: Value) -> None:
-        code, span, keys = (
-            self.code,
-            self.kernel.span,
-            self.kernel.operand("keys", self.matrix, first),
-        )
-        for done in code.range(0, count, span):
-            chosen = (listed((done + n).min(count - 1)) for n in range(span))
-            sources = [keys + key * code.integer("keys_step") for key in chosen]
-            sums = self._multiply(
-                sources,
-                self.queries,
-                code.integer("depth"),
-                lambda column: column * code.integer("keys_column_step"),
-            )
-            for n, row in enumerate(sums):
-                self._store(self._row(self.scores, done + n), row)
+        code, keys = self.code, self.kernel.operand("keys", self.matrix, first)
+        step = 1 if self.kernel.keys_are_lines else code.integer("keys_column_step")
+        self._store(self.greatest, self._load(self.top))
+        for span in self._spans(count):
+            sources = [keys + listed(n.min(count - 1)) * code.integer("keys_step") for n in span]
+            sums = self._multiply(sources, self.queries, code.integer("depth"), lambda n: n * step)
+            self._keep(span, sums)
+
+    def _keep(self, keys: list[Value], scores: list[Vectors]) -> None:
+        for n, column in enumerate(zip(*scores, strict=True)):
+            greatest = self.greatest + n * self.lanes
+            top = greatest.load(self.lanes)
+            for key, score in zip(keys, column, strict=True):
+                (self._row(self.scores, key) + n * self.lanes).store(score)
+                top = top.max(score).pinned()
+            greatest.store(top)
 
     def _adjust(self, listed: Listed, count: Value) -> None:
         masks = list(map(self._mask_rows, range(len(self.kernel.masks))))
+        self._store(self.greatest, self._load(self.top))
         for n in self.code.range(count):
             rows = self._row(self.scores, n), *(self._row(mask, listed(n)) for mask in masks)
             vectors = zip(*map(self._load, rows), strict=True)
-            self._store(rows[0], [self.kernel.adjusted(own, entries) for own, *entries in vectors])
+            self._keep([n], [[self.kernel.adjusted(own, entries) for own, *entries in vectors]])
 
     def _weigh(self, count: Value) -> Pointer:
         """Turn the scores into weights. Gives the factors by which the earlier ones shrink."""
-        code, lanes, factors = self.code, self.lanes, self.code.local(F32, self.height)
-        for n in code.range(count, (count + _TOGETHER - 1) & -_TOGETHER):
-            self._store(self._row(self.scores, n), self._filled(-np.inf))
-        for at in code.range(0, self.height, lanes):
+        factors = self.code.local(F32, self.height)
 
-            def groups(at: Value = at) -> Iterator[tuple[list[Pointer], Vectors]]:
-                for first in code.range(0, count, _TOGETHER):
-                    places = [self._row(self.scores, first + n) + at for n in range(_TOGETHER)]
-                    yield places, [place.load(lanes) for place in places]
+        def exponentials(row: Pointer) -> Vectors:
+            excesses = map(Value.__sub__, self._load(row), self._load(self.greatest))
+            self._store(row, found := list(map(quick_exp_nonpositive, excesses)))
+            return found
 
-            earlier = (self.top + at).load(lanes)
-            top, total = Variable(earlier), Variable(earlier.like(0))
-            for _, scores in groups():
-                top.value = top.value.max(reduce(Value.max, scores))
-            for places, scores in groups():
-                weights = quick_exp_nonpositive(_joined([score - top.value for score in scores]))
-                parts = [
-                    weights.shuffle(range(n * lanes, (n + 1) * lanes)) for n in range(_TOGETHER)
-                ]
-                for place, part in zip(places, parts, strict=True):
-                    place.store(part)
-                total.value += reduce(Value.__add__, parts)
-            factor = quick_exp_nonpositive(earlier - top.value)
-            (factors + at).store(factor)
-            (self.top + at).store(top.value)
-            (self.total + at).store((self.total + at).load(lanes).multiply_add(factor, total.value))
+        self._store(factors, shrunk := exponentials(self.top))
+        self._store(self.top, self._load(self.greatest))
+        totals = list(map(Variable, map(Value.__mul__, self._load(self.total), shrunk)))
+        for n in self.code.range(count):
+            for total, weights in zip(totals, exponentials(self._row(self.scores, n)), strict=True):
+                total.value += weights
+        self._store(self.total, [total.value for total in totals])
         return factors
 
     def _mix(self, first: Value, listed: Listed, count: Value, factors: Pointer) -> None:
-        code, span, width = self.code, self.kernel.span, self.code.integer("width")
+        code, width = self.code, self.code.integer("width")
         values, step = (
             self.kernel.operand("values", self.matrix, first),
             code.integer("values_step"),
         )
-        for done in code.range(0, width, span):
-            columns = ((done + n).min(width - 1) for n in range(span))
-            sources = [values + column * code.integer("values_column_step") for column in columns]
+        for span in self._spans(width):
+            if self.kernel.values_are_lines:
+                sources = [values + n for n in span]
+            else:
+                sources = [
+                    values + n.min(width - 1) * code.integer("values_column_step") for n in span
+                ]
             sums = self._multiply(sources, self.scores, count, lambda n: listed(n) * step)
-            for n, added in enumerate(sums):
-                row = self._row(self.results, done + n)
+            for n, added in zip(span, sums, strict=True):
+                row = self._row(self.results, n)
                 self._store(
                     row, list(map(Value.multiply_add, self._load(row), self._load(factors), added))
                 )
@@ -262,8 +272,3 @@ class _Queries:
                 output = code.pointer("output", F32) + at
                 output.store_rows(places, [[vector] for vector in turned], width - at)
         return reduce(Value.min, self._load(self.top)).reduce(Value.min)
-
-
-def _joined(vectors: Vectors) -> Value:
-    half = len(vectors) // 2
-    return _joined(vectors[:half]).joined(_joined(vectors[half:])) if half else vectors[0]
