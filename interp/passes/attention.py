@@ -20,7 +20,7 @@ from math import prod
 import numpy as np
 
 from interp.frozen import frozen
-from interp.graph import DType
+from interp.graph import Array, DType
 from interp.kernels.elementwise.steps import Function
 from interp.kernels.movement.reordering import Transpose
 from interp.kernels.movement.reshaping import Reshaping
@@ -44,6 +44,10 @@ class Matrices:
 
     tensor: int
     strides: Strides
+
+    @property
+    def starts(self) -> Array:
+        return self.strides.start + self.strides.offsets(0)
 
 
 @frozen

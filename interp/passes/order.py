@@ -21,7 +21,7 @@ def _if_any(step: str, name: str) -> Fusion:
     """A fusion that is imported, with the kernels that it knows, only for such a class of step."""
 
     def fusion(wiring: Wiring) -> None:
-        steps = {type(part.step) for node in wiring for part in node.originals}
+        steps = {type(part.step) for node in wiring for part in (node, *node.originals)}
         if any(base.__name__ == step for each in steps for base in each.__mro__):
             resolve_name(f"interp.passes.{name}")(wiring)
 
@@ -33,6 +33,7 @@ FUSIONS: tuple[Fusion, ...] = (
     _if_any("CountedLoop", "recurrences:recognise_recurrences"),
     _if_any("BatchMatmul", "attention:fuse_attention"),
     _if_any("ScaledAttention", "attention:fuse_named"),
+    _if_any("Attention", "projections:absorb_projections"),
     absorb_padding,
     _if_any("Concatenation", "uniform_channels:fold_uniform_channels"),
     attach_tails,

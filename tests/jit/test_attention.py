@@ -167,6 +167,55 @@ def test_what_is_not_attention_is_left_alone(flaw):
     assert "Attention" not in lowered_steps(g.case(plain(g, 4, 6, adjust), *extra))
 
 
+def across(g, rows, adjust=lambda scores: scores, key_bias=1.0, activation="NONE", groups=4):
+    """Two batches of queries in four heads attend to dense layers' results."""
+    sequence = g.normal(2, 150, 40)
+
+    def projected(width, bias, **options):
+        weights = g.rng.standard_normal((groups * width, 40), np.float32) / 6
+        offsets = bias and floats(bias * g.rng.standard_normal(groups * width))
+        dense = g.op("FULLY_CONNECTED", sequence, weights, offsets, **options)
+        heads = g.turn(g.shaped(dense, 2, 150, groups, width), 0, 2, 1, 3)
+        return g.shaped(heads, 2, groups, 1, 150, width)
+
+    queries = g.shaped(g.turn(g.normal(2, rows, 4, 12), 0, 2, 1, 3), 2, groups, -1, rows, 12)
+    scores = g.op("BATCH_MATMUL", queries, projected(12, key_bias), adj_y=True)
+    weights = g.op("SOFTMAX", adjust(g.op("MUL", scores, floats(0.3))), beta=1.0)
+    mixed = g.op("BATCH_MATMUL", weights, projected(17, 1.0, fused_activation_function=activation))
+    return g.turn(g.shaped(mixed, 2, 4, rows, 17), 0, 2, 1, 3)
+
+
+@pytest.mark.parametrize(("rows", "groups"), [(1, 4), (2, 2), (5, 4)])
+def test_a_few_queries_take_the_keys_and_values_weights(target, rows, groups):
+    g = Fed()
+    assert lowered_steps(g.case(across(g, rows, groups=groups))) == ["ProjectedAttention"]
+
+
+def test_projected_attention_with_masks_and_a_cap():
+    g = Fed()
+    mask = g.feed(holes(g.rng, 3, 150))
+
+    def adjust(scores):
+        capped = g.op("MUL", g.op("TANH", scores), floats(0.3))
+        return g.op("SELECT_V2", mask, capped, floats(-1), dtype=F32)
+
+    case = g.case(across(g, 3, adjust, key_bias=None))
+    assert lowered_steps(case) == ["ProjectedAttention"]
+
+
+@pytest.mark.parametrize("flaw", ["many queries", "relu", "capped bias", "infinite bias"])
+def test_projections_that_cannot_move_stay(flaw):
+    g = Fed()
+    options = {
+        "many queries": {"rows": 30},
+        "relu": {"activation": "RELU"},
+        "capped bias": {"adjust": lambda scores: g.op("TANH", scores)},
+        "infinite bias": {"key_bias": np.inf},
+    }
+    steps = lowered_steps(g.case(across(g, **{"rows": 2} | options[flaw])))
+    assert steps == ["FullyConnected", "FullyConnected", "Attention"]
+
+
 @st.composite
 def views(draw, size):
     """Of a dense array: reshaped, sliced, transposed and repeated."""

@@ -6,12 +6,13 @@ import numpy as np
 
 from interp.graph import Array
 from interp.jit.emit import Target
+from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.transformer.attending import RULED_OUT, Attend
 from interp.jit.ops.transformer.few_queries import AttendFew
 from interp.jit.ops.transformer.many_queries import AttendMany
 from interp.jit.scope import Scope, lowering
-from interp.passes.attention import Attention, Masking, Matrices
+from interp.passes.attention import Attention, Masking
 from interp.plan.nodes import PlanNode
 
 _UNDERFLOW = 104.0  # A score so far below the greatest has a weight of exactly 0.
@@ -20,11 +21,18 @@ _FEW, _MANY = 4, 288  # The most queries in an item of each microkernel.
 
 @lowering(Attention)
 def attention(scope: Scope, node: PlanNode, step: Attention) -> None:
-    masks = step.scoring.masks
-    matrices = np.stack([_starts(step.keys), _starts(step.values)], axis=-1)
+    places = scope.read(step.queries.tensor), scope.write(step.output.tensor)
+    attend(scope, step, (step.keys.starts, step.values.starts), *places)
+
+
+def attend(
+    scope: Scope, step: Attention, starts: tuple[Array, Array], queries: Address, output: Address
+) -> None:
+    """`starts` are those of each matrix of keys, and of values."""
+    masks, matrices = step.scoring.masks, np.stack(starts, axis=-1)
     matrices = matrices[:: _sharing(matrices)]
     per_query = step.queries, step.output, *(mask.entries for mask in masks)
-    places = np.stack([_starts(m)[:, None] + m.strides.offsets(1) for m in per_query], axis=-1)
+    places = np.stack([m.starts[:, None] + m.strides.offsets(1) for m in per_query], axis=-1)
     rows = places[..., 0].size // len(matrices)
     (_, length, depth), width = step.keys.strides.shape, step.values.strides.shape[2]
     arguments: dict[str, Argument] = {"scale": step.scoring.scale, "cap": step.scoring.cap or 0.0}
@@ -47,8 +55,8 @@ def attention(scope: Scope, node: PlanNode, step: Attention) -> None:
         items=len(matrices) * -(-rows // sizes["share"]),
         work=len(matrices) * (rows + 4) * length * (depth + width + 16),
         scratch=4 * sizes["floats"],
-        queries=scope.read(step.queries.tensor),
-        output=scope.write(step.output.tensor),
+        queries=queries,
+        output=output,
         matrices=scope.table(matrices),
         places=scope.table(places),
         rows=rows,
@@ -87,10 +95,6 @@ def _for_many(
     state = results_row + -(-width // lanes) * lanes
     floats = kernel.shared_rows * height + share * state
     return kernel, {"share": share, "floats": floats, "results_row": results_row, "state": state}
-
-
-def _starts(matrices: Matrices) -> Array:
-    return matrices.strides.start + matrices.strides.offsets(0)
 
 
 def _sharing(matrices: Array) -> int:
