@@ -42,6 +42,7 @@ FUSIONS: tuple[Fusion, ...] = (
     _if_any("Concatenation", "rotary:fuse_rotary"),
     _if_any("Reduce", "norms:fuse_norms"),
     _if_any("Reduce", "variances:fuse_variances"),
+    _if_any("Transpose", "transposes:merge_transposes"),
     chain_elementwise,
 )
 
