@@ -157,6 +157,15 @@ def test_batch_matmul(target, dtype, transposed):
         check_compiled(single("", "BATCH_MATMUL", inputs, output, adj_x=True, adj_y=transposed))
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_batch_of_dynamic_range_weights(target, transposed):
+    rng = np.random.default_rng(6)
+    left = given(random_values(rng, (2, 1, 7, 7), DType.FLOAT32))
+    right = constant(random_values(rng, (3, 7, 7), DType.INT8), quantization(0.1))
+    options = {"adj_x": transposed, "adj_y": transposed}
+    check_compiled(single("", "BATCH_MATMUL", [left, right], result(DType.FLOAT32), **options))
+
+
 @pytest.mark.parametrize("op", ["CONV_2D", "DEPTHWISE_CONV_2D"])
 @pytest.mark.parametrize("kind", ["float32", "int8"])
 def test_padding_before_a_convolution(target, op, kind):

@@ -190,6 +190,7 @@ def batch_matmul(rng):
     for adj_y in (False, True):
         options = {"adj_y": adj_y, "asymmetric_quantize_inputs": True}
         yield matmul(rng, schemes.DYNAMIC_CHANNELS, (2, 3, 8), (8, 5), constant, **options)
+        yield matmul(rng, schemes.DYNAMIC, (3, 9, 20), (3, 20, 11), constant, adj_y, **options)
     yield schemes.in_half_precision(matmul(rng, schemes.HALF, (2, 3, 8), (2, 8, 5)))
     # Small values and a factor of 1/8 put an eighth of the sums on a tie.
     small = rng.integers(-9, 9, (2, 2, 12, 12))

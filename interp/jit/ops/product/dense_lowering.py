@@ -1,13 +1,13 @@
 """FULLY_CONNECTED and BATCH_MATMUL."""
 
 from dataclasses import replace
-from functools import partial
 from math import prod
 
 import numpy as np
 
+from interp.graph import Array
 from interp.jit.ops.movement.strided import oriented
-from interp.jit.ops.product.calls import Activations, multiply, multiply_rows, widened
+from interp.jit.ops.product.calls import Activations, Factor, multiply, multiply_rows, widened
 from interp.jit.ops.product.dynamic_range_dense import dynamic_range_dense, has_stored_rows
 from interp.jit.ops.product.factors import (
     are_constant,
@@ -23,6 +23,8 @@ from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.products.dense import BatchMatmul, FullyConnected
 from interp.passes.tails import Tail
 from interp.plan.nodes import PlanNode
+
+_MOST_IN_TURN = 256  # Each is a call or two, which must be planned.
 
 
 @lowering(FullyConnected)
@@ -64,10 +66,10 @@ def batch_matmul(scope: Scope, node: PlanNode, step: BatchMatmul) -> None:
         multiply_int16(scope, node, step, pairs.reshape(-1, 2))
         return
     if rights.size > 1 and isinstance(arithmetic, DynamicRangeArithmetic):
-        raise NotCompiled("it has a batch of dynamic-range weights")
+        _multiply_in_turn(scope, node, step, np.broadcast(lefts, rights))
+        return
     if are_constant(scope, right) and rights.size == 1:
-        arrange = partial(np.moveaxis, source=-1 - step.transpose_right, destination=0)
-        factor = constant_factor(scope, arithmetic, scope.tensor(right), arrange, 1, None)
+        factor = _constant_matrix(scope, step, right, 0)
     else:
         factor = run_time_factor(
             scope, arithmetic, right, None, channels, step.transpose_right, depth
@@ -91,3 +93,25 @@ def batch_matmul(scope: Scope, node: PlanNode, step: BatchMatmul) -> None:
         output=output,
         output_stride=channels,
     )
+
+
+def _constant_matrix(scope: Scope, step: BatchMatmul, right: int | None, number: int) -> Factor:
+    def arrange(weights: Array) -> Array:
+        matrix: Array = weights.reshape(-1, *weights.shape[-2:])[number]
+        return matrix if step.transpose_right else matrix.T
+
+    return constant_factor(scope, step.arithmetic, scope.tensor(right), arrange, 1, None)
+
+
+def _multiply_in_turn(scope: Scope, node: PlanNode, step: BatchMatmul, pairs: np.broadcast) -> None:
+    """Each pair numbers a float matrix on the left, and one of integer weights on the right."""
+    left, right = node.inputs
+    if not are_constant(scope, right) or pairs.size > _MOST_IN_TURN:
+        raise NotCompiled("its batch of dynamic-range weights is large, or not constant")
+    *_, rows, channels = scope.shape(node.outputs[0])
+    depth = scope.shape(right)[-1 if step.transpose_right else -2]
+    factors = [(first, _constant_matrix(scope, step, right, second)) for first, second in pairs]
+    source, output = oriented(scope, left, step.transpose_left), scope.write(node.outputs[0])
+    for position, (first, factor) in enumerate(factors):
+        input, place = source + 4 * first * rows * depth, output + 4 * position * rows * channels
+        multiply_rows(scope, step.arithmetic, factor, input, rows, depth, place)
