@@ -61,6 +61,38 @@ def test_a_square_tensors_means_meet_rows_or_columns_as_they_broadcast(shape, ke
     assert ("RowNorm" in lowered_steps(g.case(spread))) or not keeps
 
 
+def turned_norm(g, x, rows, width, factor=None):
+    """As Keras 2 writes a layer norm. Gives the result, and a tensor between the transposes."""
+    turned = g.turn(g.shaped(x, 1, rows, width, 1), 0, 2, 3, 1)
+    mean = g.op("MEAN", turned, ints([0, 1, 2]))
+    variance = g.op("MEAN", g.op("SQUARED_DIFFERENCE", turned, mean), ints([0, 1, 2]))
+    inverse = g.op("RSQRT", g.op("ADD", variance, floats(1e-3)))
+    scaled = g.op("MUL", turned, inverse)
+    normal = g.op("SUB", scaled, g.op("MUL", mean, inverse))
+    normal = normal if factor is None else g.op("MUL", normal, factor)
+    return g.shaped(g.turn(normal, 0, 3, 1, 2), 1, rows, width), scaled
+
+
+@pytest.mark.parametrize(("rows", "width"), [(5, 17), (33, 33), (40, 16)])
+@pytest.mark.parametrize("factor", ["rows", "columns"])
+def test_a_norm_between_transposes_needs_neither(target, rows, width, factor):
+    g = Fed()
+    gain, factor = g.normal(width), g.normal(*((rows,) if factor == "rows" else (width, 1, 1)))
+    normal, _ = turned_norm(g, g.normal(1, rows, width), rows, width, factor)
+    assert lowered_steps(g.case(g.op("MUL", normal, gain)))[1:] == ["RowNorm"]
+
+
+@pytest.mark.parametrize("flaw", ["wanted", "joined", "quantised"])
+def test_a_norm_stays_turned_if_that_shows(flaw):
+    g = Fed()
+    factor = g.normal(16, 1, 16) if flaw == "joined" else None
+    normal, inner = turned_norm(g, g.normal(1, 16, 16), 16, 16, factor)
+    if flaw == "quantised":
+        weights = g.constant(np.eye(16, dtype=np.int8), DType.INT8, quantization(0.1))
+        normal = g.op("FULLY_CONNECTED", normal, weights, None)
+    assert "RowNorm" not in lowered_steps(g.case(normal, *[inner] * (flaw == "wanted")))
+
+
 def halves(g, x, *shape):
     *outer, width = shape
     starts = ([0] * len(outer) + [start] for start in (0, width // 2))

@@ -10,6 +10,7 @@ from interp.jit.emit import F32, Code, Microkernel, Value, Variable
 from interp.jit.ops.elementwise.operations import Numbers, Operation
 from interp.jit.ops.elementwise.translation import Arguments, prefixed, translate
 from interp.jit.scope import Scope, lowering
+from interp.kernels.movement.reordering import Transpose
 from interp.kernels.movement.reshaping import Reshaping
 from interp.kernels.reductions.axes import Reduce
 from interp.passes.norms import RowNorm, Varying
@@ -92,13 +93,15 @@ def row_norm(scope: Scope, node: PlanNode, step: RowNorm) -> None:
     same: dict[int | None, int | None] = {}  # What each reshaped tensor was at first.
     uses: dict[PlanNode, list[tuple[int | None, Varying | None]]] = {}
     for part in node.parts:
-        if isinstance(part.step, Reshaping):
+        if isinstance(part.step, Reshaping | Transpose):
             same[part.outputs[0]] = same.get(part.inputs[0], part.inputs[0])
             continue
         is_total = isinstance(part.step, Reduce)
         result = scope.shape(part.inputs[0] if is_total else part.outputs[0])
         operands = part.inputs[:1] if is_total else part.inputs
-        uses[part] = [(same.get(i, i), step.varying(scope.shape(i), result)) for i in operands]
+        uses[part] = [
+            (same.get(i, i), step.varying(part, scope.shape(i), result)) for i in operands
+        ]
     made = [part.outputs[0] for part in uses]
     sources = list(dict.fromkeys(use for own in uses.values() for use in own if use[0] not in made))
     numbers: dict[int | None, int] = {index: n for n, index in enumerate(made, len(sources))}
