@@ -111,6 +111,6 @@ def _tile(target: Target, rows: int) -> tuple[int, int]:
 
     def cost(tile: tuple[int, int]) -> float:
         vectors, span = tile
-        return -(-rows // (vectors * target.lanes)) * (vectors + (vectors + span) / span / 4)
+        return -(-rows // (vectors * target.lanes)) * (vectors + 0.5 + vectors / span / 4)
 
     return min(tiles, key=cost)

@@ -184,14 +184,15 @@ class _Queries:
     ) -> list[Vectors]:
         """For each source, the sum of numbers at `count` offsets, each times one of the rows."""
         code, totals = self.code, [list(map(Variable, self._filled(0))) for _ in sources]
-
+        # With one vector nothing can spill, and pinning would cost a copy of every sum.
+        pins = code.target.registers < 32 and self.kernel.vectors > 1
         for step in code.range(count):
             vectors, at = self._load(self._row(rows, step)), offset(step)
             for row, source in zip(totals, sources, strict=True):
                 number = source[at].splat(self.lanes)
                 for total, vector in zip(row, vectors, strict=True):
                     added = number.multiply_add(vector, total.value)
-                    total.value = added.pinned() if code.target.registers < 32 else added
+                    total.value = added.pinned() if pins else added
 
         return [[total.value for total in row] for row in totals]
 
