@@ -43,6 +43,17 @@ def test_limits_are_exact(backend, op, values, expected):
     np.testing.assert_array_equal(actual, np.float32(expected))
 
 
+@pytest.mark.parametrize(("op", "sign"), [("REDUCE_MAX", 1), ("REDUCE_MIN", -1)])
+@pytest.mark.parametrize("count", [3, 40, 1100])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_extreme_is_one_of_the_values(backend, op, sign, count, axis):
+    """The official default agrees on the first two rows. On the others it depends on the order."""
+    rows = np.float32([math.nan, -math.inf, math.nan, math.nan, 2])[:, None].repeat(count, 1)
+    rows[2, 1], rows[3, 0], rows[4, [0, -1]] = -math.inf, -5, math.nan
+    actual = run(backend, op, given(sign * (rows if axis else rows.T)), constant([axis]))
+    np.testing.assert_array_equal(sign * actual, [math.nan, -math.inf, -math.inf, -5, 2])
+
+
 @pytest.mark.parametrize("asymmetric", [False, True])
 @pytest.mark.parametrize("size", [1e-37, 1e-40, 1e-45])
 def test_a_tiny_row_is_quantised_to_next_to_nothing(backend, size, asymmetric):

@@ -67,15 +67,17 @@ class Reduction(Step):
 
 @frozen
 class Reduce(Reduction):
-    """On values as they are stored. Max and min pass over NaN."""
+    """On values as they are stored. Max and min pass over NaN, unless there is nothing else."""
 
     name: str  # sum, mean, product, max or min
 
     def reduce(self, input: Array, axes: Shape, count: int) -> Array:
-        values, (least, greatest) = widened(input), extremes(input.dtype)
+        values = widened(input)
         if self.name in ("max", "min"):
-            combine, start = (np.fmax, least) if self.name == "max" else (np.fmin, greatest)
-            return np.asarray(combine.reduce(values, axes, initial=values.dtype.type(start)))
+            combine, end = (np.fmax, 0) if self.name == "max" else (np.fmin, 1)
+            if not count:
+                return np.asarray(combine.reduce(values, axes, initial=extremes(input.dtype)[end]))
+            return np.asarray(combine.reduce(values, axes))
         if self.name == "product":
             return np.asarray(values.prod(axes, values.dtype))
         if self.name == "sum":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from itertools import groupby
-from math import prod
+from math import nan, prod
 
 from interp.frozen import frozen
 from interp.graph import DType, Shape
@@ -47,10 +47,18 @@ class _Reducing(Microkernel):
         x = values.load(self.lanes).to(Type.of(self.total))
         return x if centre is None else (x - centre) * (x - centre)
 
+    @property
+    def _starts_at_nan(self) -> bool:
+        """An extreme is NaN until it meets a number."""
+        return self.name in ("max", "min") and Type.of(self.total).is_float
+
     def start(self, code: Code) -> Value:
-        return code.constant(
-            Type.of(self.total).vector(self.lanes), identity(self.name, self.total)
-        )
+        number = nan if self._starts_at_nan else identity(self.name, self.total)
+        return code.constant(Type.of(self.total).vector(self.lanes), number)
+
+    def combine(self, total: Value, term: Value) -> Value:
+        combined = COMBINE[self.name](total, term)
+        return total.equals(total).select(combined, term) if self._starts_at_nan else combined
 
     def finish(self, total: Value) -> Value:
         return total * total.code.real("scale") if total.type.is_float else total
@@ -68,7 +76,7 @@ class ReduceRows(_Reducing):
     def _row(self, code: Code, values: Pointer, row: Value, count: Value) -> Value:
         centre = code.pointer("centres", F32)[row].splat(self.lanes) if self.deviations else None
         return fold(
-            count, self.start(code), COMBINE[self.name], lambda at: self.term(values + at, centre)
+            count, self.start(code), self.combine, lambda at: self.term(values + at, centre)
         )
 
 
@@ -84,7 +92,7 @@ class ReduceColumns(_Reducing):
             centres = code.pointer("centres", F32) + outer * inner + column
             centre = centres.load(self.lanes) if self.deviations else None
             for offset in code.range(0, count * inner, inner):
-                total.value = COMBINE[self.name](total.value, self.term(values + offset, centre))
+                total.value = self.combine(total.value, self.term(values + offset, centre))
             (output + outer * inner + column).store(self.finish(total.value), inner - column)
 
 
