@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,16 @@ Record = Callable[[str, Array], None]
 
 _WORK_PER_CALL, _WORK_TO_CHECK = 150_000, 150_000
 _LONG_WORK = 10**8
+_LARGEST_KEPT_BITS = 24
+
+
+@cache
+def _keep_heap(bits: int) -> None:
+    """Spares each invoke the page faults of fresh memory, which can take a third of its time.
+
+    glibc gives free memory back to the system, beyond twice the largest block that was ever freed.
+    """
+    np.empty(2**bits, np.uint8)
 
 
 class Executor(Planner):
@@ -63,6 +74,7 @@ class Executor(Planner):
     def evaluate(self, plan: Plan, inputs: Values, count: int | None = None) -> Values:
         """One invoke, or its first `count` nodes. The result has the plan's outputs."""
         self.begin()
+        _keep_heap(min(plan.peak_bytes.bit_length() + 3, _LARGEST_KEPT_BITS))
         with np.errstate(all="ignore"):
             return self._evaluate(plan, inputs, count)
 
