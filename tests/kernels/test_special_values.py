@@ -136,3 +136,24 @@ def test_equal_pixels_give_equal_results(backend, op, side):
     }[op]
     pixels = run(backend, op, given(image), constant(weights), **options).reshape(-1, 19)
     assert (pixels == pixels[0]).all()
+
+
+@pytest.mark.parametrize("count", [30, 3000])
+def test_equal_rows_give_equal_results_wherever_they_stand(backend, count):
+    """The kinds differ only at one end, and their sums cancel."""
+    rng = np.random.default_rng(count)
+    kinds, weights = np.tile(random_values(rng, 90), (7, 1)), random_values(rng, (19, 90))
+    kinds[:, 0], kinds[:, 1:3], weights[:, 2] = range(7), 300, -weights[:, 1]
+    rows = np.concatenate([kinds, random_values(rng, (4, 90))])[np.arange(count) % 11]
+    actual = run(backend, "FULLY_CONNECTED", given(rows), constant(weights))
+    np.testing.assert_array_equal(actual, actual[np.arange(count) % 11])
+    np.testing.assert_allclose(actual, rows.astype(float) @ weights.T, atol=0.01)
+
+
+@pytest.mark.parametrize(("depth", "dilation"), [(3, 1), (20, 2)])
+def test_equal_windows_give_equal_results(backend, depth, dilation):
+    rng = np.random.default_rng(depth)
+    image = np.tile(random_values(rng, (1, 1, 5, depth)), (2, 40, 8, 1))
+    operands = given(image), constant(random_values(rng, (19, 3, 3, depth)))
+    actual = run(backend, "CONV_2D", *operands, **window_options(2, dilation, "VALID"))
+    assert (actual[:, :, 5:] == actual[0, 0, :-5]).all()

@@ -9,9 +9,10 @@ from interp.errors import InputError
 from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_type
-from interp.kernels.products.matmul import matmul, settle_ties
+from interp.kernels.products.matmul import matmul
 from interp.kernels.products.product import Product
 from interp.kernels.products.rules import ACTIVATIONS, WEIGHTS, choose_arithmetic
+from interp.kernels.products.ties import settle_ties
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Results, Step
 

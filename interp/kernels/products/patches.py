@@ -5,10 +5,10 @@ from math import prod
 import numpy as np
 
 from interp.graph import Array
-from interp.kernels.products.matmul import settle_ties
+from interp.kernels.products.ties import settle_ties
 from interp.kernels.windows import Geometry, blocks
 
-_PATCH_ELEMENTS = 2**17
+_PATCH_ELEMENTS, _SHORT_RUN = 2**17, 32
 
 
 def sum_patches(input: Array, matrix: Array, geometry: Geometry, rounds: bool) -> Array:
@@ -36,13 +36,14 @@ def _sum_groups(patches: Array, matrix: Array, sums: Array, groups: int) -> None
 
 
 def _sum_each_channel(patches: Array, matrix: Array, sums: Array, last_stride: int) -> None:
-    """Groups of one channel, which need no copy of the patches."""
+    """Groups of one channel, which BLAS would be slow for."""
     *window, depth = patches.shape[sums.ndim - 1 :]
     *leading, width, channels = sums.shape
     taps, multiplier = "ijk"[: len(window)], channels // depth
     formula = f"...{taps}c,{taps}c->...c"
-    if multiplier == 1 and last_stride == 1 and 1 < width <= _PATCH_ELEMENTS // matrix.size:
-        # A whole row of the image is contiguous, and NumPy is much faster on long runs.
+    is_cheap = last_stride == 1 or (depth <= _SHORT_RUN and patches.size <= 2 * _PATCH_ELEMENTS)
+    if multiplier == 1 and is_cheap and 1 < width <= _PATCH_ELEMENTS // matrix.size:
+        # NumPy is much faster on long runs, such as a row of the image. A strided one is copied.
         along, last = len(leading), patches.ndim - 1
         order = *range(along), *range(along + 1, last), along, last
         rows = patches.transpose(order).reshape(*leading, *window, width * depth)

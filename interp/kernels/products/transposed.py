@@ -10,8 +10,9 @@ from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_same_type, require_shape
 from interp.kernels.products.convolution import WindowedProduct
-from interp.kernels.products.matmul import matmul, settle_ties
+from interp.kernels.products.matmul import matmul
 from interp.kernels.products.rules import ACTIVATIONS, BIASES, choose_arithmetic
+from interp.kernels.products.ties import settle_ties
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 from interp.kernels.windows import Geometry, Window
