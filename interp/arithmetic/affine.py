@@ -108,8 +108,9 @@ class Rescale:
         return self.multiplier, self.factor.bit_length() - 1 - self.drop
 
     def __call__(self, stored: Array) -> Array:
-        centred = wrap32(np.asarray(stored, np.int64) - self.zero_point)
-        lifted = np.clip(centred * self.factor, INT32_MIN, INT32_MAX)
+        lifted = wrap32(np.asarray(stored, np.int64) - self.zero_point)
+        if self.factor != 1:
+            lifted = np.minimum(np.maximum(lifted * self.factor, INT32_MIN), INT32_MAX)
         if self.multiplier is None:
             return np.asarray(lifted)
         if self.once:

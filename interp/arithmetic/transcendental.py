@@ -4,7 +4,7 @@ A number with `integer_bits` in a `Word` of n bits is raw / 2**(n - 1 - integer_
 no integer bits unless a function says otherwise, and 1.0 is then the word's greatest value.
 """
 
-from math import exp, log, sqrt
+from math import copysign, exp, log, sqrt
 
 import numpy as np
 
@@ -25,7 +25,8 @@ class Word:
 
     def constant(self, real: float, integer_bits: int = 0) -> int:
         """Narrow constants are rounded from the 32-bit ones, not from `real`."""
-        return int(shift_right_rounding(round(real * 2 ** (31 - integer_bits)), 32 - self.bits))
+        wide, dropped = round(abs(real) * 2 ** (31 - integer_bits)), 32 - self.bits
+        return int(copysign((wide + (1 << dropped >> 1)) >> dropped, real))
 
     def multiply(self, left: Integers, right: Integers) -> Array:
         """The product has the integer bits of both factors."""

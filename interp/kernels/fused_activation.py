@@ -1,6 +1,8 @@
 """The activation that many operators apply to their result, which is always a clamp."""
 
+from functools import lru_cache
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -40,8 +42,12 @@ def clamp(values: Array, bounds: Bounds) -> Array:
     values = np.asarray(values)
     if bounds == UNBOUNDED:
         return values
-    if values.dtype.kind in "iu":
-        limits = np.iinfo(values.dtype)
-        bounds = max(bounds[0], limits.min), min(bounds[1], limits.max)
-    low, high = map(values.dtype.type, bounds)
-    return values.clip(low, high, out=values)
+    return values.clip(*_typed(bounds, values.dtype), values)
+
+
+@lru_cache(maxsize=256)
+def _typed(bounds: Bounds, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    low, high = bounds
+    if dtype.kind in "iu":
+        low, high = max(low, np.iinfo(dtype).min), min(high, np.iinfo(dtype).max)
+    return np.array(low, dtype), np.array(high, dtype)

@@ -18,7 +18,7 @@ from interp.kernels.fused_activation import Bounds, clamp
 from interp.kernels.windows import blocks
 
 _EXACT_IN_FLOAT32 = 2**24
-_ELEMENTS_IN_CACHE, _LONG_ROW, _FEW_SUMS = 2**15, 2**7, 2**12
+_ELEMENTS_IN_CACHE, _LONG_ROW, _FEW_SUMS = 2**14, 2**7, 2**12
 
 
 @frozen

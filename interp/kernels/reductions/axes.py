@@ -39,27 +39,34 @@ def extremes(dtype: np.dtype[np.generic]) -> tuple[float, float]:
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
 
 
+@lru_cache(maxsize=1024)
+def _reduced(shape: Shape, listed: Shape, keep_dims: bool) -> tuple[Shape, int, Shape]:
+    """The axes, the count of values in each result, and the output's shape."""
+    axes = sorted({normalize_axis(axis, len(shape)) for axis in listed if shape})
+    left = (1 if a in axes else n for a, n in enumerate(shape) if keep_dims or a not in axes)
+    return tuple(axes), prod(shape[axis] for axis in axes), tuple(left)
+
+
 @frozen
 class Reduction(Step):
     keep_dims: bool
 
     def axes(self, input: Array, axes: Array) -> Shape:
         """In order and without repeats. A scalar has nothing to reduce, whatever is asked."""
-        listed = axes.ravel().tolist() if input.ndim else []
-        return tuple(sorted({normalize_axis(axis, input.ndim) for axis in listed}))
+        return self._layout(input, axes)[0]
 
     def shape(self, input: Array, axes: Array) -> Shape:
-        reduced = self.axes(input, axes)
-        sizes = (None if axis in reduced else size for axis, size in enumerate(input.shape))
-        return tuple(1 if n is None else n for n in sizes if self.keep_dims or n is not None)
+        return self._layout(input, axes)[2]
+
+    def _layout(self, input: Array, axes: Array) -> tuple[Shape, int, Shape]:
+        return _reduced(input.shape, tuple(axes.ravel().tolist()), self.keep_dims)
 
     def multiply_adds(self, input: Array, axes: Array) -> int:
         return input.size
 
     def run(self, input: Array, axes: Array) -> Array:
-        reduced = self.axes(input, axes)
-        count = prod(input.shape[axis] for axis in reduced)
-        return np.asarray(self.reduce(input, reduced, count)).reshape(self.shape(input, axes))
+        reduced, count, shape = self._layout(input, axes)
+        return np.asarray(self.reduce(input, reduced, count)).reshape(shape)
 
     @abstractmethod
     def reduce(self, input: Array, axes: Shape, count: int) -> Array: ...
