@@ -21,8 +21,7 @@ def _if_any(step: str, name: str) -> Fusion:
     """A fusion that is imported, with the kernels that it knows, only for such a class of step."""
 
     def fusion(wiring: Wiring) -> None:
-        steps = {type(part.step) for node in wiring for part in (node, *node.originals)}
-        if any(base.__name__ == step for each in steps for base in each.__mro__):
+        if any(base.__name__ == step for each in wiring.kinds for base in each.__mro__):
             resolve_name(f"interp.passes.{name}")(wiring)
 
     return fusion

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -38,10 +39,12 @@ class Strides:
         return cls(tuple(_merged([digit]) for digit in map(Digit, shape, steps)), start)
 
     @classmethod
+    @lru_cache  # A model's layers have few different shapes.
     def dense(cls, shape: Shape) -> Strides:
         return cls.of(shape, _dense_steps(shape))
 
     @classmethod
+    @lru_cache
     def broadcast(cls, shape: Shape, to: Shape) -> Strides:
         shape = (1,) * (len(to) - len(shape)) + shape
         steps = zip(shape, _dense_steps(shape), strict=True)
@@ -62,6 +65,7 @@ class Strides:
             offsets = (offsets[:, None] + step * np.arange(length)).reshape(-1)
         return offsets
 
+    @lru_cache  # noqa: B019 - instances are small values.
     def through(self, view: Strides) -> Strides | None:
         """Given that the tensor is itself this view of another, the places in that other.
 

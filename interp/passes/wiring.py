@@ -31,11 +31,13 @@ class Wiring(TensorTable):
         self._positions: dict[PlanNode, int] = {}
         self._producers: dict[int | None, PlanNode] = {}
         self._consumers: dict[int | None, list[PlanNode]] = defaultdict(list)
+        self.kinds: set[type[Step]] = set()  # Of every step that the block has had.
         for position, node in enumerate(block.nodes):
             self._insert(position, node)
 
     def _insert(self, position: int, node: PlanNode) -> None:
         self._slots[position], self._positions[node] = node, position
+        self.kinds.add(type(node.step))
         self._producers.update(dict.fromkeys(node.outputs, node))
         for index in node.taken:
             self._consumers[index].append(node)
