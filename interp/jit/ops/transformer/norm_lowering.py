@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from enum import Enum
 
 from interp.frozen import frozen
-from interp.jit.emit import F32, Code, Microkernel, Value, Variable
+from interp.jit.emit import F32, Code, Microkernel, Pointer, Value, Variable
 from interp.jit.ops.elementwise.operations import Numbers, Operation
 from interp.jit.ops.elementwise.translation import Arguments, prefixed, translate
 from interp.jit.scope import Scope, lowering
@@ -16,6 +16,8 @@ from interp.kernels.reductions.axes import Reduce
 from interp.passes.norms import RowNorm, Varying
 from interp.plan.nodes import PlanNode
 
+_CACHED = 1024  # Numbers in an item, which stay in the nearest cache with their operands.
+
 
 class Total(Enum):
     SUM = "sum"
@@ -24,54 +26,75 @@ class Total(Enum):
 
 @frozen
 class NormalizeRows(Microkernel):
-    """Each item is a row. Values are numbered: first the sources, then each operation's result."""
+    """Values are numbered: first the sources, then each operation's result.
+
+    An item is a `share` of rows, at most a vector's lanes. They take each sweep in turn, so that
+    none waits for its own sum, and what is worked out for each row is worked out for all at once.
+    """
 
     sources: tuple[Varying, ...]
     operations: tuple[tuple[Operation | Total, tuple[int, ...]], ...]
     sinks: tuple[int, ...]
 
     def emit(self, code: Code) -> None:
-        lanes, width = min(4 * code.target.lanes, 32), code.integer("width")
-        for row in code.items():
-            scalars = {
-                n: code.pointer(f"source{n}", F32)[row if varying is Varying.BY_ROW else 0]
-                for n, varying in enumerate(self.sources)
-                if varying in (Varying.BY_ROW, Varying.NEITHER)
-            }
+        share, width, lanes = code.integer("share"), code.integer("width"), code.target.lanes
+        for item in code.items():
+            first = item * share
+            count = (code.integer("rows") - first).min(share)
+            by_row: dict[int, Pointer] = {}
+
+            def keep(n: int, vector: Value, by_row: dict[int, Pointer] = by_row) -> None:
+                by_row[n] = code.local(F32, lanes)
+                by_row[n].store(vector)
+
+            for n, varying in enumerate(self.sources):
+                source = code.pointer(f"source{n}", F32)
+                if varying is Varying.BY_ROW:
+                    keep(n, (source + first).load(lanes))
+                elif varying is Varying.NEITHER:
+                    keep(n, source.load().splat(lanes))
             for n, (operation, operands) in enumerate(self.operations, len(self.sources)):
                 if isinstance(operation, Total):
-                    sums = Variable(code.constant(F32.vector(lanes), 0))
-                    for _, count, value in self._sweep(row, lanes, scalars):
-                        terms = value(operands[0])
-                        sums.value += (
-                            terms
-                            if count is None
-                            else code.first_lanes(count, lanes).select(terms, 0)
-                        )
-                    total = sums.value.reduce(Value.__add__)
-                    scalars[n] = total / width.to(F32) if operation is Total.MEAN else total
-                elif all(operand in scalars for operand in operands):
-                    function = operation.bind(Numbers(code, 0).within(n))
-                    scalars[n] = function(*(scalars[operand] for operand in operands))
+                    totals = self._totals(operands[0], first, count, by_row)
+                    keep(n, totals / width.to(F32) if operation is Total.MEAN else totals)
+                elif all(operand in by_row for operand in operands):
+                    function = operation.bind(Numbers(code, lanes).within(n))
+                    keep(n, function(*(by_row[operand].load(lanes) for operand in operands)))
             sinks = {n: code.pointer(f"sink{n}", F32) for n in self.sinks}
-            for n in filter(scalars.__contains__, self.sinks):
-                sinks.pop(n)[row] = scalars[n]
-            for column, count, value in self._sweep(row, lanes, scalars):
-                for n, sink in sinks.items():
-                    (sink + row * width + column).store(value(n), count)
+            for n in filter(by_row.__contains__, self.sinks):
+                (sinks.pop(n) + first).store(by_row[n].load(lanes), count)
+            for row in code.range(count):
+                for column, used, value in self._sweep(first, row, by_row):
+                    for n, sink in sinks.items():
+                        (sink + (first + row) * width + column).store(value(n), used)
+
+    def _totals(self, term: int, first: Value, count: Value, by_row: dict[int, Pointer]) -> Value:
+        code, lanes = first.code, _sweep_lanes(first.code)
+        totals = Variable(code.constant(F32.vector(code.target.lanes), 1))
+        for row in code.range(count):
+            sums = Variable(code.constant(F32.vector(lanes), 0))
+            for _, used, value in self._sweep(first, row, by_row):
+                terms = value(term)
+                sums.value += (
+                    terms if used is None else code.first_lanes(used, lanes).select(terms, 0)
+                )
+            is_earlier = code.first_lanes(row, code.target.lanes)
+            totals.value = is_earlier.select(totals.value, sums.value.reduce(Value.__add__))
+        return totals.value
 
     def _sweep(
-        self, row: Value, lanes: int, scalars: dict[int, Value]
+        self, first: Value, row: Value, by_row: dict[int, Pointer]
     ) -> Iterator[tuple[Value, Value | None, Callable[[int], Value]]]:
         """Each vector's column, how many lanes count unless all do, and its values by number."""
-        code, width = row.code, row.code.integer("width")
+        code, width, lanes = row.code, row.code.integer("width"), _sweep_lanes(row.code)
+        scalars = {n: numbers[row] for n, numbers in by_row.items()}
 
         def at(column: Value) -> Callable[[int], Value]:
             found = {n: scalar.splat(lanes) for n, scalar in scalars.items()}
 
             def value(n: int) -> Value:
                 if n not in found and n < len(self.sources):
-                    start = row * width if self.sources[n] is Varying.BOTH else 0
+                    start = (first + row) * width if self.sources[n] is Varying.BOTH else 0
                     found[n] = (code.pointer(f"source{n}", F32) + start + column).load(lanes)
                 elif n not in found:
                     operation, operands = self.operations[n - len(self.sources)]
@@ -86,6 +109,10 @@ class NormalizeRows(Microkernel):
             yield column, None, at(column)
         with code.when(whole < width):
             yield whole, width - whole, at(whole)
+
+
+def _sweep_lanes(code: Code) -> int:
+    return min(4 * code.target.lanes, 32)
 
 
 @lowering(RowNorm)
@@ -123,4 +150,6 @@ def row_norm(scope: Scope, node: PlanNode, step: RowNorm) -> None:
     kinds = tuple(varying for _, varying in sources if varying)
     kernel = NormalizeRows(kinds, tuple(operations), tuple(numbers[index] for index in sinks))
     work = 4 * step.rows * step.width * len(operations)
-    scope.call(kernel, arguments, items=step.rows, work=work, width=step.width)
+    share = min(scope.target.lanes, -(-_CACHED // step.width))
+    arguments |= {"rows": step.rows, "width": step.width, "share": share}
+    scope.call(kernel, arguments, items=-(-step.rows // share), work=work)
