@@ -18,6 +18,7 @@ from interp.plan.nodes import PlanNode
 
 _SHALLOW = 4  # Channels, as of a picture. A window on more has faster ways on its own.
 _CACHED_BYTES = 3 * 2**14  # So small an image stays in cache anyway, and divides better unfused.
+_DEEP = 128  # Channels. Unless it widens them, such a product gains more alone, by skipping zeros.
 _WIDTHS = range(4, 513)  # Shorter rows are all overhead, and longer ones outgrow the cache.
 
 
@@ -56,6 +57,8 @@ def _expands(wiring: Wiring, node: PlanNode) -> bool:
     ):
         return False
     image, weights = map(wiring.shape, found[0].inputs[:2])
+    if image[-1] >= _DEEP and weights[0] <= 2 * image[-1]:
+        return False
     return image[-1] == weights[-1] and (prod(found[1].size) == 1 or image[-1] <= _SHALLOW)
 
 

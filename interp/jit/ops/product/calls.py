@@ -18,12 +18,16 @@ from interp.jit.ops.product.matrix import MatrixProduct
 from interp.jit.ops.product.staging import LINE_FLOATS, Extremes, QuantizeRows, Widen
 from interp.jit.ops.product.tiles import UNROLLED, Tile
 from interp.jit.ops.product.weights import Packed, stored_activation
+from interp.jit.ops.product.zeros import AT_ONCE, SPARE_ENTRIES, bit_places
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import Arithmetic, DynamicRangeArithmetic
 
 _BLOCK_BYTES = 2**17  # Of input: a block of rows stays in cache while every panel passes over it.
 _GROUP_BYTES = 2**14  # Of weights, which stay in the nearest cache while the rows pass.
 _BLOCK_WORK = 2**24
+_REACH = 320  # Channels.
+_LEAST_LISTED = 32  # Steps.
+_MOST_LISTED, _LISTING = 0.92, 0.15  # Of the steps; and what listing costs beside one panel.
 _LEAST_PIECE = 3000  # Floats of one row that are worth a thread's measuring and quantising.
 
 
@@ -41,6 +45,7 @@ class Factor:
     panel_bytes: int
     strides: tuple[int, int]  # Bytes from one matrix's weights, and columns, to the next's.
     arguments: Mapping[str, Argument] = field(default_factory=dict)
+    skips_zeros: bool = False  # They may be many, and times any of these weights they give zero.
     narrow: Type | None = None
 
     @classmethod
@@ -57,13 +62,8 @@ class Factor:
             weights[0, 0].nbytes,
             (weights[0].nbytes, columns[0].nbytes),
             packed.limits,
+            packed.is_finite,
         )
-
-    @property
-    def groups(self) -> int:
-        """Of panels, each of which is multiplied by a block of rows before the next is."""
-        panel_bytes = 4 * self.runs * self.steps * self.tile.width
-        return -(-self.tile.panels(self.channels) // max(_GROUP_BYTES // panel_bytes, 1))
 
     def reading(self, element: Type, target: Target) -> Factor:
         """For activations of this type: a padded copy has already flipped their signs."""
@@ -88,16 +88,27 @@ def multiply(
     depth, panels = factor.runs * factor.steps, tile.panels(factor.channels)
     if not rows:
         return
-    groups = factor.groups
+    groups = -(-panels // max(_GROUP_BYTES // (4 * depth * tile.width), 1))
     group = -(-panels // groups)
     group += group % 2 * (rows == 1 and tile.needs_twin(1))
     groups = -(-panels // group)
-    cached = _GROUP_BYTES if factor.narrow else _BLOCK_BYTES
-    most = min(cached // (4 * depth), _BLOCK_WORK // (depth * group * tile.width))
-    blocks = -(-rows // max(most, 8 * tile.rows))
+    cached = _GROUP_BYTES if factor.narrow and groups == 1 else _BLOCK_BYTES
     # Threads that keep to their own rows need little from each other's caches, but all the weights.
     by_rows = depth * factor.channels <= 4 * rows * (depth + factor.channels)
-    if (blocks if by_rows else blocks * groups) * matrices % scope.threads:
+    most_listed = 0
+    if factor.skips_zeros and factor.runs == 1 and batch is None:
+        is_worth = rows > 1 and depth % AT_ONCE == 0 and depth >= _LEAST_LISTED
+        most_listed = int(depth * (_MOST_LISTED - _LISTING / panels)) * is_worth
+        places |= {"most_listed": most_listed, "bit_places": Address.of(bit_places())}
+    reach = group
+    if factor.narrow or most_listed:  # What an item does to its rows should serve many panels.
+        parts = -(-factor.channels // _REACH)
+        parts += 0 if by_rows else -parts % scope.threads
+        reach *= -(-groups // parts)
+    parts = -(-panels // reach)
+    most = min(cached // (4 * depth), _BLOCK_WORK // (depth * reach * tile.width))
+    blocks = -(-rows // max(most, 8 * tile.rows))
+    if (blocks if by_rows else blocks * parts) * matrices % scope.threads:
         blocks += -blocks % scope.threads
     unit = 2 if blocks == scope.threads > 1 and rows >= 2 * blocks * tile.rows else tile.rows
     block_rows = -(-rows // (blocks * unit)) * unit
@@ -108,11 +119,14 @@ def multiply(
             "batch": scope.table(offsets.astype(np.int64)),
             "batch_rows": blocks * block_rows,
         }
+    widened_size = depth * block_rows if factor.narrow else 0
+    lists_size = (depth + SPARE_ENTRIES) * -(-block_rows // 2) if most_listed else 0
     scope.call(
         MatrixProduct(tile, factor.epilogue, factor.narrow),
         {"output_ahead": 0, **factor.arguments, **places},
-        items=matrices * blocks * groups,
-        scratch=4 * depth * block_rows if factor.narrow else 0,
+        items=matrices * blocks * parts,
+        scratch=4 * (widened_size + lists_size),
+        reach=reach,
         group=group,
         ahead_step=prefetch_step(tile, block_rows) * (groups > 1),
         work=matrices * (rows + 2) * panels * tile.width * (depth + 4),
@@ -187,10 +201,8 @@ def multiply_rows(
     """A dense layer, from [rows, depth] to [rows, channels]."""
     dot = factor.tile.dot
     values = quantized(scope, arithmetic, dot, input, rows, depth)
-    if factor.groups == 1 and dot is Dot.WORDS and values.element.bits == 8:
+    if dot is Dot.WORDS and values.element.bits == 8:
         factor = replace(factor, narrow=values.element)
-    else:
-        values = widened(scope, dot, values, rows * depth)
     ranges: dict[str, Argument] = (
         {"ranges": values.ranges, "range_step": 2} if values.ranges else {}
     )

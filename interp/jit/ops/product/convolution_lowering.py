@@ -80,6 +80,10 @@ def _placement(scope: Scope, node: PlanNode, step: WindowedProduct) -> Placement
     return Placement(node.inputs[0], input.shape, geometry.window, geometry.before, geometry.output)
 
 
+def _widens(scope: Scope, arithmetic: IntegerArithmetic) -> bool:
+    return arithmetic.input_type.numpy.itemsize == 1 and not scope.target.byte_dot
+
+
 def _convolve(
     scope: Scope, node: PlanNode, step: WindowedProduct, at: Placement, tail: Tail
 ) -> None:
@@ -91,6 +95,8 @@ def _convolve(
     ).shape
     groups = at.shape[-1] // depth
     runs = prod(runs_of(at.window, groups))
+    is_dense = groups == prod(at.window.size) == 1 and at.output == at.padded == at.shape[1:-1]
+    arithmetic, centring = step.arithmetic, dict[str, Argument]()
     if are_constant(scope, weights, bias):
         if is_channelwise(at, units, depth):
             convolve_channelwise(scope, node, step, at, tail)
@@ -98,9 +104,12 @@ def _convolve(
         if suits_winograd(step, at, units, depth):
             convolve_winograd(scope, node, step, at, tail)
             return
+        if is_dense and isinstance(arithmetic, IntegerArithmetic) and _widens(scope, arithmetic):
+            centring["input_zero"] = arithmetic.input_zero_point  # So that zeros can be skipped.
+            arithmetic = replace(arithmetic, input_zero_point=0)
         factor = constant_factor(
             scope,
-            step.arithmetic,
+            arithmetic,
             scope.tensor(weights),
             step.channels_first,
             runs,
@@ -119,10 +128,10 @@ def _convolve(
     output, extra = tail_arguments(scope, tail)
     if scope.dtype(tail.output) is DType.FLOAT32 and scope.nbytes(tail.output) > _CACHED_BYTES:
         extra["output_ahead"] = 2 * factor.tile.rows * units
-    is_dense = groups == prod(at.window.size) == 1 and at.output == at.padded == at.shape[1:-1]
-    if is_dense and isinstance(step.arithmetic, IntegerArithmetic):
-        rows = prod(at.shape[:-1])
-        multiply_rows(scope, step.arithmetic, factor, scope.read(at.source), rows, depth, output)
+    if centring:
+        factor, rows = replace(factor, skips_zeros=True), prod(at.shape[:-1])
+        source = scope.read(at.source)
+        multiply_rows(scope, arithmetic, factor, source, rows, depth, output, **centring)
         return
     padded_bytes = factor.tile.dot.weight.size * prod(at.padded) * at.shape[-1]
     together = images_at_once(step.arithmetic, at.shape[0])

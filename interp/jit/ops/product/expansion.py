@@ -84,12 +84,6 @@ def _course(at: Placement, start: int, stop: int, tile: Tile) -> _Course:
     )
 
 
-def _ahead(course: _Course, row_size: int, tile: Tile) -> Array:
-    """From each line to its like in the next turn, which after the last is the next panel's."""
-    offsets, together = course.lines * row_size, course.turns[0, 3]
-    return np.asarray(np.append(offsets[together:], offsets[:together] + tile.width) - offsets)
-
-
 def _bands(scope: Scope, at: Placement, panels: int, panel_work: int) -> int:
     height, items = at.output[0], at.shape[0] * panels
     is_tall = height >= _LEAST_BAND * scope.threads * at.window.dilation[0]
@@ -143,12 +137,7 @@ def expanded_depthwise(scope: Scope, node: PlanNode, step: ExpandedDepthwise) ->
         band_count=bands,
         bands=joined([done[:, 2]]),
         turns=joined([c.turns + done[n, [0, 0, 1, 1]] for n, c in enumerate(courses)]),
-        lines=joined(
-            [
-                np.c_[c.lines * row_size, _ahead(c, row_size, tile), c.windows * tile.width]
-                for c in courses
-            ]
-        ),
+        lines=joined([np.c_[c.lines * row_size, c.windows * tile.width] for c in courses]),
         ahead_step=prefetch_step(tile, max(len(courses[0].pixels), 1)),
         input_bytes=4 * prod(first.at.padded) * first.at.shape[-1],
         output=scope.write(node.outputs[0]),

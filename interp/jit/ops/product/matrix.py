@@ -22,30 +22,31 @@ from interp.jit.emit.rows import Prefetcher
 from interp.jit.ops.product.epilogues import Destination, Epilogue, IntegerEpilogue
 from interp.jit.ops.product.staging import convert
 from interp.jit.ops.product.tiles import Tile
+from interp.jit.ops.product.zeros import SPARE_ENTRIES, list_steps
 
 _STEPS_WITHIN_INT32 = 128  # For 16-bit activations and 8-bit weights.
 
 
 @frozen
 class MatrixProduct(Microkernel):
-    """An item is a `group` of panels of channels for one block of rows of one matrix in a batch.
+    """An item is a `reach` of panels of channels for one block of rows of one matrix in a batch.
 
+    All its rows meet one `group` of those panels before the next.
     A row starts `input_stride` bytes after the last, or at its entry in `input_rows`; likewise
     for the output, in elements. With `places`, a row's `steps` are at those offsets in bytes.
     `batch` has each matrix's offsets into the input, weights, columns (all bytes) and output.
+    An item skips zeros if fewer than `most_listed` steps are left of a tile in its middle.
     """
 
     tile: Tile
     epilogue: Epilogue
-    narrow: Type | None = (
-        None  # Of the input, if each item first widens its rows in scratch memory.
-    )
+    narrow: Type | None = None  # Each item widens such rows in scratch, less any `input_zero`.
 
     def emit(self, code: Code) -> None:
-        panels, group, block = map(code.integer, ("panels", "group", "block_rows"))
-        groups = (panels + group - 1) // group
+        panels, reach, group, block = map(code.integer, ("panels", "reach", "group", "block_rows"))
+        parts = (panels + reach - 1) // reach
         for item in code.items():
-            panel, first = item % groups * group, item // groups * block
+            start, first = item % parts * reach, item // parts * block
             offsets: Sequence[Index] = (0, 0, 0, 0)
             if code.has("batch"):
                 matrix, first = (
@@ -54,24 +55,34 @@ class MatrixProduct(Microkernel):
                 )
                 offsets = [code.pointer("batch", I64)[4 * matrix + field] for field in range(4)]
             weights = code.pointer("weights", U8) + offsets[1]
-            following = (panel + group < panels).select(panel + group, 0)
-            ahead = weights + following * code.integer("panel_bytes")
-            input = code.pointer("input", U8) + offsets[0]
+            input, spare = code.pointer("input", U8) + offsets[0], code.scratch.cast(I32)
             last = (first + block).min(code.integer("rows"))
             if self.narrow:
-                depth = code.integer("input_stride") >> 1
-                source = input.cast(self.narrow) + first * depth
-                convert(code.scratch.cast(I16), source, (last - first) * depth)
-                input = code.scratch + first * depth * -2
-            matrices = ItemOperands(
-                input,
-                weights,
-                (code.pointer("columns", U8) + offsets[2]).cast(I32),
-                offsets[3],
-                (panel, (panel + group).min(panels)),
-                Prefetcher(ahead, code.integer("ahead_step")),
-            )
-            self.multiply_block(code, matrices, first, last)
+                input = _widened(input.cast(self.narrow), first, last)
+                spare += block * code.integer("steps")
+            skips = self._probe(input, first, last, spare) if code.has("most_listed") else None
+            stop = (start + reach).min(panels)
+            for panel in code.range(start, stop, group):
+                following = (panel + group < panels).select(panel + group, 0)
+                ahead = weights + following * code.integer("panel_bytes")
+                matrices = ItemOperands(
+                    input,
+                    weights,
+                    (code.pointer("columns", U8) + offsets[2]).cast(I32),
+                    offsets[3],
+                    (panel, (panel + group).min(stop)),
+                    Prefetcher(ahead, code.integer("ahead_step")),
+                    None if skips is None else _Lists(spare, first, skips, panel.equals(start)),
+                )
+                self.multiply_block(code, matrices, first, last)
+
+    def _probe(self, input: Pointer, first: Value, last: Value, spare: Pointer) -> Value:
+        code, most = input.code, input.code.integer("most_listed")
+        count, middle = Variable(most), (first + last - self.tile.rows).max(2 * first) >> 1
+        with code.when(most > 0):
+            rows = ((middle + n).min(last - 1) for n in range(self.tile.rows))
+            count.value = list_steps([input + _offset(code, "input", row) for row in rows], spare)
+        return count.value < most
 
     def multiply_block(self, code: Code, matrices: ItemOperands, first: Value, last: Value) -> None:
         """Tall tiles and then a few shorter ones, so that hardly a row of any tile is idle."""
@@ -91,6 +102,7 @@ class MatrixProduct(Microkernel):
     def _across(self, code: Code, matrices: ItemOperands, rows: list[Value]) -> None:
         inputs = [matrices.input + _offset(code, "input", row) for row in rows]
         (start, stop), size = matrices.panels, code.integer("panel_bytes")
+        listed = matrices.lists.of(rows[0], inputs) if matrices.lists and len(rows) > 1 else None
 
         def multiply(number: Value, count: Value, twin: Value | None = None) -> None:
             channel = number * self.tile.width
@@ -99,6 +111,7 @@ class MatrixProduct(Microkernel):
                 matrices.columns + channel * self.epilogue.slots(code.target),
                 matrices.ahead if len(rows) > 1 else None,  # One row has no time to spare for it.
                 None if twin is None else matrices.weights + twin * size,
+                listed,
             )
             sums = self.sum_rows(code, panel, inputs)
             first = matrices.output + channel
@@ -132,16 +145,21 @@ class MatrixProduct(Microkernel):
     def _accumulate(self, sums: list[list[Variable]], inputs: list[Pointer], panel: Panel) -> None:
         code = panel.weights.code
         stride = code.integer("weights_step") if code.has("weights_step") else None
-        self.tile.accumulate(
-            sums,
-            inputs,
-            panel.weights,
-            code.integer("steps"),
-            stride,
-            panel.ahead,
-            panel.twin,
-            _places(code),
-        )
+
+        def every_step() -> None:
+            steps, places = code.integer("steps"), _places(code)
+            self.tile.accumulate(
+                sums, inputs, panel.weights, steps, stride, panel.ahead, panel.twin, places
+            )
+
+        if panel.listed is None:
+            every_step()
+            return
+        skips, steps = panel.listed
+        with code.when(skips):
+            self.tile.accumulate_listed(sums, inputs, panel.weights, steps)
+        with code.when(~skips):
+            every_step()
 
     def _accumulate_wide(
         self, sums: list[list[Variable]], inputs: list[Pointer], panel: Panel
@@ -170,6 +188,24 @@ class Panel:
     columns: Pointer
     ahead: Prefetcher | None = None
     twin: Pointer | None = None  # The next panel's weights, or at the end these again.
+    listed: tuple[Value, Pointer] | None = None  # Whether to take only some steps, and which.
+
+
+@frozen
+class _Lists:
+    """An item's lists of the steps that matter, one for each tile."""
+
+    memory: Pointer
+    first: Value  # Row.
+    are_used: Value
+    are_missing: Value
+
+    def of(self, row: Value, inputs: Sequence[Pointer]) -> tuple[Value, Pointer]:
+        code = row.code
+        place = self.memory + ((row - self.first) >> 1) * (code.integer("steps") + SPARE_ENTRIES)
+        with code.when(self.are_used & self.are_missing):
+            list_steps(inputs, place)
+        return self.are_used, place
 
 
 @frozen
@@ -181,7 +217,17 @@ class ItemOperands:
     columns: Pointer
     output: Index
     panels: tuple[Value, Value | None]  # The start and stop; or one panel, which is stored whole.
-    ahead: Prefetcher  # Of the next item's weights.
+    ahead: Prefetcher  # Of the next group's weights.
+    lists: _Lists | None = None
+
+
+def _widened(input: Pointer, first: Value, last: Value) -> Pointer:
+    """Copy these rows to the scratch memory as words, and give where row 0 would then be."""
+    code = input.code
+    depth, words = code.integer("input_stride") >> 1, code.scratch.cast(I16)
+    zero = code.integer("input_zero", I16) if code.has("input_zero") else None
+    convert(words, input + first * depth, (last - first) * depth, zero)
+    return (words + first * -depth).cast(U8)
 
 
 def _places(code: Code) -> Pointer | None:

@@ -21,9 +21,8 @@ class SlidingWindow(Microkernel):
 
     It goes by `turns`, which `bands` has the first of. A turn is the start and stop of the pixels
     that the product then writes to the ring, and those of the `lines` that can then be finished.
-    A line is an output row's offset, how much further on to prefetch, and the ring's offset for
-    each row of the window. The ring is the scratch memory, and what is never written there is the
-    image's border.
+    A line is an output row's offset, and the ring's offset for each row of the window. The ring is
+    the scratch memory, and what is never written there is the image's border.
 
     The product's arguments begin with `product_`. Its `columns` and this kernel's are alike, and
     `weights` are [vectors, window columns, window rows, lanes].
@@ -51,9 +50,9 @@ class SlidingWindow(Microkernel):
                 for channel in code.range(0, stop, tile.lanes):
                     slide, ring = _Slide(self, first + channel), code.scratch.cast(F32) + channel
                     for line in code.range(*_pair(bounds + 2)):
-                        offsets = code.pointer("lines", I32) + (2 + self.size[0]) * line
-                        rows = [ring + offsets[2 + row] for row in range(self.size[0])]
-                        slide.emit(rows, output + offsets[0], offsets[1])
+                        offsets = code.pointer("lines", I32) + (1 + self.size[0]) * line
+                        rows = [ring + offsets[1 + row] for row in range(self.size[0])]
+                        slide.emit(rows, output + offsets[0])
 
     def _matrices(self, code: Code, panel: Value, image: Value) -> ItemOperands:
         weights = code.pointer("product_weights", U8)
@@ -89,7 +88,7 @@ class _Slide:
     def _weight(self, tap: int) -> Value:
         return self.held[tap] if self.held else (self.weights + tap * self.lanes).load(self.lanes)
 
-    def emit(self, rows: list[Pointer], output: Pointer, ahead: Value) -> None:
+    def emit(self, rows: list[Pointer], output: Pointer) -> None:
         code = self.code
         dilation, channels = self.dilation, code.integer("channels")
         step = dilation * channels
@@ -99,7 +98,6 @@ class _Slide:
             place = output + self.channel + self.target.value
             count = channels - self.channel if self.kernel.ragged else None
             place.store(self.finish(total, Destination(0, self.channel)), count)
-            (place + ahead).prefetch()
             self.target.value += step
 
         # A dilated window meets only every so many pixels.

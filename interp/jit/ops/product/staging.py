@@ -15,6 +15,7 @@ from interp.jit.emit import (
     I64,
     U8,
     Code,
+    Index,
     Microkernel,
     Pointer,
     Type,
@@ -70,15 +71,19 @@ def _converted(values: Value, element: Type) -> Value:
     return values.to(element) ^ 0x80 if flips else values.to(element)
 
 
-def convert(target: Pointer, source: Pointer, count: Value) -> None:
+def convert(target: Pointer, source: Pointer, count: Value, less: Index | None = None) -> None:
     code = target.code
     lanes = code.target.vector_bytes // target.element.size
+
+    def values(done: Value) -> Value:
+        converted = _converted((source + done).load(lanes), target.element)
+        return converted if less is None else converted - less
+
     whole = count & -lanes
     for done in code.range(0, whole, lanes):
-        (target + done).store(_converted((source + done).load(lanes), target.element))
+        (target + done).store(values(done))
     with code.when(whole < count):
-        rest = _converted((source + whole).load(lanes), target.element)
-        (target + whole).store(rest, count - whole)
+        (target + whole).store(values(whole), count - whole)
 
 
 def _round_half_away(value: Value, half: float = 0.5) -> Value:

@@ -108,15 +108,16 @@ class Tile:
             packed[panel].view(lane)[..., 0] = words
         return packed
 
-    def _weights_at(self, panel: Pointer, first_lane: Value) -> list[Value]:
+    def _weights_at(self, panel: Pointer, first_lane: Index) -> list[Value]:
         starts = [first_lane + vector * self.lanes for vector in range(self.held)]
         if self.widens:
             pairs = ((panel.cast(I8) + 2 * start).load(2 * self.lanes) for start in starts)
             return [pair.to(I16).reinterpret(I32) for pair in pairs]
         return [(panel.cast(self.dot.lane) + start).load(self.lanes) for start in starts]
 
-    def _spread(self, group: Value) -> Value:
+    def _spread(self, input: Pointer, offset: Value) -> Value:
         """A group of the input in every lane, with the signs that the target multiplies."""
+        group = (input.cast(U8) + offset).cast(self.dot.lane).load()
         if self.dot is Dot.BYTES and not group.code.target.is_x86:
             # Arm multiplies by one lane for nothing, but LLVM would spend a pipe on spreading it.
             first = group.code.undefined(group.type.vector(self.lanes)).with_lane(0, group).opaque()
@@ -158,7 +159,7 @@ class Tile:
         With a `twin`, which is another panel's weights, each row has that panel's sums too.
         The groups lie end to end, or else at the offsets in bytes that `places` has.
         """
-        code, lane = weights.code, self.dot.lane
+        code = weights.code
         stride = self.held * self.lanes if weights_step is None else weights_step
 
         def add(step: Value) -> None:
@@ -166,8 +167,7 @@ class Tile:
             for number, panel in enumerate([weights, twin] if twin else [weights]):
                 vectors = self._weights_at(panel, step * stride)
                 for row, input in zip(sums, inputs, strict=True):
-                    group = self._spread((input.cast(U8) + offset).cast(lane).load())
-                    self._add(row[number * self.held :], group, vectors)
+                    self._add(row[number * self.held :], self._spread(input, offset), vectors)
 
         whole: Index = 0
         if len(inputs) in (1, self.rows):  # Other heights are too rare to repay their compiling.
@@ -179,3 +179,17 @@ class Tile:
                     ahead.advance()
         for step in code.range(whole, steps):
             add(step)
+
+    def accumulate_listed(
+        self,
+        sums: Sequence[Sequence[Variable]],
+        inputs: Sequence[Pointer],
+        weights: Pointer,
+        listed: Pointer,
+    ) -> None:
+        """Likewise for only those steps that `list_steps` wrote."""
+        for entry in weights.code.range(listed[0].to(I64)):
+            offset = listed[1 + entry].to(I64)
+            vectors = self._weights_at(weights.cast(U8) + offset * (self.step_bytes // 4), 0)
+            for row, input in zip(sums, inputs, strict=True):
+                self._add(row, self._spread(input, offset), vectors)

@@ -39,6 +39,7 @@ class Panels:
     sums: Array  # [channels, 2]: parts of each channel's sum, whose magnitudes bound its products.
     depth: int
     offset: int  # What turns one of these back into the stored number.
+    is_finite: bool
 
     def unpacked(self) -> Array:
         """[channels, runs, depth], as they were given to `pack`."""
@@ -58,6 +59,7 @@ class Packed:
     columns: Array  # [groups, vectors, slots, lanes]
     channels: int  # In each group.
     limits: dict[str, float]  # The epilogue's scalar arguments.
+    is_finite: bool = False
 
 
 def stored_activation(arithmetic: Arithmetic) -> Type:
@@ -135,7 +137,14 @@ def pack(
         tile.pack(part + excess if excess else part, excess) for part in np.split(values, groups)
     ]
     packed = parts[0][None] if groups == 1 else aligned_copy(np.stack(parts))
-    return Panels(tile, packed, sums, weights.shape[2], zero - excess)
+    return Panels(
+        tile,
+        packed,
+        sums,
+        weights.shape[2],
+        zero - excess,
+        not integers and bool(np.isfinite(np.ptp(packed))),
+    )
 
 
 def with_columns(
@@ -162,7 +171,9 @@ def with_columns(
         for chosen in (slice(start, start + channels) for start in range(0, len(sums), channels))
     ]
     table = aligned_copy(np.stack([in_whole_panels(part, tile) for part in columns]))
-    return Packed(tile, epilogue, panels.weights, table, channels, limits_of(arithmetic))
+    return Packed(
+        tile, epilogue, panels.weights, table, channels, limits_of(arithmetic), panels.is_finite
+    )
 
 
 def in_whole_panels(columns: Array, tile: Tile) -> Array:
