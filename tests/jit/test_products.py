@@ -145,7 +145,9 @@ def test_transposed_convolution(target, kind):
 def test_batch_matmul(target, dtype, transposed):
     rng = np.random.default_rng(6)
     scaled = dtype is DType.INT8
-    for outer, rows, depth, channels in (((2, 1), 7, 5, 17), ((3,), 13, 33, 65), ((), 1, 8, 3)):
+    shallow = ((2, 1), 9, 1, 2), ((3,), 1, 1, 19), ((1, 1), 5, 1, 1)
+    usual = ((2, 1), 7, 5, 17), ((3,), 13, 33, 65), ((), 1, 8, 3)
+    for outer, rows, depth, channels in (*usual, *shallow):
         right_shape = (3, channels, depth) if transposed else (3, depth, channels)
         inputs = [
             given(random_values(rng, shape, dtype), quantization(0.1, zero) if scaled else None)

@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 from interp.graph import Array
+from interp.jit.emit import F32
 from interp.jit.ops.movement.strided import oriented
 from interp.jit.ops.product.calls import Activations, Factor, multiply, multiply_rows, widened
 from interp.jit.ops.product.dynamic_range_dense import dynamic_range_dense, has_stored_rows
@@ -19,7 +20,7 @@ from interp.jit.ops.product.int16_matrices import is_int16_product, multiply_int
 from interp.jit.ops.product.run_time import run_time_factor
 from interp.jit.ops.product.weights import stored_activation, tile_for_one_row
 from interp.jit.scope import NotCompiled, Scope, lowering
-from interp.kernels.products.arithmetic import DynamicRangeArithmetic
+from interp.kernels.products.arithmetic import DynamicRangeArithmetic, FloatArithmetic
 from interp.kernels.products.dense import BatchMatmul, FullyConnected
 from interp.passes.tails import Tail
 from interp.plan.nodes import PlanNode
@@ -58,6 +59,9 @@ def batch_matmul(scope: Scope, node: PlanNode, step: BatchMatmul) -> None:
     (left, right), arithmetic = node.inputs, step.arithmetic
     *outer, rows, channels = scope.shape(node.outputs[0])
     depth = scope.shape(right)[-1 if step.transpose_right else -2]
+    if depth == 1 and isinstance(arithmetic, FloatArithmetic):
+        _outer_product(scope, node)
+        return
     lefts, rights = (
         np.arange(prod(shape[:-2])).reshape(shape[:-2]) for shape in map(scope.shape, node.inputs)
     )
@@ -93,6 +97,20 @@ def batch_matmul(scope: Scope, node: PlanNode, step: BatchMatmul) -> None:
         output=output,
         output_stride=channels,
     )
+
+
+def _outer_product(scope: Scope, node: PlanNode) -> None:
+    """With a depth of 1 there is nothing to sum, and a tile's time would all go on storing."""
+    from interp.jit.ops.elementwise.operations import Apply
+    from interp.jit.ops.elementwise.sweeps import Instruction, Sink, Stream, sweep
+    from interp.jit.ops.elementwise.translation import Translation
+
+    shape, sources = scope.shape(node.outputs[0]), []
+    for index, matrix in zip(node.inputs, ((True, False), (False, True)), strict=True):
+        batch = ((1,) * len(shape) + scope.shape(index))[-len(shape) : -2]
+        sources.append(Stream(F32, scope.read(index), (*(size > 1 for size in batch), *matrix)))
+    product = Instruction(Translation(Apply("multiply", "f"), {}), (0, 1))
+    sweep(scope, shape, sources, [product], [Sink(F32, scope.write(node.outputs[0]), 2)])
 
 
 def _constant_matrix(scope: Scope, step: BatchMatmul, right: int | None, number: int) -> Factor:
