@@ -20,6 +20,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+if name := os.environ.get("EMULATE"):
+    from tests.support.emulation import emulate
+
+    emulate(pytest.MonkeyPatch(), name)
+
 
 def needs(module):
     if importlib.util.find_spec(module) is None:

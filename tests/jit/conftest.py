@@ -11,7 +11,7 @@ else:
     from interp.jit.native import host
 
     RUNNABLE = dict(host.runnable_targets())
-    if "avx512vnni" in RUNNABLE:
+    if "avx512vnni" in RUNNABLE and RUNNABLE["avx512vnni"].cpu != "emulated":
         # The same IR runs here too, since AVX-512 has another encoding of its dot product.
         features = RUNNABLE["avx512vnni"].host_features
         RUNNABLE.setdefault("avxvnni", replace(targets.TARGETS["avxvnni"], host_features=features))

@@ -1,19 +1,15 @@
 """Dynamic-range layers that read the file's own weights, around every edge of their kernels."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from interp.graph import DType, Quantization
 from interp.graph.builder import quantization
-from interp.jit.emit import I8, I32
-from interp.jit.emit.dot import Dot
-from interp.jit.native import host
 from interp.jit.ops.product import dynamic_range_dense
 from interp.jit.ops.product.byte_pairs import SignalIfOftenSplit
 from tests.jit.harness import check_compiled
 from tests.support.cases import constant, given, random_values, result, single
+from tests.support.emulation import emulate
 
 SIZES = ((1, 128, 65), (2, 4, 1), (5, 100, 7), (6, 256, 16), (7, 36, 17), (20, 580, 70))
 BLOCKS = ((1, 64, 65, 32), (3, 48, 5, 16), (2, 512, 3, 256), (7, 96, 17, 32), (13, 384, 35, 128))
@@ -96,20 +92,7 @@ def test_embeddings_are_read_as_they_are_stored(target, dtype, width, block):
     check_compiled(single("", "EMBEDDING_LOOKUP", [given([8, 0, 3]), table], result()))
 
 
-def test_wide_vectors_with_a_dot_product_of_bytes_in_plain_instructions(monkeypatch):
-    """What AVX-512 VNNI runs, on any processor."""
-
-    def accumulate(dot, sums, activations, weights):
-        element, lanes = dot.activation(sums.code.target), sums.type.lanes
-        left, right = activations.splat(lanes).reinterpret(element), weights.reinterpret(I8)
-        products = left.to(I32) * right.to(I32)
-        return sum((products.shuffle(range(n, 4 * lanes, 4)) for n in range(4)), sums)
-
-    best = next(iter(host.runnable_targets().values()))
-    wide = replace(best, name="emulated", vector_bytes=64, registers=16, byte_dot=True)
-    monkeypatch.setattr(host, "runnable_targets", lambda: {wide.name: wide})
-    monkeypatch.setattr(Dot, "accumulate", accumulate)
-    monkeypatch.setattr("interp.jit.emit.Value.opaque", lambda value: value)
-    monkeypatch.setattr("interp.jit.emit.Value.pinned", lambda value: value)
+def test_wide_vectors_with_a_dot_product_of_bytes(monkeypatch):
+    emulate(monkeypatch, "avx512vnni")
     check_channel_scales(DType.INT8, [(7, 100, 17)])
     check_block_scales(DType.INT4, [(1, 96, 5, 32)])

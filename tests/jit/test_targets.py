@@ -7,13 +7,15 @@ from interp.formats.tflite.writer import write_tflite
 from interp.jit import backend
 from interp.jit.emit.targets import TARGETS
 from interp.jit.native import binary, compiler, routine
+from tests.jit.harness import check_compiled
 from tests.support.cases import all_cases
+from tests.support.emulation import EMULATED, emulate
 
 # Every so many cases, which reaches all kinds of kernel in a few seconds.
 _STRIDE = 23
 
 
-@pytest.mark.parametrize("name", ["neondot", "neon", "avxvnni"])
+@pytest.mark.parametrize("name", ["neondot", "neon", *EMULATED])
 def test_kernels_compile_for_other_processors(name, monkeypatch):
     wanted = set()
 
@@ -29,6 +31,13 @@ def test_kernels_compile_for_other_processors(name, monkeypatch):
     assert len({type(kernel) for kernel, _ in wanted}) > 5
     for kernel, names in wanted:
         assert compiler.object_code(kernel, names, TARGETS[name])
+
+
+@pytest.mark.parametrize("name", EMULATED)
+def test_wider_instructions_give_the_same_results(name, monkeypatch):
+    emulate(monkeypatch, name)
+    for case in all_cases()[list(EMULATED).index(name) :: 2 * _STRIDE]:
+        check_compiled(case, whole=False)
 
 
 def test_a_target_that_cannot_run_is_refused(monkeypatch):
