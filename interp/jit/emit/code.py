@@ -247,6 +247,11 @@ class Pointer:
     def cast(self, element: Type) -> Pointer:
         return Pointer(self.code, element, self.name)
 
+    def pinned(self) -> Pointer:
+        """The same address as a new value. LLVM may spill a long-lived one even in a hot loop."""
+        text = f'call ptr asm sideeffect "", "=r,0"({self}) nounwind'
+        return Pointer(self.code, self.element, self.code.assign(text))
+
     def __add__(self, offset: Index) -> Pointer:
         if isinstance(offset, int) and offset == 0:
             return self

@@ -24,7 +24,7 @@ from interp.kernels.products.arithmetic import Arithmetic, DynamicRangeArithmeti
 
 _BLOCK_BYTES = 2**17  # Of input: a block of rows stays in cache while every panel passes over it.
 _GROUP_BYTES = 2**14  # Of weights, which stay in the nearest cache while the rows pass.
-_BLOCK_WORK = 2**24
+_BLOCK_WORK = 2**22
 _REACH = 320  # Channels.
 _LEAST_LISTED = 32  # Steps.
 _MOST_LISTED, _LISTING = 0.92, 0.15  # Of the steps; and what listing costs beside one panel.
@@ -111,14 +111,12 @@ def multiply(
     if (blocks if by_rows else blocks * parts) * matrices % scope.threads:
         blocks += -blocks % scope.threads
     unit = 2 if blocks == scope.threads > 1 and rows >= 2 * blocks * tile.rows else tile.rows
-    block_rows = -(-rows // (blocks * unit)) * unit
-    blocks = -(-rows // block_rows)
+    units = -(-rows // unit)
+    blocks = min(blocks, units)
+    block_rows = -(-units // blocks) * unit
     if batch is not None:
         offsets = batch[:, [0, 1, 1, 2]] * (1, *factor.strides, 1)
-        places |= {
-            "batch": scope.table(offsets.astype(np.int64)),
-            "batch_rows": blocks * block_rows,
-        }
+        places["batch"] = scope.table(offsets.astype(np.int64))
     widened_size = depth * block_rows if factor.narrow else 0
     lists_size = (depth + SPARE_ENTRIES) * -(-block_rows // 2) if most_listed else 0
     scope.call(
@@ -137,7 +135,9 @@ def multiply(
         panel_bytes=factor.panel_bytes,
         steps=depth,
         rows=rows,
-        block_rows=block_rows,
+        blocks=blocks,
+        units=units,
+        unit=unit,
     )
 
 

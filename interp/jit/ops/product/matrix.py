@@ -31,7 +31,8 @@ _STEPS_WITHIN_INT32 = 128  # For 16-bit activations and 8-bit weights.
 class MatrixProduct(Microkernel):
     """An item is a `reach` of panels of channels for one block of rows of one matrix in a batch.
 
-    All its rows meet one `group` of those panels before the next.
+    The `rows` are so many `units` of `unit` rows, which are dealt evenly to the `blocks`.
+    All an item's rows meet one `group` of its panels before the next.
     A row starts `input_stride` bytes after the last, or at its entry in `input_rows`; likewise
     for the output, in elements. With `places`, a row's `steps` are at those offsets in bytes.
     `batch` has each matrix's offsets into the input, weights, columns (all bytes) and output.
@@ -43,23 +44,25 @@ class MatrixProduct(Microkernel):
     narrow: Type | None = None  # Each item widens such rows in scratch, less any `input_zero`.
 
     def emit(self, code: Code) -> None:
-        panels, reach, group, block = map(code.integer, ("panels", "reach", "group", "block_rows"))
+        panels, reach, group, blocks = map(code.integer, ("panels", "reach", "group", "blocks"))
         parts = (panels + reach - 1) // reach
         for item in code.items():
-            start, first = item % parts * reach, item // parts * block
+            start, block = item % parts * reach, item // parts
             offsets: Sequence[Index] = (0, 0, 0, 0)
             if code.has("batch"):
-                matrix, first = (
-                    first // code.integer("batch_rows"),
-                    first % code.integer("batch_rows"),
-                )
+                matrix, block = block // blocks, block % blocks
                 offsets = [code.pointer("batch", I64)[4 * matrix + field] for field in range(4)]
+            first, last = (
+                (edge * code.integer("units") // blocks * code.integer("unit")).min(
+                    code.integer("rows")
+                )
+                for edge in (block, block + 1)
+            )
             weights = code.pointer("weights", U8) + offsets[1]
             input, spare = code.pointer("input", U8) + offsets[0], code.scratch.cast(I32)
-            last = (first + block).min(code.integer("rows"))
             if self.narrow:
                 input = _widened(input.cast(self.narrow), first, last)
-                spare += block * code.integer("steps")
+                spare += (last - first) * code.integer("steps")
             skips = self._probe(input, first, last, spare) if code.has("most_listed") else None
             stop = (start + reach).min(panels)
             for panel in code.range(start, stop, group):

@@ -169,6 +169,7 @@ class Tile:
                 for row, input in zip(sums, inputs, strict=True):
                     self._add(row[number * self.held :], self._spread(input, offset), vectors)
 
+        weights, *inputs = (place.pinned() for place in (weights, *inputs))
         whole: Index = 0
         if len(inputs) in (1, self.rows):  # Other heights are too rare to repay their compiling.
             whole = code.index(steps) & -UNROLLED
@@ -188,6 +189,7 @@ class Tile:
         listed: Pointer,
     ) -> None:
         """Likewise for only those steps that `list_steps` wrote."""
+        weights, listed, *inputs = (place.pinned() for place in (weights, listed, *inputs))
         for entry in weights.code.range(listed[0].to(I64)):
             offset = listed[1 + entry].to(I64)
             vectors = self._weights_at(weights.cast(U8) + offset * (self.step_bytes // 4), 0)
