@@ -32,6 +32,7 @@ FUSIONS: tuple[Fusion, ...] = (
     _if_any("CountedLoop", "recurrences:recognise_recurrences"),
     _if_any("BatchMatmul", "attention:fuse_attention"),
     _if_any("ScaledAttention", "attention:fuse_named"),
+    _if_any("Attention", "unused_queries:drop_unused_queries"),
     _if_any("Attention", "projections:absorb_projections"),
     absorb_padding,
     _if_any("Concatenation", "uniform_channels:fold_uniform_channels"),

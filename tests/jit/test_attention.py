@@ -216,6 +216,24 @@ def test_projections_that_cannot_move_stay(flaw):
     assert steps == ["FullyConnected", "FullyConnected", "Attention"]
 
 
+@pytest.mark.parametrize("token", [0, 7])
+def test_a_classifiers_last_attention_serves_one_token(token):
+    g = Fed()
+    mask = g.normal(2, 1, 1, 30, 150)
+    mixed = g.shaped(across(g, 30, lambda scores: g.op("ADD", scores, mask)), 2, 30, 68)
+    dense = g.op("FULLY_CONNECTED", mixed, np.eye(68, dtype="f4"), None, keep_num_dims=True)
+    case = g.case(g.op("SLICE", dense, ints([0, token, 0]), ints([2, 1, 68])))
+    assert lowered_steps(case)[:2] == ["ProjectedAttention", "FullyConnected"]
+
+
+@pytest.mark.parametrize("picks", [[3, 7], [3, 6], [7, 3], [3], [3, 7, 0, 4]])
+def test_rows_gathered_from_attention(picks):
+    g = Fed()
+    mixed = g.shaped(plain(g, 4, 20, lambda scores: scores), 8, 16)
+    steps = lowered_steps(g.case(g.op("GATHER", mixed, ints(picks), axis=0)))
+    assert steps == ["Attention"] + ["Gather"] * (picks != [3, 7])
+
+
 @st.composite
 def views(draw, size):
     """Of a dense array: reshaped, sliced, transposed and repeated."""
