@@ -190,6 +190,26 @@ def test_winograd_convolution(target, padding):
         check_compiled(case, num_threads=2)
 
 
+@pytest.mark.parametrize("kind", ["int8", "uint8"])
+def test_winograd_convolution_of_bytes(target, kind):
+    rng = np.random.default_rng(18)
+    sizes = ((1, 10, 10, 8), 16), ((2, 9, 11, 17), 33), ((1, 13, 22, 70), 3)
+    for n, (shape, channels) in enumerate(sizes):
+        *inputs, output = operands(rng, kind, shape, (channels, 3, 3, shape[-1]))
+        options = {"padding": ("VALID", "SAME")[n % 2], **activation(rng)}
+        case = single("", "CONV_2D", inputs, output, stride_h=1, stride_w=1, **options)
+        check_compiled(case, PROFILES[n], num_threads=2)
+
+
+@pytest.mark.parametrize("depth", [917, 918])
+def test_the_largest_sums_of_a_window_do_not_overflow(target, depth):
+    image = given(np.full((1, 8, 8, depth), 255, np.uint8), quantization(1.0, 0))
+    weights = constant(np.full((2, 3, 3, depth), 255, np.uint8), quantization(1.0, 0))
+    inputs = [image, weights, constant(np.zeros(2, np.int32))]
+    output = result(DType.UINT8, quantization(2.0**22, 0))
+    check_compiled(single("", "CONV_2D", inputs, output, stride_h=1, stride_w=1, padding="SAME"))
+
+
 @pytest.mark.parametrize(
     ("op", "weights_shape", "axis"),
     [

@@ -24,7 +24,6 @@ from interp.kernels.products.arithmetic import (
     Arithmetic,
     DynamicRangeArithmetic,
     FloatArithmetic,
-    IntegerArithmetic,
 )
 from interp.kernels.products.convolution import WindowedProduct
 from interp.passes.tails import Tail
@@ -104,14 +103,12 @@ def _prepare(
         by_columns,
     )
     columns = packing.column_table(target, arithmetic, epilogue, lanes, flips, values, bias, slopes)
-    zero = arithmetic.input_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0
-    border = np.full(at.shape[-1], zero, f"{element.kind}{element.size}")
     key = kernel, type(step), turned, packing.packing_key(target, step.arithmetic)
     return _Prepared(
         kernel,
         weights.layout(key, lambda: kernel.pack(strips)),
         aligned_copy(columns),
-        aligned_copy(border),
+        aligned_copy(packing.border_pixel(arithmetic, at.shape[-1])),
         packing.limits_of(arithmetic),
     )
 

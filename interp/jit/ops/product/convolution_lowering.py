@@ -28,9 +28,9 @@ from interp.jit.ops.product.images import (
     with_border,
 )
 from interp.jit.ops.product.run_time import run_time_factor
+from interp.jit.ops.product.weights import multiplies_bytes_as_words
 from interp.jit.ops.product.winograd import convolve_winograd, suits_winograd
 from interp.jit.scope import NotCompiled, Scope, lowering
-from interp.kernels.products.arithmetic import IntegerArithmetic
 from interp.kernels.products.convolution import (
     Convolution,
     WindowedProduct,
@@ -80,10 +80,6 @@ def _placement(scope: Scope, node: PlanNode, step: WindowedProduct) -> Placement
     return Placement(node.inputs[0], input.shape, geometry.window, geometry.before, geometry.output)
 
 
-def _widens(scope: Scope, arithmetic: IntegerArithmetic) -> bool:
-    return arithmetic.input_type.numpy.itemsize == 1 and not scope.target.byte_dot
-
-
 def _convolve(
     scope: Scope, node: PlanNode, step: WindowedProduct, at: Placement, tail: Tail
 ) -> None:
@@ -101,10 +97,10 @@ def _convolve(
         if is_channelwise(at, units, depth):
             convolve_channelwise(scope, node, step, at, tail)
             return
-        if suits_winograd(step, at, units, depth):
+        if suits_winograd(scope.target, step, at, units, depth):
             convolve_winograd(scope, node, step, at, tail)
             return
-        if is_dense and isinstance(arithmetic, IntegerArithmetic) and _widens(scope, arithmetic):
+        if is_dense and multiplies_bytes_as_words(arithmetic, scope.target):
             centring["input_zero"] = arithmetic.input_zero_point  # So that zeros can be skipped.
             arithmetic = replace(arithmetic, input_zero_point=0)
         factor = constant_factor(

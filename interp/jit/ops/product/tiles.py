@@ -59,6 +59,8 @@ class Tile:
         if target.splits_vectors:
             multiplies = multiplies * self.lanes // target.lanes
         loads = self.rows + self.held
+        if self._adds_apart(target) and self.vectors > 2:  # Too many products then wait at once.
+            multiplies += 1
         return (max(multiplies, loads + 1) + loads / 4) / self.rows
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 
@@ -66,6 +67,20 @@ def stored_activation(arithmetic: Arithmetic) -> Type:
     if isinstance(arithmetic, IntegerArithmetic):
         return Type.of(arithmetic.input_type)
     return F32 if isinstance(arithmetic, FloatArithmetic) else I8
+
+
+def border_pixel(arithmetic: Arithmetic, channels: int) -> Array:
+    """A pixel of the input that stands for zero."""
+    if isinstance(arithmetic, IntegerArithmetic):
+        return np.full(channels, arithmetic.input_zero_point, arithmetic.input_type.numpy)
+    return np.zeros(channels, np.float32)
+
+
+def multiplies_bytes_as_words(
+    arithmetic: Arithmetic, target: Target
+) -> TypeGuard[IntegerArithmetic]:
+    is_integer = isinstance(arithmetic, IntegerArithmetic)
+    return is_integer and stored_activation(arithmetic).bits == 8 and not target.byte_dot
 
 
 def choose_tile(target: Target, arithmetic: Arithmetic, channels: int, corrects: bool) -> Tile:

@@ -1,8 +1,11 @@
-"""Float 3 x 3 convolution by Winograd's F(2 x 2, 3 x 3): 16 products for 4 outputs, not 36.
+"""3 x 3 convolution by Winograd's F(2 x 2, 3 x 3): 16 products for 4 outputs, not 36.
 
 Larger patches would save more, but only this size rounds about as little as the direct sum. Its
 terms cancel, so a huge or infinite pixel would disturb outputs that it has no weight in. Where the
 terms dwarf an output, that output is summed directly instead.
+
+Bytes are transformed as int16, with weights four times too large so that they stay whole. Their
+sums are exact.
 """
 
 from __future__ import annotations
@@ -10,17 +13,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product
+from math import prod
 
 import numpy as np
 
 from interp.frozen import frozen
-from interp.graph import Array, Tensor
-from interp.graph.memory import allocate
-from interp.jit.emit import F32, I32, U64, Code, Microkernel, Pointer, Value, Variable
-from interp.jit.emit.dot import Dot
+from interp.graph import Array
+from interp.jit.emit import F32, I32, U64, Code, Microkernel, Pointer, Target, Type, Value, Variable
 from interp.jit.native.buffers import Address
 from interp.jit.ops.product import weights as packing
-from interp.jit.ops.product.epilogues import Destination, Epilogue, FloatEpilogue
+from interp.jit.ops.product.epilogues import Destination, Epilogue
 from interp.jit.ops.product.factors import constant_value
 from interp.jit.ops.product.finishing import tail_arguments, tail_epilogue
 from interp.jit.ops.product.images import Placement
@@ -35,6 +37,8 @@ _POINTS = 16
 _CANCELLING = [point for point in range(_POINTS) if point not in (0, 3, 12, 15)]
 # Terms may be this many times an output, or than the least that matters, for an error of 2**-14.
 _MOST_CANCELLED, _LEAST_OUTPUT = 2.0**10, 2.0**-3
+_DEEPEST_BYTES = 2**29 // (9 * 255 * 255)  # Four times such a sum fits 32 bits.
+_LEAST_BYTE_PIXELS = 64
 _WEIGHT_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
 _Transform = Callable[[Sequence[Value]], list[Value]]
 
@@ -68,10 +72,11 @@ class Winograd(Microkernel):
 
     tile: Tile
     epilogue: Epilogue
+    element: Type
 
     def emit(self, code: Code) -> None:
         block = code.integer("block")
-        inputs = code.scratch.cast(F32)
+        inputs = code.scratch.cast(self.tile.dot.lane)
         sums = inputs + block * code.integer("input_pitch")
         for item in code.items():
             count = (code.integer("patches") - item * block).min(block)
@@ -99,28 +104,32 @@ class Winograd(Microkernel):
         height, width, depth = (code.integer(name) for name in ("height", "width", "depth"))
         image, top, left = self._locate(code, patch)
         top, left = top - code.integer("top"), left - code.integer("left")
-        corner = code.pointer("input", F32) + ((image * height + top) * width + left) * depth
+        corner = (
+            code.pointer("input", self.element) + ((image * height + top) * width + left) * depth
+        )
         pixels = []
         for y, x in product(range(4), repeat=2):
             inside = ((top + y).to(U64) < height) & ((left + x).to(U64) < width)
             address = (corner + (y * width + x) * depth).address
-            pixels.append(Pointer.at(inside.select(address, code.integer("border")), F32))
-        lanes = code.target.lanes
+            pixels.append(Pointer.at(inside.select(address, code.integer("border")), self.element))
+        dot = self.tile.dot
+        lanes = code.target.lanes * dot.group
         for channel in code.range(0, depth, lanes):
-            loaded = [(pixel + channel).load(lanes) for pixel in pixels]
+            loaded = [(pixel + channel).load(lanes).to(dot.weight) for pixel in pixels]
             for point, value in enumerate(_along_both_axes(_input_transform, loaded)):
-                (target + point * code.integer("padded_depth") + channel).store(value)
+                place = target + point * code.integer("padded_steps")
+                (place.cast(dot.weight) + channel).store(value)
 
     def _multiply(
         self, code: Code, inputs: Pointer, sums: Pointer, point: Value, panel: Value, first: Value
     ) -> None:
-        tile, depth = self.tile, code.integer("depth")
+        tile, steps = self.tile, code.integer("steps")
         column = (point * code.integer("panels") + panel) * tile.width
-        zero = code.constant(F32.vector(tile.lanes), 0)
+        zero = code.constant(tile.dot.lane.vector(tile.lanes), 0)
         totals = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
-        start = inputs + point * code.integer("padded_depth")
+        start = inputs + point * code.integer("padded_steps")
         rows = [start + (first + row) * code.integer("input_pitch") for row in range(tile.rows)]
-        tile.accumulate(totals, rows, code.pointer("weights", F32) + column * depth, depth)
+        tile.accumulate(totals, rows, code.pointer("weights", I32) + column * steps, steps)
         for row, vector in product(range(tile.rows), range(tile.vectors)):
             place = sums + (first + row) * code.integer("sums_pitch") + column
             (place + vector * tile.lanes).store(totals[row][vector].value)
@@ -137,7 +146,7 @@ class Winograd(Microkernel):
             columns = code.pointer("columns", I32) + channel * self.epilogue.slots(code.target)
             stride = code.integer("panels") * self.tile.width
             points = [(sums + point * stride + channel).load(lanes) for point in range(_POINTS)]
-            outputs = self._outputs(patch, channel, points, columns.cast(F32).load(lanes))
+            outputs = self._outputs(patch, channel, points, columns.cast(sums.element).load(lanes))
             places = [Destination(0, offset + channel) for offset in offsets]
             rows = [[output] for output in reversed(outputs)]
             self.epilogue.store(code, rows, columns, places, channels - channel)
@@ -145,6 +154,8 @@ class Winograd(Microkernel):
     def _outputs(
         self, patch: Value, channel: Value, points: list[Value], bias: Value
     ) -> list[Value]:
+        if self.element != F32:
+            return [(total >> 2) + bias for total in _along_both_axes(_output_transform, points)]
         code, squares = patch.code, [bias.like(0)] * 2
         for turn, point in enumerate(_CANCELLING):
             squares[turn % 2] = points[point].multiply_add(points[point], squares[turn % 2])
@@ -185,18 +196,22 @@ class Winograd(Microkernel):
         return sums
 
 
-def suits_winograd(step: WindowedProduct, at: Placement, units: int, depth: int) -> bool:
-    window = at.window
+def suits_winograd(
+    target: Target, step: WindowedProduct, at: Placement, units: int, depth: int
+) -> bool:
+    window, arithmetic = at.window, step.arithmetic
     plain = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
     large = depth == at.shape[-1] >= 8 and depth * units >= 128 and min(at.output) >= 4
-    return plain and large and isinstance(step.arithmetic, FloatArithmetic)
+    if packing.multiplies_bytes_as_words(arithmetic, target):
+        return plain and large and depth <= _DEEPEST_BYTES and prod(at.output) >= _LEAST_BYTE_PIXELS
+    return plain and large and isinstance(arithmetic, FloatArithmetic)
 
 
-def _pack(tile: Tile, tensor: Tensor) -> Array:
-    units, *_, depth = tensor.shape
+def _pack(tile: Tile, weights: Array) -> Array:
+    units, *_, depth = weights.shape
     points = np.zeros((_POINTS, tile.panels(units) * tile.width, depth), np.float32)
-    transform = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM)
-    points[:, :units] = np.tensordot(transform, tensor.value.reshape(units, 9, depth), (1, 1))
+    transform = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM) * tile.dot.group**2
+    points[:, :units] = np.tensordot(transform, weights.reshape(units, 9, depth), (1, 1))
     return tile.pack(points.reshape(-1, 1, depth))
 
 
@@ -205,29 +220,35 @@ def convolve_winograd(
 ) -> None:
     tensor, bias = scope.tensor(node.inputs[1]), constant_value(scope, node.inputs[2])
     (images, height, width, depth), units = at.shape, tensor.shape[0]
-    tile = Tile.best(scope.target, Dot.FLOATS, units)
-    weights = tensor.layout((Winograd, tile), lambda: _pack(tile, tensor))
-    epilogue, channels = FloatEpilogue(slopes=tail.slopes is not None), np.empty((units, 0))
+    target, arithmetic = scope.target, step.arithmetic
+    tile = packing.choose_tile(target, arithmetic, units, False)
+    element, values = (
+        packing.stored_activation(arithmetic),
+        packing.centred(arithmetic, tensor.value),
+    )
+    key = Winograd, tile, packing.packing_key(target, arithmetic)
+    weights = tensor.layout(key, lambda: _pack(tile, values))
+    epilogue = packing.epilogue_for(arithmetic, values, bias, tail.slopes is not None)
     columns = packing.column_table(
-        scope.target, step.arithmetic, epilogue, tile.lanes, False, channels, bias, tail.slopes
+        target, arithmetic, epilogue, tile.lanes, False, values, bias, tail.slopes
     )
     patches = images * -(-at.output[0] // 2) * -(-at.output[1] // 2)
     panels, lanes = tile.panels(units), scope.target.lanes
-    padded_depth = -(-depth // lanes) * lanes
+    padded_steps = -(-tile.steps(depth) // lanes) * lanes
     # One more vector keeps the patches from all falling on the same sets of the cache.
-    input_pitch, sums_pitch = (_POINTS * n + lanes for n in (padded_depth, panels * tile.width))
+    input_pitch, sums_pitch = (_POINTS * n + lanes for n in (padded_steps, panels * tile.width))
     # Small weights stay in cache anyway; large ones should serve many patches on each visit.
     tiles = min(weights.nbytes // 2**17 + 1, 4, -(-patches // (tile.rows * scope.threads)))
     block = tiles * tile.rows
     output, extra = tail_arguments(scope, tail)
     scope.call(
-        Winograd(tile, tail_epilogue(tail, epilogue)),
+        Winograd(tile, tail_epilogue(tail, epilogue), element),
         packing.limits_of(step.arithmetic) | extra,
         items=-(-patches // block),
-        work=patches * _POINTS * (depth + 8) * panels * tile.width,
+        work=patches * _POINTS * (padded_steps + 8) * panels * tile.width,
         scratch=4 * block * (input_pitch + sums_pitch),
         input=scope.read(at.source),
-        border=Address.of(allocate((depth,), np.float32)),
+        border=scope.table(packing.border_pixel(arithmetic, depth)),
         weights=Address.of(weights),
         plain_weights=scope.read(node.inputs[1]),
         columns=scope.table(columns),
@@ -235,6 +256,7 @@ def convolve_winograd(
         height=height,
         width=width,
         depth=depth,
+        steps=tile.steps(depth),
         top=at.before[0],
         left=at.before[1],
         output_height=at.output[0],
@@ -243,7 +265,7 @@ def convolve_winograd(
         panels=panels,
         patches=patches,
         block=block,
-        padded_depth=padded_depth,
+        padded_steps=padded_steps,
         input_pitch=input_pitch,
         sums_pitch=sums_pitch,
     )
