@@ -47,7 +47,7 @@ def frozen_by_identity(cls: _Class) -> _Class:
         names = tuple(each.name for each in declared)
         code = _assigning(len(names)).replace(co_names=names, co_varnames=("self", *names))
         defaults = tuple(each.default for each in declared if each.default is not MISSING)
-        cls.__init__ = FunctionType(code, {}, argdefs=defaults)  # type: ignore[misc]
+        cls.__init__ = FunctionType(code, {}, argdefs=defaults)
     cls.__repr__ = _repr  # type: ignore[assignment]
     return cls
 

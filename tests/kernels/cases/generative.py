@@ -29,7 +29,29 @@ def cache_update(positions, written):
     )
 
 
+def gated_delta(batch, heads, groups, tokens, depth, width):
+    """Beside the paper's S = a (I - b k k') S + b k v', since only LiteRT-LM has a kernel."""
+    rng = np.random.default_rng(0)
+    queries, keys = rng.uniform(-1, 1, (2, batch, groups, tokens, depth)) / depth**0.5
+    values = rng.normal(size=(batch, heads, tokens, width))
+    rates, decays = rng.uniform(0.1, 1, (2, batch, heads, tokens))
+    first = rng.normal(size=(batch, heads, depth, width))
+    output, memory = np.zeros_like(values), first.copy()
+    for n, head, token in np.ndindex(rates.shape):
+        at, shared = (n, head, token), (n, head * groups // heads, token)
+        kept = np.eye(depth) - rates[at] * np.outer(keys[shared], keys[shared])
+        written = rates[at] * np.outer(keys[shared], values[at])
+        memory[n, head] = decays[at] * kept @ memory[n, head] + written
+        output[at] = queries[shared] @ memory[n, head]
+    operands = [given(np.float32(x)) for x in (queries, keys, values, rates, np.log(decays), first)]
+    name, outputs = f"{values.shape} {keys.shape}", [result(), result()]
+    case = single(name, "gated_delta_update", operands, outputs, custom_options=b"")
+    return case.but(expected=[[np.float32(output), np.float32(memory)]])
+
+
 def cases():
+    yield gated_delta(1, 2, 2, 1, 16, 64)
+    yield gated_delta(2, 6, 2, 7, 5, 71)
     yield attention("plain", 2, 5, 3, 3)
     yield attention("grouped", 2, 9, 6, 2, (2, 1, 9, 11), scale=0.5)
     yield attention("one key head", 1, 1, 4, 1, (11,), logit_cap=1.5)
