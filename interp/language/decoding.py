@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -14,7 +15,10 @@ from interp.interpreter import CompiledModel, TensorBuffer
 # An input that another model of the bundle makes from the tokens, and that model's name there.
 EMBEDDERS = {"embeddings": "tf_lite_embedder", "per_layer_embeddings": "tf_lite_per_layer_embedder"}
 _FED = ("tokens", "input_pos", "mask", "param_tensor")
-_RULED_OUT = -0.7 * float(np.finfo(np.float32).max)  # Finite, as models may scale or add masks.
+_RULED_OUT = 0.7  # Of the lowest float: finite, as models may scale or add masks.
+_DECODE = re.compile(r"decode(_cache_(\d+))?")  # A model may come with caches of several lengths.
+_KEYS_OR_VALUES = re.compile(r"(?:.*_)?(?:k|v|keys?|values?)(?:_.*)?")
+_UNBOUNDED = 2**31 - 1  # Positions, for a model that keeps no keys.
 _PREFILL_GAIN = 4  # About how many tokens a prefill signature takes in the time to decode one.
 
 
@@ -86,7 +90,8 @@ class _Signature:
         self.fed["input_pos"][...] = positions
         if (mask := self.fed.get("mask")) is not None:
             seen = np.arange(mask.shape[-1]) <= np.minimum(positions, end - 1)[:, None]
-            mask[...] = seen if mask.dtype == bool else np.where(seen, 0, _RULED_OUT)
+            hidden = mask.dtype != bool and _RULED_OUT * np.finfo(mask.dtype).min
+            mask[...] = np.where(seen, 0, hidden) if hidden else seen
         if "param_tensor" in self.fed:
             self.fed["param_tensor"].flat[:3] = start, end, end
         self._model.run_by_name(self._key, self._inputs, self.outputs)
@@ -95,25 +100,36 @@ class _Signature:
 class Decoder:
     def __init__(self, model: CompiledModel, embedders: Mapping[str, CompiledModel]) -> None:
         keys = model.get_signature_list()
-        if "decode" not in keys or "logits" not in keys["decode"]["outputs"]:
+        found = filter(None, map(_DECODE.fullmatch, keys))
+        decode = max(found, key=lambda match: int(match[2] or 0), default=None)
+        if decode is None or "logits" not in keys[decode[0]]["outputs"]:
             raise UnsupportedModelError(
                 "it is not a language model with a cache: no signature 'decode' gives 'logits'"
             )
         cache: dict[str, TensorBuffer] = {}
         tables = {name: _Embedder(embedder) for name, embedder in embedders.items()}
-        self._decode = _Signature(model, "decode", cache, tables)
-        prefills = [_Signature(model, k, cache, tables) for k in keys if k.startswith("prefill")]
+        self._decode = _Signature(model, decode[0], cache, tables)
+        chosen = [k for k in keys if k.startswith("prefill") and k.endswith(decode[1] or "")]
+        prefills = [_Signature(model, key, cache, tables) for key in chosen]
         self._prefills = sorted(prefills, key=lambda signature: signature.length)
         self._logits = self._decode.outputs["logits"].array
         if not cache or self._decode.length != 1 or self._logits.dtype.kind != "f":
             raise UnsupportedModelError("'decode' must take a cache and one token, and give floats")
         self.vocabulary_size = self._logits.shape[-1]
         # Without a mask to tell, the cache is [batch, positions, heads, depth] or has heads first.
-        mask, keys_shape = self._decode.fed.get("mask"), cache[min(cache)].array.shape
-        self.capacity = max(keys_shape[1:3], default=0) if mask is None else mask.shape[-1]
+        mask = self._decode.fed.get("mask")
+        shapes = {k: v.array.shape for k, v in cache.items() if _KEYS_OR_VALUES.fullmatch(k)}
+        longest = max(shapes[min(shapes)][1:3], default=0) if shapes else _UNBOUNDED
+        self.capacity = longest if mask is None else mask.shape[-1]
+        # What has no entry for each position keeps a trace of every token that it is shown.
+        self._running = [
+            v.array for k, v in cache.items() if self.capacity not in shapes.get(k, ())
+        ]
 
     def prefill(self, tokens: Sequence[int]) -> None:
         """Fill the cache with a text's first tokens."""
+        for state in self._running:
+            state[...] = 0
         done = 0
         while left := len(tokens) - done:
             signature = self._suiting(left)
@@ -123,10 +139,9 @@ class Decoder:
             signature.run(tokens[start:done], start)
 
     def _suiting(self, left: int) -> _Signature:
-        """The longest signature that would be well used."""
-        worthwhile = [
-            s for s in self._prefills if s.length <= min(_PREFILL_GAIN * left, self.capacity)
-        ]
+        """The longest signature that would be well used. A running state must see no padding."""
+        most = left if self._running else min(_PREFILL_GAIN * left, self.capacity)
+        worthwhile = [signature for signature in self._prefills if signature.length <= most]
         covering = (signature for signature in worthwhile if signature.length >= left)
         return next(covering, worthwhile[-1] if worthwhile else self._decode)
 

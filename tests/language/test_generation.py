@@ -15,11 +15,12 @@ from interp.cli.main import main
 from interp.formats import bundles
 from interp.formats.loading import Source
 from interp.formats.tflite.writer import write_tflite
-from interp.graph import DType
+from interp.graph import DType, Model, Signature
 from interp.graph.builder import GraphBuilder
 from interp.language.conventions import Conventions, read_conventions
 from interp.language.generation import Generation
 from interp.language.sampler import Sampler
+from tests.support.graphs import Graph, ints
 from tests.support.shared import shared
 
 tokenizers = pytest.importorskip("tokenizers")
@@ -229,3 +230,38 @@ def test_a_bundle_whose_embedder_is_a_model_of_its_own(folder):
     reply = interp.generate(folder / "m.task", "\n!" * 10, tokenizer=folder, max_tokens=4)
     list(reply)
     assert reply.tokens == official_greedy(path, reply.prompt_tokens, 4)
+
+
+def summing_decoder(capacities):
+    """Its next token follows from the sum of all those that it has seen, each plus one."""
+    graphs, signatures = [], {}
+    for suffix, capacity in capacities.items():
+        for key, length in (("decode", 1), ("prefill_4", 4), ("prefill_16", 16)):
+            g = Graph()
+            inputs = {
+                "tokens": g.input((1, length), DType.INT32),
+                "input_pos": g.input((length,), DType.INT32),
+                "mask": g.input((1, 1, length, capacity), DType.FLOAT16),
+                "kv_cache_c_0": g.input((1, capacity), DType.INT32),
+            }
+            added = g.op("SUM", g.op("ADD", inputs["tokens"], ints(1)), ints([1]))
+            total = g.op("ADD", inputs["kv_cache_c_0"], added)
+            chosen = g.op("ADD", g.op("FLOOR_MOD", total, ints(97)), ints(100))
+            logits = g.op("GATHER", g.constant(np.eye(512, dtype=np.float32)), chosen)
+            outputs = {"kv_cache_c_0": total, "logits": logits}
+            signatures[key + suffix] = Signature(len(graphs), inputs, outputs)
+            graphs.append(g.subgraph(*outputs.values()))
+    return write_tflite(Model(tuple(graphs), signatures))
+
+
+@pytest.mark.parametrize("capacities", [{"": 32}, {"_cache_32": 32, "_cache_16": 16}])
+def test_a_running_state_sees_each_token_once(folder, capacities):
+    (folder / "m.tflite").write_bytes(summing_decoder(capacities))
+    model = interp.LanguageModel(folder / "m.tflite", folder)
+    for pairs in (1, 3, 7, 14):
+        reply = model.generate("\n!" * pairs, max_tokens=3)
+        list(reply)
+        tokens = list(reply.prompt_tokens)
+        for _ in range(3):
+            tokens.append(100 + (sum(tokens) + len(tokens)) % 97)
+        assert reply.tokens == tokens[-3:]
