@@ -21,14 +21,19 @@ def settle_ties(rows: Array, sums: Array) -> Array:
     """`rows` are float32, and start with the leading axes of `sums`, which may be overwritten."""
     if not rows.size or sums.size <= sums.shape[-1]:
         return sums
-    keys = _keys(rows, sums.ndim - 1)
+    suspects = _repeated(_keys(rows, sums.ndim - 1))
+    return _copy_among_equals(rows, sums, suspects) if len(suspects) else sums
+
+
+def _repeated(keys: Array) -> Array:
+    """The positions of the keys that occur more than once."""
     ordered = np.sort(keys)  # Quicker than `argsort`, which is needed only if some are equal.
     (firsts,) = (ordered[1:] == ordered[:-1]).nonzero()
     if not len(firsts):
-        return sums
-    is_shared = np.zeros(len(keys), bool)
-    is_shared[firsts] = is_shared[firsts + 1] = True
-    return _copy_among_equals(rows, sums, keys.argsort()[is_shared])
+        return firsts
+    is_repeated = np.zeros(len(keys), bool)
+    is_repeated[firsts] = is_repeated[firsts + 1] = True
+    return np.asarray(keys.argsort()[is_repeated])
 
 
 def _keys(rows: Array, leading: int) -> Array:
@@ -60,10 +65,9 @@ def _copy_among_equals(rows: Array, sums: Array, suspects: Array) -> Array:
 
     factors = _factors((depth,), np.uint64)
     hashes = np.concatenate([words(suspects[piece]) @ factors for piece in pieces])
-    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
-    originals = suspects[firsts[kinds]]
+    distinct, firsts = np.unique(hashes, return_index=True)
     for piece in pieces:
-        chosen, original = suspects[piece], originals[piece]
+        chosen, original = suspects[piece], suspects[firsts[distinct.searchsorted(hashes[piece])]]
         same = (words(chosen) == words(original)).all(axis=1)
         table[chosen[same]] = table[original[same]]
     return table.reshape(sums.shape)
