@@ -30,7 +30,7 @@ def _repeated(keys: Array) -> Array:
     ordered = np.sort(keys)  # Quicker than `argsort`, which is needed only if some are equal.
     (firsts,) = (ordered[1:] == ordered[:-1]).nonzero()
     if not len(firsts):
-        return firsts
+        return np.asarray(firsts)
     is_repeated = np.zeros(len(keys), bool)
     is_repeated[firsts] = is_repeated[firsts + 1] = True
     return np.asarray(keys.argsort()[is_repeated])
