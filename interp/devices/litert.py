@@ -44,7 +44,7 @@ def objections(use: Use) -> Iterator[Objection]:
 
 def _options(use: Use) -> Iterator[str]:
     if any(tensor.quantization and tensor.quantization.axis_was_mended for tensor in use.inputs):
-        yield "it refuses a bias whose scales lie along its filter's axis, as old converters wrote"
+        yield "it refuses a bias whose scales lie along its filter's axis, as some converters write"
     match use.node.op, use.inputs:
         case "CONV_2D" | "DEPTHWISE_CONV_2D", [_, _]:
             yield "it needs a bias"

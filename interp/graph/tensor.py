@@ -35,7 +35,7 @@ class Quantization:
     block_size: int = 0
     axes: tuple[int, ...] = ()
     block_shape: Shape = ()
-    axis_was_mended: bool = False  # The file names an axis that the tensor lacks.
+    axis_was_mended: bool = False  # The file names an axis that the scales do not fit.
 
     @property
     def per_tensor(self) -> bool:

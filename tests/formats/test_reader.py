@@ -141,3 +141,13 @@ def test_sharing_cannot_multiply_the_work_of_reading(name, tensors, subgraphs, m
     writer.builder.Finish(root, b"TFL3")
     with pytest.raises(BrokenModelError, match=message):
         Source(bytes(writer.builder.Output())).parse()
+
+
+@pytest.mark.parametrize(("shape", "stated"), [((3,), 3), ((1, 1, 1, 3), 0)])
+def test_a_vectors_scales_lie_along_the_one_axis_that_fits(model, shape, stated):
+    bias = model.subgraphs[0].tensors[1]
+    bias.shape, bias.quantization = shape, schema.QuantizationParametersT()
+    bias.quantization.scale, bias.quantization.zeroPoint = [1, 2, 3], [0, 0, 0]
+    bias.quantization.quantizedDimension = stated
+    found = Source(packed(model)).parse().subgraphs[0].tensors[1].quantization
+    assert (found.axis, found.axis_was_mended) == (len(shape) - 1, True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -254,9 +255,10 @@ class _Reader:
         zero_points = self.allowance.take(stored).astype(np.int64)
         if zero_points.size <= 1:  # One shared zero point may stand for all.
             zero_points = np.full(scales.size, zero_points.sum())
-        # Old converters gave a bias its filter's quantised dimension.
+        # Converters give a bias its filter's quantised dimension, though only one of its own fits.
         stated = fields.scalar(table, QuantizationField.DIMENSION, "Int32")
-        axis = 0 if len(shape) == 1 else stated
+        is_vector = 1 < scales.size == prod(shape) and scales.size in shape
+        axis = 0 if len(shape) == 1 else shape.index(scales.size) if is_vector else stated
         found = Quantization(scales, zero_points, axis, axis_was_mended=axis != stated)
         key = scales.tobytes(), zero_points.tobytes(), axis, stated
         return self.quantizations.setdefault(key, found)
