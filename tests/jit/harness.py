@@ -29,8 +29,12 @@ def run_kernel(kernel, target, items=1, threads=1, **arguments):
         for name, value in arguments.items()
     }
     schedule.call(kernel, items=items, work=10**6, **given)
-    machine, executor = Machine(target, threads), Executor(Program(Model(()), Settings()), State())
-    Routine(Binary(schedule, target, machine.threads), machine, executor, {}, {}).run()
+    routine_of(schedule, Machine(target, threads)).run()
+
+
+def routine_of(schedule, machine):
+    executor = Executor(Program(Model(()), Settings()), State())
+    return Routine(Binary(schedule, machine.target, machine.threads), machine, executor, {}, {})
 
 
 def check_compiled(case, profile="reference", *, whole=True, **options):

@@ -14,8 +14,15 @@ from hypothesis import strategies as st
 
 from interp import Interpreter
 from interp.formats.tflite.writer import write_tflite
+from interp.frozen import frozen
 from interp.graph.builder import GraphBuilder
+from interp.graph.memory import allocate
+from interp.jit.emit import I64, Microkernel
 from interp.jit.native import buffers, compiler
+from interp.jit.native.host import chosen_target
+from interp.jit.native.routine import Machine
+from interp.jit.native.schedule import Handler, Schedule
+from tests.jit.harness import routine_of
 from tests.support.shared import ROOT
 
 RNG = np.random.default_rng(0)
@@ -77,6 +84,36 @@ def test_results_do_not_depend_on_the_thread_count():
     )
     for other in others:
         np.testing.assert_array_equal(other, one)
+
+
+@frozen
+class CountVisits(Microkernel):
+    def emit(self, code):
+        for item in code.items():
+            code.pointer("visits", I64)[item] += 1
+        code.signal_if(code.end.equals(code.integer("signalling")))
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_each_item_is_done_once_however_late_a_thread_is(threads, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: threads)  # Perhaps more than can run at once.
+    visits, signals, schedule = allocate((64,), np.int64), [], Schedule()
+    sizes = RNG.integers(1, 65, 300).tolist()
+    for n, size in enumerate(sizes):
+        schedule.call(
+            CountVisits(),
+            items=size,
+            work=10 ** (3 + n % 5),
+            on_signal=Handler(signals.append),
+            visits=buffers.Address.of(visits),
+            signalling=size if n % 50 == 49 else 0,
+        )
+    machine = Machine(chosen_target(), threads)
+    routine = routine_of(schedule, machine)
+    for _ in range(100):
+        routine.run()
+    assert visits.tolist() == [100 * sum(item < size for size in sizes) for item in range(64)]
+    assert len(signals) == 600
 
 
 def _check_in_child(interpreter):
