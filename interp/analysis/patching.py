@@ -6,8 +6,6 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import tflite
-
 # Their places in the vtable of the schema's SubGraph.
 _INPUTS, _OUTPUTS, _OPERATORS = 6, 8, 10
 
@@ -21,6 +19,8 @@ class Patch:
     def applied_to(self, content: bytes) -> bytes:
         if self == Patch():
             return content
+        import tflite  # It is slow to import.
+
         table = tflite.Model.GetRootAs(content).Subgraphs(0)._tab
         patched = bytearray(content) + bytes(-len(content) % 4)
         for slot, indices in ((_INPUTS, self.inputs), (_OUTPUTS, self.outputs)):

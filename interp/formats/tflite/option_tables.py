@@ -1,15 +1,16 @@
 """Operators' option tables, read and written by reflection on the generated accessors."""
 
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from types import ModuleType
 from typing import Any
 
 import flatbuffers
 import numpy as np
-import tflite
 
 from interp.errors import UnsupportedModelError
 from interp.formats.tflite.schema_additions import CaseOptions, write_quant_spec
@@ -17,8 +18,25 @@ from interp.graph import DType
 
 
 @cache
-def members(enumeration: type) -> dict[int, str]:
-    return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
+def _generated(name: str) -> ModuleType:
+    """One module of the `tflite` package. Importing the package would load some 190 of them."""
+    package = find_spec("tflite")
+    spec = package and PathFinder.find_spec(name, package.submodule_search_locations)
+    if not (spec and spec.loader):
+        raise ModuleNotFoundError(f"No module named 'tflite.{name}'")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module
+
+
+@cache
+def codes(enumeration: str) -> dict[str, int]:
+    declared = vars(getattr(_generated(enumeration), enumeration))
+    return {name: code for name, code in declared.items() if not name.startswith("_")}
+
+
+@cache
+def members(enumeration: str) -> dict[int, str]:
+    return {code: name for name, code in codes(enumeration).items()}
 
 
 # Operators whose table is not simply named after them.
@@ -34,17 +52,17 @@ _TABLE_USERS = {
 _TABLE_OF = {op: table for table, ops in _TABLE_USERS.items() for op in ops.split()}
 
 ENUMERATIONS = {
-    "algorithm": tflite.RngAlgorithm,
-    "combiner": tflite.CombinerType,
-    "compare_type": tflite.StablehloComparisonType,
-    "comparison_direction": tflite.StablehloComparisonDirection,
-    "fused_activation_function": tflite.ActivationFunctionType,
-    "kernel_type": tflite.LSTMKernelType,
-    "mode": tflite.MirrorPadMode,
-    "padding": tflite.Padding,
-    "reduce_function": tflite.ReduceWindowFunction,
-    "type": tflite.LSHProjectionType,
-    "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
+    "algorithm": "RngAlgorithm",
+    "combiner": "CombinerType",
+    "compare_type": "StablehloComparisonType",
+    "comparison_direction": "StablehloComparisonDirection",
+    "fused_activation_function": "ActivationFunctionType",
+    "kernel_type": "LSTMKernelType",
+    "mode": "MirrorPadMode",
+    "padding": "Padding",
+    "reduce_function": "ReduceWindowFunction",
+    "type": "LSHProjectionType",
+    "weights_format": "FullyConnectedOptionsWeightsFormat",
 }
 _TYPE_FIELD = re.compile(r".*_dtype|.*(out|output|data|bias)_type")
 
@@ -69,7 +87,7 @@ class OptionsTable:
     accessors: Mapping[str, str]  # By field name.
 
     def read(self, table: Any) -> dict[str, Any]:
-        source = getattr(tflite, self.name)()
+        source = getattr(_generated(self.name), self.name)()
         source.Init(table.Bytes, table.Pos)
         return {name: _read_field(source, name, getter) for name, getter in self.accessors.items()}
 
@@ -81,7 +99,7 @@ class OptionsTable:
 
 def write_table(builder: flatbuffers.Builder, name: str, **fields: Any) -> int:
     """Write the schema's table `name`, leaving out the fields that are None."""
-    module = sys.modules[f"tflite.{name}"]
+    module = _generated(name)
     module.Start(builder)
     for accessor, value in fields.items():
         if accessor == "quant_spec":
@@ -96,7 +114,7 @@ def options_table(op: str) -> OptionsTable | CaseOptions | None:
     if op == "STABLEHLO_CASE":
         return CaseOptions()
     wanted = _TABLE_OF.get(op, op).replace("_", "").lower() + "options"
-    for second_union, union in enumerate((tflite.BuiltinOptions, tflite.BuiltinOptions2)):
+    for second_union, union in enumerate(("BuiltinOptions", "BuiltinOptions2")):
         for code, name in members(union).items():
             if name.lower() == wanted:
                 return OptionsTable(name, code, bool(second_union), _accessors(name))
@@ -105,7 +123,7 @@ def options_table(op: str) -> OptionsTable | CaseOptions | None:
 
 def _accessors(table: str) -> dict[str, str]:
     prefix = f"{table}Add"
-    adders = (name for name in vars(sys.modules[f"tflite.{table}"]) if name.startswith(prefix))
+    adders = (name for name in vars(_generated(table)) if name.startswith(prefix))
     accessors = (adder.removeprefix(prefix) for adder in adders)
     return {re.sub(r"(?<!^)([A-Z])", r"_\1", name).lower(): name for name in accessors}
 
@@ -140,7 +158,7 @@ def _encode_field(builder: flatbuffers.Builder, name: str, value: Any) -> Any:
     if isinstance(value, DType):
         return value.value
     if name in ENUMERATIONS and isinstance(value, str):
-        return getattr(ENUMERATIONS[name], value)
+        return codes(ENUMERATIONS[name])[value]
     if isinstance(value, str | bytes):
         return builder.CreateString(value)
     if isinstance(value, tuple | list | np.ndarray):

@@ -6,13 +6,12 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import tflite
 from flatbuffers.table import Table
 
 from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
 from interp.formats.tflite import fields, schema_additions
 from interp.formats.tflite.allowance import Allowance
-from interp.formats.tflite.option_tables import members, options_table, tensor_type
+from interp.formats.tflite.option_tables import codes, members, options_table, tensor_type
 from interp.formats.tflite.table_layouts import (
     BufferField,
     DimensionField,
@@ -42,7 +41,7 @@ from interp.graph.storage import stored_size
 from interp.graph.validation import shape_fault, validate
 
 SCHEMA_VERSION = 3
-OPERATOR_NAMES = members(tflite.BuiltinOperator) | schema_additions.OPERATOR_NAMES
+OPERATOR_NAMES = members("BuiltinOperator") | schema_additions.OPERATOR_NAMES
 _SPARSE_INDEX_TYPES = {1: "Int32", 2: "Uint16", 3: "Uint8"}
 
 ReadExternal = Callable[[schema_additions.ExternalBuffer], Array]
@@ -228,9 +227,9 @@ class _Reader:
         narrow = fields.scalar(table, OpcodeField.NARROW_CODE, "Int8")
         code = max(narrow, fields.scalar(table, OpcodeField.WIDE_CODE, "Int32"))
         version = fields.scalar(table, OpcodeField.VERSION, "Int32", default=1)
-        if code == tflite.BuiltinOperator.CUSTOM:
+        if (name := OPERATOR_NAMES.get(code, f"BUILTIN_{code}")) == "CUSTOM":
             return self.text(table, OpcodeField.CUSTOM_CODE), True, version
-        return OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), False, version
+        return name, False, version
 
     def options(self, operator: Table, op: str) -> dict[str, Any]:
         """Like the official runtime, ignore a table that is meant for another operator."""
@@ -301,7 +300,7 @@ class _Reader:
         )
 
     def level(self, table: Table) -> Level:
-        if fields.scalar(table, DimensionField.FORMAT, "Int8") == tflite.DimensionType.DENSE:
+        if fields.scalar(table, DimensionField.FORMAT, "Int8") == codes("DimensionType")["DENSE"]:
             return Level(fields.scalar(table, DimensionField.DENSE_SIZE, "Int32"))
         segments = self.sparse_indices(table, DimensionField.SEGMENTS)
         return Level(0, segments, self.sparse_indices(table, DimensionField.INDICES))

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import flatbuffers
 import numpy as np
-import tflite
 
 from interp.errors import UnsupportedModelError
 from interp.formats.tflite import schema_additions
-from interp.formats.tflite.option_tables import options_table, write_table
+from interp.formats.tflite.option_tables import codes, options_table, write_table
 from interp.formats.tflite.reader import OPERATOR_NAMES, SCHEMA_VERSION
 from interp.graph import (
     Array,
@@ -96,12 +95,10 @@ class _Writer:
     def opcode(self, op: str, is_custom: bool, version: int) -> int:
         if not is_custom and op not in _OPERATOR_CODES:
             raise UnsupportedModelError(f"operator {op!r} is not in the schema")
-        code = tflite.BuiltinOperator.CUSTOM if is_custom else _OPERATOR_CODES[op]
+        code = _OPERATOR_CODES["CUSTOM" if is_custom else op]
         return self.table(
             "OperatorCode",
-            DeprecatedBuiltinCode=min(
-                code, tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
-            ),
+            DeprecatedBuiltinCode=min(code, _OPERATOR_CODES["PLACEHOLDER_FOR_GREATER_OP_CODES"]),
             BuiltinCode=code,
             CustomCode=self.text(op) if is_custom else None,
             Version=version,
@@ -179,10 +176,10 @@ class _Writer:
             return self.table("DimensionMetadata", DenseSize=level.size)
         return self.table(
             "DimensionMetadata",
-            Format=tflite.DimensionType.SPARSE_CSR,
-            ArraySegmentsType=tflite.SparseIndexVector.Int32Vector,
+            Format=codes("DimensionType")["SPARSE_CSR"],
+            ArraySegmentsType=codes("SparseIndexVector")["Int32Vector"],
             ArraySegments=self.table("Int32Vector", Values=self.vector(level.segments)),
-            ArrayIndicesType=tflite.SparseIndexVector.Int32Vector,
+            ArrayIndicesType=codes("SparseIndexVector")["Int32Vector"],
             ArrayIndices=self.table("Int32Vector", Values=self.vector(level.indices)),
         )
 
