@@ -11,11 +11,11 @@ import pytest
 from interp import Interpreter
 from interp.analysis.faults import known_faults
 from interp.analysis.peer import PeerCrashError, PeerError
-from interp.analysis.samples import sample_inputs
 from interp.errors import UnsupportedModelError
 from interp.formats.loading import Source
 from interp.formats.tflite.writer import write_tflite
 from interp.graph.builder import GraphBuilder
+from interp.pipeline.samples import sample_inputs
 from tests.conftest import needs
 from tests.support.cases import faults_allowed
 from tests.support.severing import is_stepwise, rounds_on_every_time_step, sever

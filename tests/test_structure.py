@@ -1,6 +1,8 @@
 """The rules of docs/architecture.md that `lint-imports` does not check."""
 
 import ast
+import subprocess
+import sys
 from collections import defaultdict
 
 from tests.support.shared import ROOT
@@ -52,3 +54,9 @@ def test_no_use_of_another_class_s_private_members():
             uses -= {use for use in inside if use.attr in own}
         found += [f"{path.name}: {ast.unparse(u)}" for u in uses if u.attr not in of_libraries]
     assert found == []
+
+
+def test_a_run_imports_nothing_that_it_does_not_need():
+    program = "import sys, interp.cli.run; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"interp.analysis", "interp.rewrites", "llvmlite", "tflite"} & set(loaded)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from interp import Interpreter
-from interp.analysis.samples import sample_inputs
 from interp.formats.loading import Source
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import DType
 from interp.graph.builder import quantization
+from interp.pipeline.samples import sample_inputs
 from tests.conftest import needs
 from tests.support.cases import check_case, constant, given, random_values, single
 from tests.support.severing import is_stepwise, sever

@@ -29,7 +29,6 @@ import numpy as np
 from interp import InterpError, Interpreter
 from interp.analysis import convert, inspect
 from interp.analysis.peer import Peer, PeerError
-from interp.analysis.samples import sample_inputs
 from interp.devices import DEVICES
 from interp.devices.arena import arena_of
 from interp.devices.litert import gaps
@@ -39,6 +38,7 @@ from interp.formats.loading import Source
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, DType, Model, Tensor
 from interp.graph.builder import quantization
+from interp.pipeline.samples import sample_inputs
 from interp.rewrites.targeting import with_twins
 
 TABLE = Path(__file__).resolve().parents[1] / "interp/devices/micro_kernels.csv"

@@ -13,10 +13,10 @@ from interp import Interpreter
 from interp.analysis.differences import Difference, measure
 from interp.analysis.peer import Peer, PeerError
 from interp.analysis.peer_worker import as_held
-from interp.analysis.samples import sample_inputs
 from interp.errors import InterpError
 from interp.formats.loading import Source
 from interp.graph import Array, Model
+from interp.pipeline.samples import sample_inputs
 
 Steps = Sequence[Sequence[Array]]
 

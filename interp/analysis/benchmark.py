@@ -16,7 +16,6 @@ from interp.analysis import stopwatch
 from interp.analysis.differences import Difference, measure
 from interp.analysis.peer import Peer, PeerError, require_runtime
 from interp.analysis.profiling import NodeTime, profile_session
-from interp.analysis.samples import sample_inputs
 from interp.analysis.schedules import Inputs, given_or_seeded
 from interp.analysis.stopwatch import OURS, Entrance, Startup
 from interp.analysis.subject import Analysable, Operators, Subject, open_subject
@@ -26,6 +25,7 @@ from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, Subgraph
 from interp.graph.interface import interface_of
 from interp.limits import Limits
+from interp.pipeline.samples import sample_inputs
 
 _ROUND_SECONDS = 0.025
 _FEWEST_ROUNDS = 3

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from interp.analysis.samples import sample_inputs
 from interp.devices.objections import Device
 from interp.errors import InputError, UnsupportedModelError
 from interp.formats.tflite.writer import write_tflite
@@ -15,6 +14,7 @@ from interp.graph import Array, Model
 from interp.graph.interface import interface_of
 from interp.interpreter import Interpreter
 from interp.limits import Limits
+from interp.pipeline.samples import sample_inputs
 from interp.rewrites.targeting import needs_widening, with_float_weights
 
 _INVOKES = 3  # So that state is compared too.

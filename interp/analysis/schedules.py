@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from interp.analysis.running import Steps
-from interp.analysis.samples import sample_inputs
 from interp.analysis.subject import Subject
 from interp.errors import InputError
 from interp.graph import Array, DType
@@ -19,6 +18,7 @@ from interp.interpreter.constructor import BackendChoice
 from interp.pipeline import Failure, Preparation
 from interp.pipeline.feedback import Feedback
 from interp.pipeline.feeding import Feeder, Sample
+from interp.pipeline.samples import sample_inputs
 from interp.runtime.arguments import checked_value
 
 

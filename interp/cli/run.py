@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-from interp.analysis.samples import sample_inputs
 from interp.cli import options
 from interp.cli.inputs import split_arguments
 from interp.cli.interruption import Interruption
@@ -22,6 +21,7 @@ from interp.graph.interface import interface_of
 from interp.pipeline import Preparation, run_files
 from interp.pipeline.folders import files_in
 from interp.pipeline.readers import READERS
+from interp.pipeline.samples import sample_inputs
 from interp.pipeline.saving import saving
 
 

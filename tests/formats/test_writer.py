@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from interp.analysis.samples import sample_inputs
 from interp.formats.loading import Source, load_model
 from interp.formats.tflite.writer import write_tflite
+from interp.pipeline.samples import sample_inputs
 from tests.support.shared import shared
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from interp import Interpreter
 from interp.analysis import convert
-from interp.analysis.samples import sample_inputs
 from interp.formats.loading import Source
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Model
+from interp.pipeline.samples import sample_inputs
 from tests.conftest import needs
 
 RUNTIMES = {"micro": ["micro"], "litert": ["xnnpack", "reference"]}

@@ -27,10 +27,10 @@ import numpy as np
 from fuzzing.mutations import mutate_bytes, mutate_fields, refill, wild_values
 from interp import InterpError, Interpreter, Limits
 from interp.analysis.inspection import inspect
-from interp.analysis.samples import sample_inputs
 from interp.formats.loading import Source, load_model
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, Model, Subgraph
+from interp.pipeline.samples import sample_inputs
 
 SECONDS = 20  # Of processor time, for each backend.
 MEMORY = 6 * 2**30  # Of address space.

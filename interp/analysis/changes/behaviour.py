@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from interp.analysis.contenders import Contender, counterparts
-from interp.analysis.samples import sample_inputs
 from interp.errors import InputError
 from interp.graph import Array
 from interp.graph.interface import interface_of
 from interp.limits import Limits
 from interp.pipeline import Output, Prediction
+from interp.pipeline.samples import sample_inputs
 from interp.pipeline.vision.scenes import Scene, title_of
 
 _FLOAT_ROUNDING = 1e-5  # Of an output's largest value.

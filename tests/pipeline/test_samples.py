@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from interp.analysis.samples import sample_inputs
 from interp.errors import LimitError
 from interp.graph import DType
+from interp.pipeline.samples import sample_inputs
 from tests.support.graphs import Graph
 
 
