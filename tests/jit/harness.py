@@ -12,9 +12,10 @@ from interp.jit.native.routine import Machine, Routine
 from interp.jit.native.schedule import Schedule
 from interp.plan.preparing import Settings
 from interp.plan.program import Program
+from interp.runtime import bindings
 from interp.runtime.executor import Executor
 from interp.runtime.session import Session
-from interp.runtime.state import State
+from interp.runtime.state import State, initial_value
 from tests.support.cases import assert_steps_match
 
 GUARD_BYTES = 512
@@ -37,10 +38,22 @@ def routine_of(schedule, machine):
     return Routine(Binary(schedule, machine.target, machine.threads), machine, executor, {}, {})
 
 
+def guarded(array):
+    """A copy that is followed by guard bytes."""
+    if array.dtype.hasobject:
+        return array
+    block = allocate((array.nbytes + GUARD_BYTES,), np.uint8)
+    block[...] = GUARD
+    copy = np.ndarray(array.shape, array.dtype, block)
+    copy[...] = array
+    return copy
+
+
 def check_compiled(case, profile="reference", *, whole=True, **options):
     """The compiled results match NumPy's, no guard byte changes, and `whole` nothing is left."""
     sessions, routines = [], []
     start_session, start_routine = Session.__init__, Routine.__init__
+    plain_address = buffers.Address.of
 
     def remember(self, *arguments):
         sessions.append(self)
@@ -55,6 +68,9 @@ def check_compiled(case, profile="reference", *, whole=True, **options):
         arena = allocate((size,), np.uint8)
         arena[...] = GUARD
         return arena, address_of(arena)
+
+    def guarded_constant(array):
+        return plain_address(guarded(array))
 
     def remember_routine(self, *arguments):
         routines.append(self)
@@ -72,6 +88,8 @@ def check_compiled(case, profile="reference", *, whole=True, **options):
         mock.patch.object(buffers, "lay_out", lay_apart),
         mock.patch.object(Machine, "arena", guarded_arena),
         mock.patch.object(Routine, "__init__", remember_routine),
+        mock.patch.object(buffers.Address, "of", guarded_constant),
+        mock.patch.object(bindings, "initial_value", lambda *of: guarded(initial_value(*of))),
         mock.patch.object(buffers.Address, "move_to", return_value=False),
     ):
         assert_steps_match(

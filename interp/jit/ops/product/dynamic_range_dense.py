@@ -140,6 +140,8 @@ def _multiply(
         arguments["low"], arguments["high"] = map(float, arithmetic.bounds)
     work = (rows + 2) * channels * depth // 2
     if streams:
+        if block and depth % len(order):
+            arguments["last_block"] = scales.shape[1] - 1
         part = -(-channels // StreamingProduct.STREAMS)
         scope.call(StreamingProduct(coding), arguments, items=part, work=work, part=part)
         return

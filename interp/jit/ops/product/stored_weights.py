@@ -163,15 +163,15 @@ class StreamingProduct(_StoredProduct):
         return [total.value.reduce(Value.__add__) for total in sums]
 
     def _scales(self, scales: Pointer, chunk: Value) -> Value:
-        """The scale of each word in a chunk."""
-        lanes, block_words = scales.code.target.lanes, self.coding.block // self.coding.per_word
-        first = scales + (chunk * lanes >> (block_words.bit_length() - 1))
-        result = first[0].splat(lanes)
+        """The scale of each word in a chunk. Past a row's `last_block` there could be a NaN."""
+        code, block_words = scales.code, self.coding.block // self.coding.per_word
+        first, lanes = chunk * code.target.lanes >> block_words.bit_length() - 1, code.target.lanes
+        result = scales[first].splat(lanes)
         for start in range(block_words, lanes, block_words):  # Blends cost less than a permutation.
             picks = [lane + lanes * (lane >= start) for lane in range(lanes)]
-            result = result.opaque().shuffle(
-                picks, first[start // block_words].splat(lanes).opaque()
-            )
+            block = first + start // block_words
+            block = block.min(code.integer("last_block")) if code.has("last_block") else block
+            result = result.opaque().shuffle(picks, scales[block].splat(lanes).opaque())
         return result
 
 
