@@ -140,7 +140,8 @@ class Tile:
             for total, product in zip(sums, products, strict=False):
                 total.value = (total.value + product).pinned()
             return
-        pins = target.has_fma and not target.has_masks  # Elsewhere it gains nothing.
+        is_fused = self.dot is Dot.FLOATS or target.byte_dot
+        pins = target.has_fma and not (target.has_masks and is_fused)  # Elsewhere it gains nothing.
         for total, vector in zip(sums, vectors, strict=False):
             added = self.dot.accumulate(total.value, group, vector)
             total.value = added.pinned() if pins else added
@@ -171,7 +172,6 @@ class Tile:
                 for row, input in zip(sums, inputs, strict=True):
                     self._add(row[number * self.held :], self._spread(input, offset), vectors)
 
-        weights, *inputs = (place.pinned() for place in (weights, *inputs))
         whole: Index = 0
         if len(inputs) in (1, self.rows):  # Other heights are too rare to repay their compiling.
             whole = code.index(steps) & -UNROLLED
@@ -197,3 +197,5 @@ class Tile:
             vectors = self._weights_at(weights.cast(U8) + offset * (self.step_bytes // 4), 0)
             for row, input in zip(sums, inputs, strict=True):
                 self._add(row, self._spread(input, offset), vectors)
+                for total in row:  # Or LLVM would load every row's group first, and spill sums.
+                    total.value = total.value.pinned()
