@@ -25,9 +25,10 @@ from interp.kernels.products.arithmetic import Arithmetic, DynamicRangeArithmeti
 _BLOCK_BYTES = 2**17  # Of input: a block of rows stays in cache while every panel passes over it.
 _GROUP_BYTES = 2**14  # Of weights, which stay in the nearest cache while the rows pass.
 _BLOCK_WORK = 2**22
-_REACH = 320  # Channels.
-_LEAST_LISTED = 32  # Steps.
-_MOST_LISTED, _LISTING = 0.92, 0.15  # Of the steps; and what listing costs beside one panel.
+_REACH = 320  # Channels that share one widening or listing of a block of rows.
+_LEAST_LISTED = 32  # Steps. In a shallower product, skipping saves too little.
+# Skipping pays if less than the first share of the steps is left. Listing them costs the second.
+_MOST_LISTED, _LISTING = 0.92, 0.15
 _LEAST_PIECE = 3000  # Floats of one row that are worth a thread's measuring and quantising.
 
 
@@ -46,7 +47,7 @@ class Factor:
     strides: tuple[int, int]  # Bytes from one matrix's weights, and columns, to the next's.
     arguments: Mapping[str, Argument] = field(default_factory=dict)
     skips_zeros: bool = False  # They may be many, and times any of these weights they give zero.
-    narrow: Type | None = None
+    narrow: Type | None = None  # The input's type, if the product is to widen it.
 
     @classmethod
     def of(cls, packed: Packed) -> Factor:
@@ -76,6 +77,32 @@ def prefetch_step(tile: Tile, rows: int) -> int:
     return -(-UNROLLED * tile.step_bytes * tile.rows // rows)
 
 
+def _division(
+    factor: Factor, rows: int, matrices: int, threads: int, stages: bool
+) -> tuple[int, int, int]:
+    """The panels in a group and in an item, and the count of blocks of rows.
+
+    An item that `stages` its rows, by widening or listing them, should use them for many panels.
+    """
+    tile, channels = factor.tile, factor.channels
+    depth, panels = factor.runs * factor.steps, tile.panels(channels)
+    groups = -(-panels // max(_GROUP_BYTES // (4 * depth * tile.width), 1))
+    group = -(-panels // groups)
+    group += group % 2 * (rows == 1 and tile.needs_twin(1))
+    groups = -(-panels // group)
+    # Threads that keep to their own rows need little from each other's caches, but all the weights.
+    by_rows = depth * channels <= 4 * rows * (depth + channels)
+    parts = -(-channels // _REACH) if stages else groups
+    parts += 0 if by_rows else -parts % threads
+    reach = group * -(-groups // parts)
+    cached = _GROUP_BYTES if factor.narrow and groups == 1 else _BLOCK_BYTES
+    most = min(cached // (4 * depth), _BLOCK_WORK // (depth * reach * tile.width))
+    blocks = -(-rows // max(most, 8 * tile.rows))
+    if blocks * matrices * (1 if by_rows else -(-panels // reach)) % threads:
+        blocks += -blocks % threads
+    return group, reach, blocks
+
+
 def multiply(
     scope: Scope, factor: Factor, rows: int, batch: Array | None = None, **places: Argument
 ) -> None:
@@ -88,28 +115,13 @@ def multiply(
     depth, panels = factor.runs * factor.steps, tile.panels(factor.channels)
     if not rows:
         return
-    groups = -(-panels // max(_GROUP_BYTES // (4 * depth * tile.width), 1))
-    group = -(-panels // groups)
-    group += group % 2 * (rows == 1 and tile.needs_twin(1))
-    groups = -(-panels // group)
-    cached = _GROUP_BYTES if factor.narrow and groups == 1 else _BLOCK_BYTES
-    # Threads that keep to their own rows need little from each other's caches, but all the weights.
-    by_rows = depth * factor.channels <= 4 * rows * (depth + factor.channels)
     most_listed = 0
     if factor.skips_zeros and factor.runs == 1 and batch is None:
         is_worth = rows > 1 and depth % AT_ONCE == 0 and depth >= _LEAST_LISTED
         most_listed = int(depth * (_MOST_LISTED - _LISTING / panels)) * is_worth
         places |= {"most_listed": most_listed, "bit_places": Address.of(bit_places())}
-    reach = group
-    if factor.narrow or most_listed:  # What an item does to its rows should serve many panels.
-        parts = -(-factor.channels // _REACH)
-        parts += 0 if by_rows else -parts % scope.threads
-        reach *= -(-groups // parts)
-    parts = -(-panels // reach)
-    most = min(cached // (4 * depth), _BLOCK_WORK // (depth * reach * tile.width))
-    blocks = -(-rows // max(most, 8 * tile.rows))
-    if (blocks if by_rows else blocks * parts) * matrices % scope.threads:
-        blocks += -blocks % scope.threads
+    stages = bool(factor.narrow or most_listed)
+    group, reach, blocks = _division(factor, rows, matrices, scope.threads, stages)
     unit = 2 if blocks == scope.threads > 1 and rows >= 2 * blocks * tile.rows else tile.rows
     units = -(-rows // unit)
     blocks = min(blocks, units)
@@ -122,11 +134,11 @@ def multiply(
     scope.call(
         MatrixProduct(tile, factor.epilogue, factor.narrow),
         {"output_ahead": 0, **factor.arguments, **places},
-        items=matrices * blocks * parts,
+        items=matrices * blocks * -(-panels // reach),
         scratch=4 * (widened_size + lists_size),
         reach=reach,
         group=group,
-        ahead_step=prefetch_step(tile, block_rows) * (groups > 1),
+        ahead_step=prefetch_step(tile, block_rows) * (group < panels),
         work=matrices * (rows + 2) * panels * tile.width * (depth + 4),
         weights=factor.weights,
         columns=factor.columns,
