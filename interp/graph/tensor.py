@@ -85,6 +85,12 @@ class Tensor:
         return self.data is not None
 
     @property
+    def has_stored_rows(self) -> bool:
+        """Whether a matrix is constant, and each row lies in whole bytes of its own."""
+        is_dense = self.is_constant and self.sparsity is None
+        return is_dense and self.shape[1] * self.dtype.bits % 8 == 0
+
+    @property
     def sparse_capacity(self) -> int:
         """How many elements the stored bytes can hold, if they are numbers."""
         return (

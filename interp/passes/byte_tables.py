@@ -11,11 +11,10 @@ import numpy as np
 from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType
 from interp.kernels.elementwise.conversion import Cast, Conversion
-from interp.kernels.elementwise.functions import DIVISIONS
 from interp.kernels.elementwise.steps import Function, Lookup, Rescaled, unsigned
+from interp.passes.formulas import forbidden
 from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
-from interp.plan.plan import TensorTable
 
 EVERY_BYTE = np.arange(256, dtype=np.uint8)
 _BYTES = (DType.INT8, DType.UINT8, DType.BOOL)
@@ -27,17 +26,6 @@ class ByteTables(Fused):
     """Only its first part may refuse an operand."""
 
     tables: tuple[Array, ...]  # For each output.
-
-
-def forbidden(table: TensorTable, node: PlanNode) -> tuple[int, int] | None:
-    """The range that an elementwise node's last operand must avoid, unless it is sure to."""
-    step, dtype = node.step, table.dtype(node.inputs[-1])
-    if isinstance(step, Lookup) and step.least not in (None, dtype.range[0]):
-        return dtype.range[0], (step.least or 0) - 1
-    if isinstance(step, Function) and step.name in DIVISIONS and dtype.numpy.kind != "f":
-        divisor = table.value(node.inputs[-1])
-        return (0, 0) if divisor is None or not divisor.all() else None
-    return None
 
 
 def tabulate_bytes(wiring: Wiring) -> None:

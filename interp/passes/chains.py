@@ -5,8 +5,7 @@ x - MUL - ADD - TANH - MUL - y      =>      x - Chain - y
 """
 
 from interp.kernels.elementwise.steps import Elementwise
-from interp.passes.byte_tables import forbidden
-from interp.passes.formulas import function_name
+from interp.passes.formulas import forbidden, function_name
 from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
 

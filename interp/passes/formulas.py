@@ -1,7 +1,8 @@
-"""Questions that passes ask about the arithmetic of float32 nodes."""
+"""Questions that passes ask about the arithmetic of elementwise nodes."""
 
 from interp.graph import DType
-from interp.kernels.elementwise.steps import Function
+from interp.kernels.elementwise.functions import DIVISIONS
+from interp.kernels.elementwise.steps import Function, Lookup
 from interp.kernels.fused_activation import UNBOUNDED
 from interp.plan.nodes import PlanNode
 from interp.plan.plan import TensorTable
@@ -30,4 +31,15 @@ def scaling(table: TensorTable, node: PlanNode) -> tuple[int, float] | None:
         number, other = scalar(table, node.inputs[side]), node.inputs[1 - side]
         if number is not None and other is not None and 1 / _MODERATE < abs(number) < _MODERATE:
             return other, number if name == "multiply" else 1 / number
+    return None
+
+
+def forbidden(table: TensorTable, node: PlanNode) -> tuple[int, int] | None:
+    """The range that an elementwise node's last operand must avoid, unless it is sure to."""
+    step, dtype = node.step, table.dtype(node.inputs[-1])
+    if isinstance(step, Lookup) and step.least not in (None, dtype.range[0]):
+        return dtype.range[0], (step.least or 0) - 1
+    if isinstance(step, Function) and step.name in DIVISIONS and dtype.numpy.kind != "f":
+        divisor = table.value(node.inputs[-1])
+        return (0, 0) if divisor is None or not divisor.all() else None
     return None

@@ -6,7 +6,6 @@ from pkgutil import resolve_name
 
 import numpy as np
 
-from interp.passes.byte_tables import tabulate_bytes
 from interp.passes.chains import chain_elementwise
 from interp.passes.padded_windows import absorb_padding
 from interp.passes.tails import attach_tails
@@ -27,6 +26,11 @@ def _if_any(step: str, name: str) -> Fusion:
     return fusion
 
 
+def _if_any_bytes(wiring: Wiring) -> None:
+    if any(tensor.dtype.bits == 8 and not tensor.is_constant for tensor in wiring.tensors):
+        resolve_name("interp.passes.byte_tables:tabulate_bytes")(wiring)
+
+
 # An earlier one has the first choice of nodes, so the wider patterns come first.
 FUSIONS: tuple[Fusion, ...] = (
     _if_any("CountedLoop", "recurrences:recognise_recurrences"),
@@ -38,7 +42,7 @@ FUSIONS: tuple[Fusion, ...] = (
     _if_any("Concatenation", "uniform_channels:fold_uniform_channels"),
     attach_tails,
     _if_any("DepthwiseConvolution", "expansions:fuse_expansions"),
-    tabulate_bytes,
+    _if_any_bytes,
     _if_any("Concatenation", "rotary:fuse_rotary"),
     _if_any("Reduce", "norms:fuse_norms"),
     _if_any("Reduce", "variances:fuse_variances"),

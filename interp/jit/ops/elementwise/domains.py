@@ -3,7 +3,7 @@
 from interp.frozen import frozen
 from interp.jit.emit import Code, Microkernel, Type
 from interp.jit.scope import Scope
-from interp.passes.byte_tables import forbidden
+from interp.passes.formulas import forbidden
 from interp.plan.nodes import PlanNode
 
 

@@ -36,12 +36,6 @@ _BYTES_IN_CACHE = 2**16
 _BLOCK_BYTES = 2**18  # Of input: a block of rows stays in cache while every panel passes over it.
 
 
-def has_stored_rows(weights: Tensor) -> bool:
-    """Whether a matrix is constant, and each row lies in whole bytes of its own."""
-    is_dense = weights.is_constant and weights.sparsity is None
-    return is_dense and weights.shape[1] * weights.dtype.bits % 8 == 0
-
-
 @lowering(BlockwiseDense)
 def blockwise_dense(scope: Scope, node: PlanNode, step: BlockwiseDense) -> None:
     require_ordinary(scope, node)
@@ -52,7 +46,7 @@ def blockwise_dense(scope: Scope, node: PlanNode, step: BlockwiseDense) -> None:
     if weights.dtype not in (DType.INT8, DType.INT4, DType.INT2) or blocks.zero_points.any():
         raise NotCompiled("its weights are not symmetric, or have more than 8 bits")
     size = blocks.block_size
-    if size & (size - 1) or size * weights.dtype.bits < 32 or not has_stored_rows(weights):
+    if size & (size - 1) or size * weights.dtype.bits < 32 or not weights.has_stored_rows:
         raise NotCompiled("its blocks are not a power of two of 32-bit words")
     dynamic_range_dense(scope, node, step, size)
 

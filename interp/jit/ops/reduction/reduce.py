@@ -8,15 +8,11 @@ from math import nan, prod
 
 from interp.frozen import frozen
 from interp.graph import DType, Shape
-from interp.jit.emit import F32, I32, Code, Microkernel, Pointer, Type, Value, Variable
+from interp.jit.emit import F32, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import Combine, fold, lanes_for
 from interp.jit.native.buffers import Address
-from interp.jit.ops.elementwise.operations import ToStored
-from interp.jit.ops.elementwise.sweeps import map_elements
-from interp.jit.ops.elementwise.translation import Translation, rescaled, stored_arguments
 from interp.jit.scope import NotCompiled, Scope, lowering
-from interp.kernels.elementwise.steps import rescaled_to
-from interp.kernels.reductions.axes import QuantizedSum, Reduce, Reduction, SumScaling, extremes
+from interp.kernels.reductions.axes import Reduce, Reduction, extremes
 from interp.passes.variances import Variance
 from interp.plan.nodes import PlanNode, placeholder
 
@@ -121,7 +117,7 @@ def _stages(shape: Shape, axes: Shape, width: int = 0) -> list[tuple[int, int, i
     return stages or [(1, 1, outer)]
 
 
-def _reduce(
+def reduce_into(
     scope: Scope,
     node: PlanNode,
     name: str,
@@ -164,7 +160,7 @@ def _axes(scope: Scope, node: PlanNode) -> Shape:
     return node.step.axes(placeholder(scope.shape(input), DType.BOOL), scope.fixed_value(axes))
 
 
-def _count(scope: Scope, node: PlanNode) -> int:
+def terms_in(scope: Scope, node: PlanNode) -> int:
     if not scope.size(node.inputs[0]):
         raise NotCompiled("its input is empty")
     return scope.size(node.inputs[0]) // scope.size(node.outputs[0])
@@ -172,14 +168,14 @@ def _count(scope: Scope, node: PlanNode) -> int:
 
 @lowering(Reduce)
 def lower_reduce(scope: Scope, node: PlanNode, step: Reduce) -> None:
-    dtype, count, name, scale = scope.dtype(node.inputs[0]), _count(scope, node), step.name, 1.0
+    dtype, count, name, scale = scope.dtype(node.inputs[0]), terms_in(scope, node), step.name, 1.0
     if name == "mean":
         if dtype is not DType.FLOAT32:
             raise NotCompiled(f"the mean of {dtype} has no compiled code")
         name, scale = "sum", 1 / count
     elif name == "sum" and dtype is DType.BOOL:
         name = "max"
-    _reduce(scope, node, name, dtype, scope.write(node.outputs[0]), scale)
+    reduce_into(scope, node, name, dtype, scope.write(node.outputs[0]), scale)
 
 
 @lowering(Variance)
@@ -187,25 +183,7 @@ def lower_variance(scope: Scope, node: PlanNode, step: Variance) -> None:
     (values, centres), user = node.inputs, node.parts[-1]
     if len(_stages(scope.shape(values), _axes(scope, user))) > 1:
         raise NotCompiled("its axes are not neighbours")
-    count, deviations = _count(scope, user), (scope.read(values), scope.read(centres))
-    _reduce(scope, user, "sum", DType.FLOAT32, scope.write(user.outputs[0]), 1 / count, deviations)
-
-
-@lowering(QuantizedSum)
-def lower_quantized_sum(scope: Scope, node: PlanNode, step: QuantizedSum) -> None:
-    count, size, dtype = _count(scope, node), scope.size(node.outputs[0]), step.output.dtype
-    sums = Address.temporary(4 * size)
-    _reduce(scope, node, "sum", DType.INT32, sums)
-    if step.scaling is SumScaling.FIXED_POINT:
-        finish = rescaled(
-            scope, rescaled_to(step.output, step.fixed_point(count)), DType.INT32, dtype
-        )
-    else:
-        (factor, offset), to_even = (
-            step.factor_and_offset(count),
-            step.scaling is SumScaling.TO_EVEN,
-        )
-        arguments = stored_arguments(dtype, factor, 0 if to_even else step.output.zero_point)
-        operation = ToStored(Type.of(dtype), divides=False, to_even=to_even, offsets=True)
-        finish = Translation(operation, arguments | {"offset": offset})
-    map_elements(scope, finish, size, (I32, sums), (Type.of(dtype), scope.write(node.outputs[0])))
+    count, deviations = terms_in(scope, user), (scope.read(values), scope.read(centres))
+    reduce_into(
+        scope, user, "sum", DType.FLOAT32, scope.write(user.outputs[0]), 1 / count, deviations
+    )
