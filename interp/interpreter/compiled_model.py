@@ -23,6 +23,7 @@ from interp.plan.plan import Plan
 from interp.plan.preparing import Settings
 from interp.plan.program import Program
 from interp.runtime.arguments import checked_index, checked_shape, require_dynamic
+from interp.runtime.collector import collector_paused
 from interp.runtime.session import Session
 
 _PLACEHOLDER = "<placeholder signature>"  # The key of a model that has no signature.
@@ -38,6 +39,7 @@ class CompiledModel:
     A buffer that is given as both an input and an output is updated in place.
     """
 
+    @collector_paused()
     def __init__(
         self,
         model_path: str | os.PathLike[str] | None = None,

@@ -32,6 +32,7 @@ from interp.plan.preparing import Settings
 from interp.plan.program import Program
 from interp.runtime import arguments
 from interp.runtime.bindings import Bindings
+from interp.runtime.collector import collector_paused
 from interp.runtime.session import Session
 from interp.runtime.state import State
 
@@ -49,6 +50,7 @@ class Interpreter:
 
     _automatic_runtime = Runtime.REFERENCE
 
+    @collector_paused()
     def __init__(
         self,
         model_path: str | os.PathLike[str] | None = None,

@@ -21,6 +21,7 @@ from interp.plan.building import build_plan
 from interp.plan.nodes import Place
 from interp.plan.plan import Plan
 from interp.runtime.bindings import Bindings, Values
+from interp.runtime.collector import collector_paused
 from interp.runtime.executor import Executor
 
 _MOST_STAGES = 7  # Past so many, planning the rest again costs more than NumPy does.
@@ -82,7 +83,8 @@ class CompiledBackend:
         key = key, frozenset(held.items()), machine.target.name, machine.threads
         stage: Stage | None = executor.program.recall(key)
         if stage is None:
-            stage = Stage(executor, machine, plan(), held, aliases)
+            with collector_paused():
+                stage = Stage(executor, machine, plan(), held, aliases)
             executor.program.keep(key, stage, stage.nbytes)
         return stage
 

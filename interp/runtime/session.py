@@ -22,6 +22,7 @@ from interp.plan.plan import Plan
 from interp.plan.program import Program
 from interp.runtime.arguments import checked_shape, checked_value, require_shape
 from interp.runtime.bindings import Bindings, Values
+from interp.runtime.collector import collector_paused
 from interp.runtime.executor import Executor, Hook, Record
 from interp.runtime.forking import session_lock
 from interp.runtime.intermediates import Intermediates, is_cheap_to_copy
@@ -123,7 +124,8 @@ class Session:
         if (plan := bindings.plan) is None:
             self._repeat = _NOTHING
             shapes = [bindings.shapes[index] for index in bindings.graph.inputs]
-            plan = self.executor.plan(bindings.subgraph, shapes)
+            with collector_paused():
+                plan = self.executor.plan(bindings.subgraph, shapes)
             if bindings.is_resized:
                 self.state.follow_resize(self.model.reachable_from(bindings.subgraph))
             self.executor.variables_of(plan)

@@ -1,5 +1,6 @@
 """What happens to the process: interruptions, forks, and places that allow little."""
 
+import gc
 import os
 import sys
 import threading
@@ -11,8 +12,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import interp
-from interp import Interpreter
+from interp import BrokenModelError, Interpreter
 from interp.formats.tflite.writer import write_tflite
+from interp.graph.builder import GraphBuilder
 from tests.conftest import needs
 from tests.interpreter import models
 from tests.interpreter.test_state import in_child, next_count, next_sum
@@ -134,3 +136,17 @@ pwd.getpwuid = {}.__getitem__
     child = run_python("-c", homeless + RUN + "run()", cwd=tmp_path)
     assert (child.stdout, child.stderr) == ("9.0 0\n", "")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_the_cycle_collector_is_left_as_it_was(backend, is_running):
+    graph = GraphBuilder()
+    content = write_tflite(graph.model(graph.apply("NEG", [graph.input((2,))], (2,))))
+    gc.enable() if is_running else gc.disable()
+    try:
+        Interpreter(model_content=content, backend=backend).run([1, 2])
+        with pytest.raises(BrokenModelError):
+            Interpreter(model_content=content[:40], backend=backend)
+        assert gc.isenabled() is is_running
+    finally:
+        gc.enable()
