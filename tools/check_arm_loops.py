@@ -90,12 +90,12 @@ def main(suites: Sequence[str], llvm: Path) -> None:
             found = [match[1] for match in map(_MULTIPLY.match, lines) if match]
             if len(found) >= _LEAST_MULTIPLIES:
                 loops[type(kernel).__name__, found[0]].append(_measure(llvm, lines, len(found)))
-    click.echo("| Kernel | Instruction | Loops | With spills | Busy in the longest | Lowest |")
-    click.echo("|---|---|--:|--:|--:|--:|")
+    titles = "Kernel", "Instruction", "Loops", "With spills", "Busy in the longest", "Most", "Least"
+    click.echo(f"| {' | '.join(titles)} |\n|---|---|--:|--:|--:|--:|--:|")
     for (name, instruction), own in sorted(loops.items()):
-        spilling, lowest = sum(loop.spills > 0 for loop in own), min(loop.busy for loop in own)
-        cells = name, instruction, len(own), spilling, f"{max(own).busy:.0%}", f"{lowest:.0%}"
-        click.echo(f"| {' | '.join(map(str, cells))} |")
+        spilling, busy = sum(loop.spills > 0 for loop in own), [loop.busy for loop in own]
+        shares = (f"{share:.0%}" for share in (max(own).busy, max(busy), min(busy)))
+        click.echo(f"| {' | '.join(map(str, (name, instruction, len(own), spilling, *shares)))} |")
     sys.exit(any(loop.spills for own in loops.values() for loop in own))
 
 
