@@ -95,7 +95,7 @@ def _turned(wiring: Wiring, nodes: list[PlanNode]) -> RowNorm | None:
         return None
     end = next((n for n, node in enumerate(nodes) if n and isinstance(node.step, Transpose)), 0)
     step = RowNorm(*sizes, tuple(nodes[: end + 1]))
-    made = {node.outputs[0] for node in nodes[:end]}
+    made = {index for node in nodes[:end] for index in node.outputs}
     taken = {index for node in step.turned[1:] for index in node.inputs} - made
     crossing = (*taken, *made.intersection(wiring.needed_outside(step.turned)))
     if (

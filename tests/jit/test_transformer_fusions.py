@@ -153,3 +153,13 @@ def test_rows_that_nothing_uses_are_not_computed(batch, tokens, width, is_all_wa
     ) as multiply:
         check_compiled(case)
     assert multiply.call_args.args[4] == (batch * tokens if is_all_wanted else batch)
+
+
+def test_a_node_with_no_output_between_two_transposes():
+    g = Fed()
+    turned = g.turn(g.normal(5, 20), 1, 0)
+    mean = g.op("MEAN", turned, ints([0]))
+    handle = g.apply("VAR_HANDLE", [], (), DType.RESOURCE, shared_name="mean")
+    g.node("ASSIGN_VARIABLE", [handle, mean], [])
+    case = g.case(g.turn(g.op("SUB", turned, mean), 1, 0))
+    check_compiled(case.but(steps=case.steps * 2), whole=False)
