@@ -15,6 +15,11 @@ from tests.support.emulation import EMULATED, emulate
 _STRIDE = 23
 
 
+def builtin_cases():
+    """Custom operators may need extras, and few are compiled."""
+    return [c for c in all_cases() if not any(n.is_custom for n in c.model.subgraphs[0].nodes)]
+
+
 @pytest.mark.parametrize("name", ["neondot", "neon", *EMULATED])
 def test_kernels_compile_for_other_processors(name, monkeypatch):
     wanted = set()
@@ -26,7 +31,7 @@ def test_kernels_compile_for_other_processors(name, monkeypatch):
     monkeypatch.setattr(backend, "chosen_target", lambda: TARGETS[name])
     monkeypatch.setattr(binary, "function_address", collect)
     monkeypatch.setattr(routine, "callable_function", lambda *call: collect(*call) and print)
-    for case in all_cases()[::_STRIDE]:
+    for case in builtin_cases()[::_STRIDE]:
         Interpreter(model_content=write_tflite(case.model), backend="jit").allocate_tensors()
     assert len({type(kernel) for kernel, _ in wanted}) > 5
     for kernel, names in wanted:
@@ -36,7 +41,7 @@ def test_kernels_compile_for_other_processors(name, monkeypatch):
 @pytest.mark.parametrize("name", EMULATED)
 def test_wider_instructions_give_the_same_results(name, monkeypatch):
     emulate(monkeypatch, name)
-    for case in all_cases()[list(EMULATED).index(name) :: 2 * _STRIDE]:
+    for case in builtin_cases()[list(EMULATED).index(name) :: 2 * _STRIDE]:
         check_compiled(case, whole=False)
 
 
