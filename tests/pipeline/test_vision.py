@@ -232,10 +232,13 @@ def test_the_command_prints_and_draws(tmp_path):
 )
 def test_published_detectors_find_the_parrot(model):
     scene = scene_of(shared(f"{model}.tflite").read_bytes(), shared("corpus/samples/parrot.jpg"))
-    (bird,) = scene.detections
+    bird, *others = scene.detections
     assert (bird.label, bird.score > 0.75) == ("bird", True)
     # The models differ on how much of the tail there is.
     assert (np.abs(np.subtract(bird.box, (95, 105, 470, 850))) < (15, 15, 15, 100)).all()
+    if "ssd" in model:  # Before 13, tall pictures are resized otherwise, and it sees a second bird.
+        pytest.importorskip("PIL", minversion="13")
+    assert others == []
 
 
 def test_four_labels_are_not_taken_for_the_sides_of_a_box():

@@ -1,5 +1,6 @@
 """Small files that ask for much. Each must be refused by the name of a limit."""
 
+import gc
 import signal
 import threading
 import tracemalloc
@@ -232,11 +233,14 @@ def ctrl_c_soon():
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread gets signals")
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Hypothesis has one, and an exception that is raised inside it is lost.
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []
     try:
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
             yield
     finally:
+        gc.callbacks[:] = callbacks
         signal.signal(signal.SIGINT, previous)
 
 
@@ -256,7 +260,7 @@ def suppressing_a_crowd(backend, **limits):
     graph = Graph()
     boxes, scores = graph.input((CROWD, 4)), graph.input((CROWD,))
     outputs = [graph.tensor((), dtype) for dtype in (I32, F32, I32)]
-    operands = map(graph.constant, (ints(CROWD), ONE, ONE / 2, ONE))
+    operands = map(graph.constant, (ints(CROWD), ONE, np.float32(0.5), ONE))
     graph.node("NON_MAX_SUPPRESSION_V5", [boxes, scores, *operands], outputs)
     interpreter = opened(graph, outputs[-1], backend=backend, work=2**62, **limits)
     interpreter.allocate_tensors()
