@@ -15,11 +15,15 @@ from interp.interpreter import CompiledModel, TensorBuffer
 # An input that another model of the bundle makes from the tokens, and that model's name there.
 EMBEDDERS = {"embeddings": "tf_lite_embedder", "per_layer_embeddings": "tf_lite_per_layer_embedder"}
 _FED = ("tokens", "input_pos", "mask", "param_tensor")
-_RULED_OUT = 0.7  # Of the lowest float: finite, as models may scale or add masks.
 _DECODE = re.compile(r"decode(_cache_(\d+))?")  # A model may come with caches of several lengths.
 _KEYS_OR_VALUES = re.compile(r"(?:.*_)?(?:k|v|keys?|values?)(?:_.*)?")
 _UNBOUNDED = 2**31 - 1  # Positions, for a model that keeps no keys.
 _PREFILL_GAIN = 4  # About how many tokens a prefill signature takes in the time to decode one.
+
+
+def _ruled_out(mask: Array) -> float:
+    """Finite, and short of the lowest float, as models may scale or add masks."""
+    return 0.7 * float(np.finfo(mask.dtype).min)
 
 
 class _Embedder:
@@ -90,8 +94,7 @@ class _Signature:
         self.fed["input_pos"][...] = positions
         if (mask := self.fed.get("mask")) is not None:
             seen = np.arange(mask.shape[-1]) <= np.minimum(positions, end - 1)[:, None]
-            hidden = mask.dtype != bool and _RULED_OUT * np.finfo(mask.dtype).min
-            mask[...] = np.where(seen, 0, hidden) if hidden else seen
+            mask[...] = seen if mask.dtype == bool else np.where(seen, 0, _ruled_out(mask))
         if "param_tensor" in self.fed:
             self.fed["param_tensor"].flat[:3] = start, end, end
         self._model.run_by_name(self._key, self._inputs, self.outputs)
