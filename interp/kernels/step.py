@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias
 
+from interp.frozen import dataclass_transform, frozen_by_identity
 from interp.graph import Array, Shape
 
 # A tuple for one output, a list for any number; None where only running can tell.
@@ -44,12 +45,14 @@ class Context(Protocol):
         """Call before allocating `size` bytes that the node's output shapes do not account for."""
 
 
+@dataclass_transform(eq_default=False, frozen_default=True)
+@frozen_by_identity
 class Step(ABC):
     """A node with every check on its types, options and constants behind it: immutable data.
 
-    Each method takes the node's operands in declared order, with None for an absent one. Only
-    `run` may look at their values, except for operands declared `decides_shape`; the others may
-    be placeholders that have just a shape and a type.
+    A subclass is a dataclass of the fields that it annotates. Each method takes the node's operands
+    in declared order, with None for an absent one. Only `run` may look at their values, except for
+    operands declared `decides_shape`; the others may be placeholders with just a shape and a type.
     """
 
     only_moves: ClassVar[bool] = False
@@ -60,6 +63,10 @@ class Step(ABC):
 
     decodes: ClassVar[bool] = False
     """Whether it only converts its one operand and cannot fail, so that weights can wait."""
+
+    def __init_subclass__(cls) -> None:
+        if cls.__annotations__:
+            frozen_by_identity(cls)
 
     @abstractmethod
     def shape(self, *operands: Any, **_: Any) -> Shapes:

@@ -7,7 +7,6 @@ import numpy as np
 
 from interp.errors import ArgumentTypeError, BrokenModelError, InputError
 from interp.formats.tflite.flexbuffer import read_options
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Node, Tensor
 from interp.kernels.registry import Operand, Operator, Setup
 from interp.kernels.step import Step
@@ -43,7 +42,6 @@ def _options(node: Node) -> dict[str, Any]:
         return {"bytes": node.custom_options}
 
 
-@frozen_by_identity
 class UserStep(Step):
     function: Callable[..., Any]
     options: Mapping[str, Any]

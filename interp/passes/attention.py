@@ -66,7 +66,6 @@ class Scoring:
     masks: tuple[Mask, ...] = ()
 
 
-@frozen
 class Attention(Fused):
     """Each query, key and value is a row. The keys' and values' may have any step along it."""
 

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType
 from interp.kernels.elementwise.conversion import Cast, Conversion
 from interp.kernels.elementwise.steps import Function, Lookup, Rescaled, unsigned
@@ -21,7 +20,6 @@ _BYTES = (DType.INT8, DType.UINT8, DType.BOOL)
 _MOST_NODES = 16
 
 
-@frozen_by_identity
 class ByteTables(Fused):
     """Only its first part may refuse an operand."""
 

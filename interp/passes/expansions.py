@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from math import prod
 
-from interp.frozen import frozen
 from interp.graph import DType
 from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.convolution import Convolution, DepthwiseConvolution
@@ -22,7 +21,6 @@ _DEEP = 128  # Channels. Unless it widens them, such a product gains more alone,
 _WIDTHS = range(4, 513)  # Shorter rows are all overhead, and longer ones outgrow the cache.
 
 
-@frozen
 class ExpandedDepthwise(Fused):
     """Its two parts are the convolutions, each with any padding and tail of its own."""
 

@@ -14,7 +14,6 @@ from enum import Enum
 from itertools import takewhile
 from math import prod
 
-from interp.frozen import frozen
 from interp.graph import DType, Shape
 from interp.kernels.elementwise.steps import Function
 from interp.kernels.movement.reordering import Transpose
@@ -41,7 +40,6 @@ class Varying(Enum):
     NEITHER = False, False
 
 
-@frozen
 class RowNorm(Fused):
     rows: int
     width: int

@@ -5,7 +5,6 @@ image - PAD - CONV_2D - result      =>      image - PaddedConvolution - result
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.graph import Shape
 from interp.kernels.movement.padding import Pad
 from interp.kernels.products.arithmetic import IntegerArithmetic
@@ -15,7 +14,6 @@ from interp.passes.wiring import Fused, Wiring
 CONVOLUTIONS = (Convolution, DepthwiseConvolution, Convolution3D)
 
 
-@frozen
 class PaddedConvolution(Fused):
     """Its operands are the convolution's, with the image before it is padded."""
 

@@ -11,7 +11,6 @@ to an encoder is like this, and so is pooling by a learnt query.
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.dense import FullyConnected
@@ -22,7 +21,6 @@ from interp.plan.nodes import PlanNode
 _LEAST_GAIN = 1.5  # In multiply-adds, which take longer in attention than in a dense layer.
 
 
-@frozen
 class ProjectedAttention(Fused):
     attention: Attention
     keys: PlanNode

@@ -14,7 +14,6 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from interp.frozen import frozen_by_identity
 from interp.graph import DType
 from interp.kernels.elementwise.conversion import Cast
 from interp.kernels.elementwise.steps import Function
@@ -56,7 +55,6 @@ class Applied(NamedTuple):
 Term: TypeAlias = UnitRun | GateUnits | Applied
 
 
-@frozen_by_identity
 class Recurrence(CountedLoop):
     """Its body is still its definition. A term's operands are the numbers of earlier ones."""
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from interp.frozen import frozen
 from interp.kernels.movement.joining import Concatenation
 from interp.passes.formulas import function_name, scaling
 from interp.passes.strides import Strides, view_of
@@ -25,7 +24,6 @@ class Summand(NamedTuple):
     factors: tuple[tuple[int, Strides], ...]  # Tensors, each seen in the shape of half the result.
 
 
-@frozen
 class Rotary(Fused):
     """Each half of a row of the result is the sum of two summands, each of two factors."""
 

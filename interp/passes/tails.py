@@ -32,7 +32,6 @@ class Tail:
     slopes: Array | None = None
 
 
-@frozen_by_identity
 class ProductWithTail(Fused):
     """Its first part is the product."""
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.graph import Array
 from interp.kernels.elementwise.steps import Function
 from interp.kernels.movement.base import Viewing
@@ -20,7 +19,6 @@ from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
 
 
-@frozen
 class Rearrangement(Fused, Viewing):
     digits: Digits  # Of the output's elements in order, with their steps in the input.
 

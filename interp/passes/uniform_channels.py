@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from math import prod
 
-from interp.frozen import frozen
 from interp.graph import DType
 from interp.kernels.images.resize import Resize
 from interp.kernels.movement.joining import Concatenation
@@ -22,7 +21,6 @@ from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
 
 
-@frozen
 class PartlyUniformConvolution(Fused):
     """Its operands are the images that were joined, but for the pixel."""
 

@@ -18,7 +18,9 @@ def drop_unused_queries(wiring: Wiring) -> None:
         if not isinstance(step := node.step, Attention):
             continue
         user = wiring.sole_consumer(step.output.tensor)
-        if not user or user.step != Gather(0, 0) or (picks := wiring.value(user.inputs[1])) is None:
+        if not (user and isinstance(user.step, Gather)) or user.step.axis or user.step.batch_dims:
+            continue
+        if (picks := wiring.value(user.inputs[1])) is None:
             continue
         (count, _, width), (result,) = step.output.strides.shape, user.outputs
         size = wiring.size(step.output.tensor) // wiring.shape(step.output.tensor)[0]

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from interp.errors import InputError
-from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, Shape
 from interp.kernels.movement.base import require_within
 from interp.kernels.movement.gathering import Gather
@@ -23,7 +22,6 @@ class Irregular(Exception):
     """Says why a node cannot be given fixed shapes."""
 
 
-@frozen
 class SetRow(Step):
     """A tensor with one entry along its first axis replaced."""
 
@@ -37,7 +35,6 @@ class SetRow(Step):
         return changed
 
 
-@frozen
 class Store(EffectStep):
     """Keeps a node's result in a variable tensor that an earlier node reads on the next invoke."""
 
@@ -104,7 +101,6 @@ def every_node(nodes: Iterable[PlanNode]) -> Iterator[PlanNode]:
             yield from every_node(block.nodes)
 
 
-@frozen_by_identity
 class Structure(EffectStep):
     """Holds blocks of nodes. Its node lists all that they use as its operands."""
 
@@ -120,7 +116,6 @@ class Branches(Structure):
     """The node's first operand numbers the block to run; out of range, it means the last."""
 
 
-@frozen_by_identity
 class Loop(Structure):
     """The node's first operands start the `carried` tensors, and the body's results renew them."""
 
@@ -137,7 +132,6 @@ class ConditionalLoop(Loop):
         return self.blocks[1]
 
 
-@frozen_by_identity
 class CountedLoop(Loop):
     turns: int  # At least one.
     turn: int  # An int32 tensor that counts from zero.

@@ -10,7 +10,6 @@ import numpy as np
 
 from interp.arithmetic.profiles import Runtime
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import single_value
 from interp.kernels.registry import OPERATORS, Operand, Operator, Setup, operator
@@ -68,7 +67,6 @@ def _possible_shapes(
         return [None] * outputs
 
 
-@frozen
 class While(Calling):
     condition: int
     body: int
@@ -103,7 +101,6 @@ def while_(setup: Setup, *arguments: Tensor) -> Step:
     return While(condition, index, tuple(map(int.__eq__, body.inputs, body.outputs)))
 
 
-@frozen
 class Switch(Calling):
     """Calls the branch that the first operand numbers, or the last if there is no such branch."""
 
@@ -142,7 +139,6 @@ def case(setup: Setup, index: Tensor, *arguments: Tensor) -> Step:
     return _switch(setup, setup.option("branch_subgraph_indices", ()), arguments)
 
 
-@frozen
 class Call(Calling):
     subgraph: int
 
@@ -154,7 +150,6 @@ class Call(Calling):
         return context.call_subgraph(self.subgraph, arguments)
 
 
-@frozen
 class Composite(Call):
     """Goes by its name, as in XNNPACK, and is called only with arguments that do not fit that."""
 
@@ -198,7 +193,6 @@ def _as_operator(setup: Setup, named: Operator, arguments: Sequence[Tensor]) -> 
     return named.prepare(replace(setup, node=node, inputs=inputs), declarations)
 
 
-@frozen
 class CallOnce(Calling):
     subgraph: int
 

@@ -9,7 +9,6 @@ from interp.arithmetic.affine import Affine, Rescale
 from interp.arithmetic.fixed_point import quantize_multiplier
 from interp.arithmetic.profiles import Runtime
 from interp.errors import InputError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, NUMBERS, require_same_type, require_type
 from interp.kernels.elementwise.functions import FUNCTIONS
@@ -18,7 +17,6 @@ from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
 
-@frozen
 class MisshiftedComparison(OnStored):
     """LiteRT's result for a scale above 1. It shifts right by a negative count, which x86 wraps."""
 

@@ -6,7 +6,6 @@ from interp.arithmetic.affine import Affine, Rescale
 from interp.arithmetic.fixed_point import round_half_away
 from interp.arithmetic.profiles import Runtime
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
-from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Quantization, Shape, Tensor
 from interp.kernels.checks import COMPLEX, FLOATS, NUMBERS, QUANTIZED, require_type
 from interp.kernels.elementwise.steps import Elementwise, Lookup, rescaled_to, widened
@@ -19,7 +18,6 @@ _CASTABLE = NUMBERS | COMPLEX | _PACKED | {DType.BOOL}
 _STORED = QUANTIZED | _PACKED | {DType.INT32}
 
 
-@frozen
 class Cast(Elementwise):
     """Floats are truncated and saturate, with NaN as the greatest. Integers wrap around."""
 
@@ -47,7 +45,6 @@ def cast(setup: Setup, input: Tensor) -> Step:
     return Cast(setup.output.dtype)
 
 
-@frozen_by_identity
 class Conversion(Elementwise):
     quantization: Quantization
     declared: Shape  # Of the tensor that the scales were made for.
@@ -64,7 +61,6 @@ class Conversion(Elementwise):
         return shape
 
 
-@frozen_by_identity
 class Quantize(Conversion):
     """round(real / scale) + zero_point, saturating. NaN gives the least value."""
 
@@ -137,7 +133,6 @@ def dequantize(setup: Setup, input: Tensor) -> Step:
     return Dequantize(_quantization(input), input.shape)
 
 
-@frozen
 class FakeQuantize(Elementwise):
     """Rounds to the levels from `low` to `high` that lie `scale` apart."""
 

@@ -11,7 +11,6 @@ from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.arithmetic.transcendental import WORD16, bit_length, reciprocal
 from interp.errors import InputError, UnsupportedModelError
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Tensor
 from interp.kernels.checks import COMPLEX, FLOATS, INTEGERS, NUMBERS, require_same_type
 from interp.kernels.elementwise.steps import (
@@ -88,7 +87,6 @@ def _squared_difference(setup: Setup, name: str, x: Affine, y: Affine, output: A
     return Rescaled(name, terms, _requantizer(setup, unit * unit / output.scale))
 
 
-@frozen_by_identity
 class NarrowingProduct(OnStored):
     """Q0.15 times Q0.15 to seven fraction bits, whatever the scales say."""
 
@@ -108,7 +106,6 @@ def _product(setup: Setup, name: str, x: Affine, y: Affine, output: Affine) -> S
     return Rescaled(name, terms, _requantizer(setup, x.scale * y.scale / output.scale))
 
 
-@frozen_by_identity
 class QuantizedDivide(OnStored):
     """The numerator, shifted up as far as it goes, times the fixed-point reciprocal."""
 
@@ -136,7 +133,6 @@ def _quotient(setup: Setup, name: str, x: Affine, y: Affine, output: Affine) -> 
     return QuantizedDivide((x.zero_point, y.zero_point), _requantizer(setup, ratio))
 
 
-@frozen_by_identity
 class QuantizedPrelu(OnStored):
     zero_points: tuple[int, int]
     positive: Requantizer

@@ -9,7 +9,6 @@ import numpy as np
 from interp.arithmetic.affine import Affine, Rescale
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import InputError
-from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, Shape, Tensor
 from interp.kernels.checks import QUANTIZED
 from interp.kernels.elementwise.functions import FUNCTIONS, check_integer_domain
@@ -48,7 +47,6 @@ class Elementwise(Step):
         return tuple(max(sizes, default=1) for sizes in reversed(axes))
 
 
-@frozen
 class Function(Elementwise):
     """One of FUNCTIONS on the values as they are stored, and then a clamp."""
 
@@ -71,7 +69,6 @@ class SameShapeFunction(Function):
         return shapes
 
 
-@frozen_by_identity
 class Lookup(Elementwise):
     """Any function of an 8- or 16-bit tensor."""
 
@@ -111,7 +108,6 @@ class OnStored(Elementwise):
         return {}
 
 
-@frozen_by_identity
 class Rescaled(OnStored):
     """One of FUNCTIONS on operands brought to a common int32 scale, requantised unless bool."""
 

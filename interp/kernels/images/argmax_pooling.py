@@ -8,7 +8,6 @@ from math import prod
 import numpy as np
 
 from interp.errors import InputError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_same_type, require_shape
 from interp.kernels.fused_activation import UNBOUNDED
@@ -34,7 +33,6 @@ class ArgmaxPool(Pool):
         return [taps.max(axis=3), row * width + column]
 
 
-@frozen
 class MaxUnpool(Step):
     window: Window
 

@@ -9,15 +9,9 @@ from itertools import islice
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
-from interp.frozen import frozen, frozen_by_identity
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import (
-    QUANTIZED,
-    require_rank,
-    require_shape,
-    require_type,
-    single_value,
-)
+from interp.kernels.checks import QUANTIZED, require_rank, require_shape, require_type, single_value
 from interp.kernels.custom_options import CustomOptions
 from interp.kernels.reductions.searching import least_first
 from interp.kernels.registry import Operand, Setup, operator
@@ -48,7 +42,6 @@ class _Candidate:
         return bool(self.score > other.score)
 
 
-@frozen
 class NonMaxSuppression(Step):
     """Takes the best box, drops those that overlap it much, lowers the others, and repeats."""
 
@@ -122,7 +115,6 @@ class _Reading:
         return (stored.astype(np.float32) - np.float32(self.zero_point)) * np.float32(self.scale)
 
 
-@frozen_by_identity
 class DetectionPostProcess(Step):
     """Decodes an SSD's boxes and keeps the best that do not overlap. Unused rows are zero."""
 

@@ -6,7 +6,6 @@ from math import prod
 import numpy as np
 
 from interp.arithmetic.profiles import Runtime
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import QUANTIZED, require_positive, require_rank, require_same_type
 from interp.kernels.fused_activation import UNBOUNDED, Bounds, clamp, real_bounds
@@ -19,7 +18,6 @@ _TAPS_AT_ONCE = 2**24
 _TAPS = (3, 4)
 
 
-@frozen
 class Pool(Step):
     window: Window
     bounds: Bounds  # In stored units, for integers.

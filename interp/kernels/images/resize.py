@@ -27,7 +27,6 @@ _SIZE = Operand("size", {DType.INT32}, decides_shape=True)
 _HALF = np.float32(0.5)
 
 
-@frozen
 class Resize(Step):
     align_corners: bool
     half_pixel_centers: bool
@@ -54,7 +53,6 @@ class Resize(Step):
         return np.float32(covered) / np.float32(steps)
 
 
-@frozen
 class ResizeNearest(Resize):
     in_fixed_point: bool  # The optimised kernel for bytes steps in 65536ths.
 
@@ -89,7 +87,7 @@ class Taps(NamedTuple):
     weight: Array
 
 
-@frozen
+@frozen  # Equal steps share their taps.
 class ResizeBilinear(Resize):
     blend: Blend
 

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from interp.errors import InputError
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape
 from interp.kernels.checks import INDICES, require_rank
 from interp.kernels.registry import Operand
@@ -47,7 +46,6 @@ class Regrouping(Viewing):
         return [np.empty(shape) if 0 in shape else self.views(*operands)[0].reshape(shape)]
 
 
-@frozen_by_identity
 class Placing(Step):
     """One output, filled by copying into views of it."""
 

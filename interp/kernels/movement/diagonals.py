@@ -3,7 +3,6 @@
 import numpy as np
 
 from interp.errors import InputError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import NUMBERS, require_same_type, require_shape
 from interp.kernels.registry import Operand, Setup, operator
@@ -19,7 +18,6 @@ def _with_diagonal(matrices: Array, diagonal: Array) -> Array:
     return matrices
 
 
-@frozen
 class MatrixDiag(Step):
     def shape(self, diagonal: Array) -> Shape:
         if diagonal.ndim == 0:
@@ -36,7 +34,6 @@ def matrix_diag(setup: Setup, diagonal: Tensor) -> Step:
     return MatrixDiag()
 
 
-@frozen
 class MatrixSetDiag(Step):
     def shape(self, input: Array, diagonal: Array) -> Shape:
         if input.ndim < 2:

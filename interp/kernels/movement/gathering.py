@@ -5,7 +5,6 @@ from math import prod
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
-from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -23,7 +22,6 @@ from interp.kernels.step import Step
 _PARAMS, _INDICES = Operand("params", DATA), Operand("indices", INDICES)
 
 
-@frozen
 class Gather(Step):
     only_moves = True
 
@@ -81,7 +79,6 @@ def coordinates(shape: Shape, indices: Array) -> tuple[Array, ...]:
     return (np.broadcast_to(0, indices.shape[:-1]), *columns)
 
 
-@frozen
 class GatherNd(Step):
     only_moves = True
 
@@ -98,7 +95,6 @@ def gather_nd(setup: Setup, params: Tensor, indices: Tensor) -> Step:
     return GatherNd()
 
 
-@frozen_by_identity
 class EmbeddingLookup(Step):
     only_moves = True
 
@@ -147,7 +143,6 @@ def embedding_lookup(setup: Setup, lookup: Tensor, value: Tensor) -> Step:
     return EmbeddingLookup(scales, value.dtype is DType.UINT8)
 
 
-@frozen
 class ReverseSequence(Step):
     sequence_axis: int
     batch_axis: int

@@ -6,7 +6,6 @@ import numpy as np
 
 from interp.arithmetic.fixed_point import round_half_away
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, normalize_axis, require_same_type
 from interp.kernels.movement.base import Copy, Placing, along, with_size
@@ -27,7 +26,6 @@ def _misfit(values: tuple[Array, ...], how: str) -> InputError:
     return InputError(f"cannot join shapes {shapes} {how}")
 
 
-@frozen_by_identity
 class Concatenation(Placing):
     axis: int
 
@@ -48,7 +46,6 @@ class Concatenation(Placing):
         return np.concatenate([value if value.ndim else value[None] for value in values], self.axis)
 
 
-@frozen_by_identity
 class RescalingConcatenation(Step):
     """Operands that are quantised unlike the output first go through a table."""
 
@@ -90,7 +87,6 @@ def concatenation(setup: Setup, *values: Tensor) -> Step:
     return join if all(t is None for t in tables) else RescalingConcatenation(join, tables)
 
 
-@frozen_by_identity
 class Pack(Placing):
     axis: int
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -52,7 +51,6 @@ def _frames(output: Array, paddings: Array) -> list[tuple[Array, int, int]]:
     return [*frames, (output, 0, 0)]
 
 
-@frozen_by_identity
 class Pad(Placing):
     zero: Array  # The border, where no operand gives it.
 
@@ -80,7 +78,6 @@ def pad(setup: Setup, input: Tensor, paddings: Tensor, constant_values: Tensor |
     return Pad(input.dtype, _stored_zero(setup.output))
 
 
-@frozen_by_identity
 class MirrorPad(Placing):
     skipped: int  # 1 where the edge itself is not repeated.
 
@@ -144,7 +141,6 @@ def _matching_parts(
         yield space[tuple(spans)].reshape(place.shape), place
 
 
-@frozen_by_identity
 class SpaceToBatch(Placing):
     zero: Array
 
@@ -172,7 +168,6 @@ def space_to_batch(setup: Setup, input: Tensor, block_shape: Tensor, paddings: T
     return SpaceToBatch(input.dtype, _stored_zero(setup.output))
 
 
-@frozen_by_identity
 class BatchToSpace(Placing):
     def shape(self, input: Array, block_shape: Array, crops: Array) -> Shape:
         block = _block_sizes(input, block_shape)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from interp.errors import InputError
-from interp.frozen import frozen
 from interp.graph import Array, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -27,7 +26,6 @@ def _distinct_axes(name: str, values: tuple[int, ...], rank: int) -> list[int]:
     return axes
 
 
-@frozen
 class Transpose(Viewing):
     def views(self, input: Array, perm: Array) -> list[Array]:
         order = integers("perm", perm, input.ndim)
@@ -40,7 +38,6 @@ def transpose(setup: Setup, input: Tensor, perm: Tensor) -> Step:
     return Transpose()
 
 
-@frozen
 class Reverse(Viewing):
     def views(self, input: Array, axis: Array) -> list[Array]:
         axes = _distinct_axes("axis", integers("axis", axis), input.ndim)
@@ -53,7 +50,6 @@ def reverse(setup: Setup, input: Tensor, axis: Tensor) -> Step:
     return Reverse()
 
 
-@frozen
 class Tiling(Regrouping):
     def shape(self, input: Array, multiples: Array) -> Shape:
         counts = sizes("multiples", multiples, input.ndim)
@@ -71,7 +67,6 @@ def tile(setup: Setup, input: Tensor, multiples: Tensor) -> Step:
     return Tiling()
 
 
-@frozen
 class BroadcastTo(Regrouping):
     def shape(self, input: Array, shape: Array) -> Shape:
         wanted = sizes("shape", shape)
@@ -90,7 +85,6 @@ def broadcast_to(setup: Setup, input: Tensor, shape: Tensor) -> Step:
     return BroadcastTo()
 
 
-@frozen
 class Fill(Regrouping):
     def shape(self, dims: Array, value: Array) -> Shape:
         single_value("value", value)
@@ -106,7 +100,6 @@ def fill(setup: Setup, dims: Tensor, value: Tensor) -> Step:
     return Fill()
 
 
-@frozen
 class SpaceToDepth(Regrouping):
     block: int
 
@@ -122,7 +115,6 @@ class SpaceToDepth(Regrouping):
         return [input.reshape(batch, rows, self.block, columns, self.block, -1).swapaxes(2, 3)]
 
 
-@frozen
 class DepthToSpace(Regrouping):
     block: int
 

@@ -6,7 +6,6 @@ from math import prod
 from typing import Any
 
 from interp.errors import InputError
-from interp.frozen import frozen
 from interp.graph import Array, Shape, Tensor
 from interp.graph.validation import MAX_RANK
 from interp.kernels.checks import INDICES, normalize_axis, require_same_type, single_value
@@ -26,7 +25,6 @@ class Reshaping(Step):
         return input.reshape(self.shape(input, *others))
 
 
-@frozen
 class Reshape(Reshaping):
     new_shape: Shape
 
@@ -61,7 +59,6 @@ def reshape(setup: Setup, input: Tensor, shape: Tensor | None) -> Step:
     return Reshape(() if new_shape == (0,) else new_shape)
 
 
-@frozen
 class Squeeze(Reshaping):
     axes: tuple[int, ...]  # If empty, every axis of size 1.
 
@@ -80,7 +77,6 @@ def squeeze(setup: Setup, input: Tensor) -> Step:
     return Squeeze(setup.option("squeeze_dims", ()))
 
 
-@frozen
 class ExpandDims(Reshaping):
     def shape(self, input: Array, axis: Array) -> Shape:
         position = normalize_axis(int(single_value("axis", axis)), input.ndim + 1)

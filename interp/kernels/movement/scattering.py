@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InputError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -22,7 +21,6 @@ from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
 
-@frozen
 class ScatterNd(Step):
     """Zeros, with the updates added in order."""
 
@@ -48,7 +46,6 @@ def scatter_nd(setup: Setup, indices: Tensor, updates: Tensor, shape: Tensor) ->
     return ScatterNd()
 
 
-@frozen
 class DynamicUpdateSlice(Step):
     """The start is moved as far as it must be for the update to fit."""
 
@@ -85,7 +82,6 @@ def dynamic_update_slice(setup: Setup, operand: Tensor, update: Tensor, starts: 
     return DynamicUpdateSlice()
 
 
-@frozen
 class OneHot(Step):
     axis: int
 

@@ -5,7 +5,6 @@ from math import ceil
 import numpy as np
 
 from interp.errors import InputError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor, storage
 from interp.kernels.checks import DATA, INDICES, require_same_type, require_type, single_value
 from interp.kernels.movement.base import parameter, sizes
@@ -17,7 +16,6 @@ _MEASURED = Operand("input", shape_only=True)
 _WHOLE_BYTES = frozenset(dtype for dtype in DType if dtype.bits >= 8)
 
 
-@frozen
 class ShapeOf(Step):
     only_moves = True
 
@@ -28,7 +26,6 @@ class ShapeOf(Step):
         return np.array(input.shape, np.int64)
 
 
-@frozen
 class RankOf(Step):
     only_moves = True
 
@@ -46,7 +43,6 @@ def measure(setup: Setup, input: Tensor) -> Step:
     return ShapeOf() if setup.node.op == "SHAPE" else RankOf()
 
 
-@frozen
 class ZerosLike(Step):
     def shape(self, input: Array) -> Shape:
         return input.shape
@@ -61,7 +57,6 @@ def zeros_like(setup: Setup, input: Tensor) -> Step:
     return ZerosLike()
 
 
-@frozen
 class Range(Step):
     def shape(self, *bounds: Array) -> Shape:
         start, limit, delta = map(single_value, ("start", "limit", "delta"), bounds)
@@ -94,7 +89,6 @@ def range_(setup: Setup, *bounds: Tensor) -> Step:
     return Range()
 
 
-@frozen
 class BroadcastArgs(Step):
     def shape(self, first: Array, second: Array) -> Shape:
         return (max(len(sizes("shape1", first)), len(sizes("shape2", second))),)
@@ -113,7 +107,6 @@ def broadcast_args(setup: Setup, first: Tensor, second: Tensor) -> Step:
     return BroadcastArgs()
 
 
-@frozen
 class Identity(Reshaping):
     decodes = True
 
@@ -128,7 +121,6 @@ def identity(setup: Setup, input: Tensor) -> Step:
     return Identity()
 
 
-@frozen
 class Bitcast(Step):
     source: DType
     target: DType

@@ -4,7 +4,6 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from interp.errors import BrokenModelError, InputError
-from interp.frozen import frozen
 from interp.graph import Array, Tensor
 from interp.kernels.checks import DATA, normalize_axis, require_same_type, single_value
 from interp.kernels.movement.base import Viewing, along, integers, parameter
@@ -14,7 +13,6 @@ from interp.kernels.step import Step
 _INPUT = Operand("input", DATA)
 
 
-@frozen
 class Slice(Viewing):
     def views(self, input: Array, begin: Array, size: Array) -> list[Array]:
         starts, counts = integers("begin", begin, input.ndim), integers("size", size, input.ndim)
@@ -36,7 +34,6 @@ def slice_(setup: Setup, input: Tensor, begin: Tensor, size: Tensor) -> Step:
     return Slice()
 
 
-@frozen
 class StridedSlice(Viewing):
     """Python's indexing. Bit i of each mask qualifies entry i of begin, end and strides."""
 
@@ -116,7 +113,6 @@ def _pieces(input: Array, axis: int, lengths: list[int]) -> list[Array]:
     return [along(input, axis, slice(start, stop)) for start, stop in edges]
 
 
-@frozen
 class Split(Viewing):
     count: int
 
@@ -135,7 +131,6 @@ def split(setup: Setup, axis: Tensor, input: Tensor) -> Step:
     return Split(_output_count(setup, input, "num_splits"))
 
 
-@frozen
 class SplitBySizes(Viewing):
     count: int
 
@@ -157,7 +152,6 @@ def split_v(setup: Setup, input: Tensor, size_splits: Tensor, axis: Tensor) -> S
     return SplitBySizes(_output_count(setup, input, "num_splits"))
 
 
-@frozen
 class Unpack(Viewing):
     count: int
     axis: int

@@ -7,7 +7,6 @@ import numpy as np
 
 from interp.arithmetic.profiles import Runtime
 from interp.errors import InputError
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_same_type
 from interp.kernels.products.dense import Dense
@@ -35,7 +34,6 @@ def convolve(input: Array, weights: Array, geometry: Geometry) -> Array:
     return output
 
 
-@frozen_by_identity
 class WindowedProduct(Product):
     """Unless a subclass says otherwise, weights are [output channels, *window, input channels]."""
 

@@ -6,7 +6,6 @@ from math import prod
 import numpy as np
 
 from interp.errors import InputError
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_type
 from interp.kernels.products.matmul import matmul
@@ -27,7 +26,6 @@ def dense_product(input: Array, weights: Array) -> Array:
     return output
 
 
-@frozen_by_identity
 class Dense(Product):
     """Weights are [units, depth]. The input, whatever its shape, is read as rows of that depth."""
 
@@ -76,7 +74,6 @@ class FullyConnected(Dense):
     """The usual dense layer, which its arithmetic describes completely."""
 
 
-@frozen_by_identity
 class BatchMatmul(Product):
     """left @ right over broadcast leading axes. The right operand plays the weights' part."""
 

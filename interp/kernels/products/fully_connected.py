@@ -8,7 +8,6 @@ from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
 from interp.formats.tflite.flexbuffer import read_options
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_type
 from interp.kernels.fused_activation import UNBOUNDED, real_bounds
@@ -33,7 +32,6 @@ _WEIGHT_OFFSETS = {"int2_fp32_int4_e8m0_drq": 0.0, "cint2_fp32_int4_e8m0_drq": 0
 _ACTIVATION_BLOCK = 32
 
 
-@frozen_by_identity
 class CurvedDense(Dense):
     """A dynamic-range layer whose fused activation is not a clamp."""
 
@@ -73,7 +71,6 @@ class BlockwiseDense(Dense):
         return self.weights.dequantize(weights).T
 
 
-@frozen_by_identity
 class IntegerBlockwiseDense(BlockwiseDense):
     """The real result, in float64, is quantised to the output."""
 
@@ -100,7 +97,6 @@ class IntegerBlockwiseDense(BlockwiseDense):
         return self.requantizer(real / self.output_scale)
 
 
-@frozen_by_identity
 class MicroscaledDense(BlockwiseDense):
     """Activations are rounded to int4 in blocks, each with a power of two for its scale."""
 

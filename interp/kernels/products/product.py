@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from interp.errors import InputError
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, Tensor
 from interp.kernels.products.arithmetic import (
     Arithmetic,
@@ -26,7 +25,6 @@ def settings_of(*things: Any) -> Hashable:
     return (*map(type, things), *plain)
 
 
-@frozen_by_identity
 class Product(Step):
     packs_weights = True
 

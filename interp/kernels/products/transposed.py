@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 
 from interp.errors import InputError
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_same_type, require_shape
 from interp.kernels.products.convolution import WindowedProduct
@@ -91,7 +90,6 @@ class TransposedConvolution3D(_ShapedByOperand):
         return weights.transpose(3, 0, 1, 2, 4)
 
 
-@frozen_by_identity
 class TransposedConvolutionWithBias(Scattering):
     """MediaPipe's form, which has no operand for the output's shape."""
 

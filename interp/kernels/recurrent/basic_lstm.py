@@ -8,7 +8,6 @@ import numpy as np
 from interp.arithmetic.affine import Rescale
 from interp.arithmetic.transcendental import WORD16
 from interp.errors import BrokenModelError, UnsupportedModelError
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Shape
 from interp.kernels.checks import require_rank, require_shape, require_type
 from interp.kernels.fused_activation import UNBOUNDED
@@ -52,7 +51,6 @@ _QUANTIZED = FixedPointArithmetic(
 )
 
 
-@frozen_by_identity
 class BasicLstm(EffectStep):
     """Its outputs are the two new states, the joined rows, and the gates' sums."""
 

@@ -95,7 +95,6 @@ def record(
         context.record(f"{'backward' if backward else 'forward'}/{name}", dtype.cast(values))
 
 
-@frozen_by_identity
 class Layer(EffectStep):
     only_moves = False
     packs_weights = True

@@ -10,7 +10,7 @@ from interp.arithmetic.affine import Rescale
 from interp.arithmetic.fixed_point import round_half_away
 from interp.arithmetic.requantize import Rounding
 from interp.errors import BrokenModelError
-from interp.frozen import frozen, frozen_by_identity
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_positive, require_rank, require_same_type, require_shape
 from interp.kernels.fused_activation import CLAMPS, UNBOUNDED, quantized_bounds
@@ -48,7 +48,6 @@ class IntegerFilter:
         return np.asarray(np.clip(steps + self.zero_point, *self.bounds))
 
 
-@frozen_by_identity
 class Svdf(Step):
     units: int
     rank: int  # Filters for each unit.

@@ -47,7 +47,6 @@ def _reduced(shape: Shape, listed: Shape, keep_dims: bool) -> tuple[Shape, int, 
     return tuple(axes), prod(shape[axis] for axis in axes), tuple(left)
 
 
-@frozen
 class Reduction(Step):
     keep_dims: bool
 
@@ -72,7 +71,6 @@ class Reduction(Step):
     def reduce(self, input: Array, axes: Shape, count: int) -> Array: ...
 
 
-@frozen
 class Reduce(Reduction):
     """On values as they are stored. Max and min pass over NaN, unless there is nothing else."""
 
@@ -101,7 +99,7 @@ class SumScaling(Enum):
     AWAY = auto()  # Likewise, but with ties away from zero and the zero point added afterwards.
 
 
-@frozen
+@frozen  # Equal steps share their multipliers.
 class QuantizedSum(Reduction):
     """An int32 sum of the stored values, rescaled. A mean has its division in the multiplier."""
 
@@ -140,7 +138,6 @@ def _sum_rescale(step: QuantizedSum, count: int) -> Rescale:
     return Rescale.fixed(multiplier, shift, step.input.zero_point * count)
 
 
-@frozen
 class QuantizedProduct(Reduction):
     """The running product is rescaled after each factor, by an equal share of the whole."""
 
@@ -200,7 +197,6 @@ def one_axis(input: Array, axis: Array) -> int:
     return normalize_axis(int(single_value("axis", axis)), input.ndim)
 
 
-@frozen
 class ArgExtreme(Step):
     """The first position of the greatest or least value. NaN is passed over."""
 
@@ -233,7 +229,6 @@ _arg_extreme("ARG_MAX", greatest=True)
 _arg_extreme("ARG_MIN", greatest=False)
 
 
-@frozen
 class CumulativeSum(Step):
     exclusive: bool
     reverse: bool

@@ -8,7 +8,6 @@ from interp.arithmetic.affine import Affine
 from interp.arithmetic.fixed_point import multiply_rounding_twice
 from interp.arithmetic.transcendental import inverse_sqrt
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_same_type
 from interp.kernels.fused_activation import UNBOUNDED, real_bounds
@@ -38,7 +37,6 @@ class L2Normalize(RowStep):
         return np.asarray(input / np.maximum(norms, np.float32(LEAST_NORM)))
 
 
-@frozen
 class QuantizedL2Normalize(RowStep):
     zero_point: int
     output: Affine
@@ -73,7 +71,6 @@ def l2_normalization(setup: Setup, input: Tensor) -> Step:
     return QuantizedL2Normalize(Affine.of(input).zero_point, output)
 
 
-@frozen
 class LocalResponseNormalize(RowStep):
     """x / (bias + alpha * the sum of squares within `radius` channels) ** beta."""
 

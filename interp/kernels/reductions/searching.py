@@ -3,7 +3,6 @@
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
-from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     INDICES,
@@ -31,7 +30,6 @@ class _Sorting(Step):
         return _SORTING_BYTES * input.size
 
 
-@frozen
 class TopK(_Sorting):
     """The k greatest along the last axis, in falling order. Of equals, the earlier comes first."""
 
@@ -74,7 +72,6 @@ def top_k(setup: Setup, input: Tensor, k: Tensor) -> Step:
     return TopK()
 
 
-@frozen
 class Unique(_Sorting):
     """The distinct values in order of first appearance, and where each element is among them."""
 
@@ -95,7 +92,6 @@ def unique(setup: Setup, input: Tensor) -> Step:
     return Unique()
 
 
-@frozen
 class Where(Step):
     """The coordinates of the elements that are not zero."""
 
@@ -118,7 +114,6 @@ def where(setup: Setup, condition: Tensor) -> Step:
     return Where()
 
 
-@frozen_by_identity
 class Bucketize(Step):
     boundaries: Array
 

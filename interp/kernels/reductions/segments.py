@@ -6,7 +6,6 @@ from math import prod
 import numpy as np
 
 from interp.errors import InputError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     DATA,
@@ -48,7 +47,6 @@ class _Combining(Step):
         return _WORK_PER_ELEMENT * data.size
 
 
-@frozen
 class SegmentSum(_Combining):
     def shape(self, data: Array, segment_ids: Array) -> Shape:
         require_rank("segment_ids", segment_ids, 1)
@@ -67,7 +65,6 @@ def segment_sum(setup: Setup, data: Tensor, segment_ids: Tensor) -> Step:
     return SegmentSum()
 
 
-@frozen
 class UnsortedSegment(_Combining):
     """Rows with a negative id are left out."""
 
@@ -105,7 +102,6 @@ for _name, _function in _COMBINERS.items():
     )(partial(_unsorted_segment, _function))
 
 
-@frozen
 class SparseToDense(Step):
     def shape(self, indices: Array, output_shape: Array, values: Array, default: Array) -> Shape:
         require_rank("indices", indices, 0, 1, 2)
@@ -138,7 +134,6 @@ def sparse_to_dense(
     return SparseToDense()
 
 
-@frozen
 class EmbeddingLookupSparse(Step):
     """Weighted rows of `table`, combined along the last axis of a sparse tensor of ids."""
 

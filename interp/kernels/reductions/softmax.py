@@ -18,7 +18,6 @@ from interp.arithmetic.fixed_point import (
 from interp.arithmetic.profiles import Runtime
 from interp.arithmetic.transcendental import bit_length, exp_of_negative, logarithm, reciprocal
 from interp.errors import BrokenModelError
-from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Tensor
 from interp.kernels.checks import FLOATS, QUANTIZED, require_same_type, require_type
 from interp.kernels.elementwise.steps import widened
@@ -41,7 +40,6 @@ def _distances(input: Array) -> Array:
     return np.asarray(input.max(-1, keepdims=True).astype(np.int32) - input)
 
 
-@frozen
 class Softmax(RowStep):
     beta: float
     logarithmic: bool = False
@@ -54,7 +52,6 @@ class Softmax(RowStep):
         return np.asarray(exponents - np.log(sums) if self.logarithmic else powers / sums)
 
 
-@frozen_by_identity
 class FixedPointSoftmax(RowStep):
     """The output's range is spread over the probabilities from 0 to 1."""
 
@@ -88,7 +85,6 @@ def _powers(exponents: Array) -> Array:
     return np.pad(exp_of_negative(exponents, _EXPONENT_BITS), (0, 256 - len(exponents)))
 
 
-@frozen_by_identity
 class FloatTableSoftmax(RowStep):
     """The optimised kernel: float32 powers, summed in order."""
 
@@ -108,7 +104,6 @@ def _float_powers(input: Affine, beta: float) -> Array:
     return function_tables.exp(np.float32(-input.scale * beta) * np.arange(256, dtype=np.float32))
 
 
-@frozen_by_identity
 class Int16Softmax(RowStep):
     """exp over [-10, 0] and 1 / (1 + x) over [0, 1] are interpolated between Q0.15 knots."""
 
@@ -161,7 +156,6 @@ def softmax(setup: Setup, input: Tensor) -> Step:
     return FixedPointSoftmax(_powers(_exponents(x, beta)[0]), output.dtype)
 
 
-@frozen_by_identity
 class FixedPointLogSoftmax(RowStep):
     exponents: Array
     powers: Array
@@ -178,7 +172,6 @@ class FixedPointLogSoftmax(RowStep):
         return self.output.store(np.where(distances < reach, steps, -255))
 
 
-@frozen_by_identity
 class FloatTableLogSoftmax(RowStep):
     powers: Array
     scale: np.float32

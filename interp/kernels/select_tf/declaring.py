@@ -159,7 +159,6 @@ class DefinedStep(_Defined, Step):
         return self.results(self.call(*operands))
 
 
-@frozen_by_identity
 class MeteredStep(_Defined, EffectStep):
     operand_types: tuple[DType, ...]
     knows_shapes: bool

@@ -7,7 +7,6 @@ import numpy as np
 
 from interp.arithmetic.fixed_fft import rfft16
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
-from interp.frozen import frozen, frozen_by_identity
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_shape, require_type, single_value
 from interp.kernels.custom_options import CustomOptions
@@ -49,7 +48,6 @@ def bit_length(values: Array) -> Array:
     return np.asarray(np.frexp(values)[1], np.int64)
 
 
-@frozen
 class WeightedFrames(Step):
     shift: int
 
@@ -66,7 +64,6 @@ def window(setup: Setup, options: CustomOptions) -> Step:
     return WeightedFrames(_shift(options, "shift"))
 
 
-@frozen
 class AutoScale(Step):
     """Shifts the samples left as far as they fit, and says by how many bits."""
 
@@ -85,7 +82,6 @@ def auto_scale(setup: Setup, options: CustomOptions) -> Step:
     return AutoScale()
 
 
-@frozen
 class Rfft(Step):
     length: int
 
@@ -116,7 +112,6 @@ def rfft(setup: Setup, options: CustomOptions) -> Step:
     return Rfft(length)
 
 
-@frozen
 class Energy(Step):
     """The squared size of each bin from `start` to `end`. The others are zero."""
 
@@ -141,7 +136,6 @@ def energy(setup: Setup, options: CustomOptions) -> Step:
     return Energy(options.integer("start_index"), options.integer("end_index"))
 
 
-@frozen_by_identity
 class FilterBank(Step):
     """A channel is its own band's weighted bins, plus the band below with the other weights."""
 
@@ -185,7 +179,6 @@ def filter_bank(setup: Setup, options: CustomOptions) -> Step:
     return FilterBank(np.repeat(first_bins, widths) + within, both, bounds)
 
 
-@frozen
 class SquareRoot(Step):
     """The nearest whole root that fits half as many bits as its input needs, shifted right."""
 
@@ -209,7 +202,6 @@ def square_root(setup: Setup, options: CustomOptions) -> Step:
     return SquareRoot()
 
 
-@frozen_by_identity
 class SpectralSubtraction(EffectStep):
     """Follows each channel's noise from frame to frame. Gives the signal without it, and it."""
 
@@ -257,7 +249,6 @@ def spectral_subtraction(setup: Setup, options: CustomOptions) -> Step:
     )
 
 
-@frozen
 class GainControl(Step):
     """Scales each channel by a gain that falls with its noise, then shrinks small values."""
 
@@ -285,7 +276,6 @@ def gain_control(setup: Setup, options: CustomOptions) -> Step:
     return GainControl(_shift(options, "snr_shift"))
 
 
-@frozen
 class Logarithm(Step):
     scale: int
     shift: int

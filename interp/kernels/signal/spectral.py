@@ -8,7 +8,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from interp.errors import BrokenModelError, InputError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import (
     require_rank,
@@ -40,7 +39,6 @@ class _Transform(Step):
         return 64 * self._bins(*operands)
 
 
-@frozen
 class Rfft2d(_Transform):
     """The last two axes are cropped or padded with zeros to `fft_length`, then transformed."""
 
@@ -67,7 +65,6 @@ def rfft2d(setup: Setup, input: Tensor, fft_length: Tensor) -> Step:
     return Rfft2d()
 
 
-@frozen
 class AudioSpectrogram(_Transform):
     """[samples, channels] to [channels, frames, frequencies], through a periodic Hann window."""
 
@@ -124,7 +121,6 @@ def _mel_filters(bins: int, rate: int, bands: int, low: int, high: int) -> tuple
     return used, np.maximum(1 - np.abs(places[:, None] - np.arange(1, bands + 1)), 0)
 
 
-@frozen
 class Mfcc(Step):
     """A squared spectrogram to the cosine transform of the logarithms of its mel bands."""
 

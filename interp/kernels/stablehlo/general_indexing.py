@@ -74,7 +74,6 @@ class Windows:
         return tuple(np.broadcast_to(place, shape) for place in places)
 
 
-@frozen
 class WindowGather(Step):
     """A window that would leave the operand is moved back inside."""
 
@@ -115,7 +114,6 @@ def stablehlo_gather(setup: Setup, operand: Tensor, indices: Tensor) -> Step:
     return WindowGather(windows, setup.option("slice_sizes", ()))
 
 
-@frozen
 class WindowScatter(Step):
     """Updates that fall outside the operand are left out."""
 

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from interp.errors import InputError, UnsupportedModelError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, NUMBERS, require_rank, require_same_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
@@ -46,7 +45,6 @@ def _per_axis(name: str, values: Sequence[int], rank: int, least: int | None = 1
         raise InputError(f"{name} is {list(values)}, but needs {rank} values{bound}")
 
 
-@frozen
 class Spread(Step):
     """Spaces elements `steps` apart, then pads each end, or crops it if the amount is negative."""
 
@@ -86,7 +84,6 @@ def stablehlo_pad(setup: Setup, input: Tensor, fill: Tensor) -> Step:
     )
 
 
-@frozen
 class Dilate(Step):
     def _spread(self, input: Array, dilations: Array) -> Spread:
         return Spread((0,) * input.ndim, (0,) * input.ndim, tuple(dilations.tolist()))
@@ -110,7 +107,6 @@ def dilate(setup: Setup, input: Tensor, dilations: Tensor, fill: Tensor) -> Step
     return Dilate()
 
 
-@frozen
 class ReduceWindow(Step):
     """Combines each window of the input, which is first spread with the initial value."""
 

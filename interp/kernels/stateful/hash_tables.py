@@ -46,7 +46,6 @@ def _table(context: Context, handle: Array, types: tuple[DType, DType] | None = 
     return table
 
 
-@frozen
 class OpenTable(EffectStep):
     handle: TableHandle
     types: tuple[DType, DType]
@@ -68,7 +67,6 @@ def hashtable(setup: Setup) -> Step:
     return OpenTable(TableHandle(setup.option("table_id")), types)
 
 
-@frozen
 class ImportTable(EffectStep):
     """Only a table's first import counts, and in it only the first value for each key."""
 
@@ -100,7 +98,6 @@ def hashtable_import(setup: Setup, table: Tensor, keys: Tensor, values: Tensor) 
     return ImportTable((keys.dtype, values.dtype))
 
 
-@frozen
 class FindInTable(EffectStep):
     types: tuple[DType, DType]
 
@@ -133,7 +130,6 @@ def hashtable_find(setup: Setup, table: Tensor, keys: Tensor, default: Tensor) -
     return FindInTable((keys.dtype, default.dtype))
 
 
-@frozen
 class TableSize(EffectStep):
     keeps_state = False
 
@@ -150,7 +146,6 @@ def hashtable_size(setup: Setup, table: Tensor) -> Step:
     return TableSize()
 
 
-@frozen
 class SortedLookup(Step):
     """The row of `values` for each key, or zeros if it is not found, and which were found."""
 

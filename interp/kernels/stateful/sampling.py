@@ -43,7 +43,6 @@ def _unit_floats(words: Array) -> Array:
     return (words & 0x7FFFFF).astype(np.float32) * np.float32(2**-23)
 
 
-@frozen
 class RandomFill(EffectStep):
     stream: RandomStream
     normal: bool
@@ -78,7 +77,6 @@ def random_fill(setup: Setup, shape: Tensor) -> Step:
     return RandomFill(RandomStream.of(setup), normal=setup.node.op == "RANDOM_STANDARD_NORMAL")
 
 
-@frozen
 class Multinomial(EffectStep):
     """Draws classes from each row of logits. One whose logit is not finite is never drawn."""
 
@@ -120,7 +118,6 @@ def multinomial(setup: Setup, logits: Tensor, num_samples: Tensor) -> Step:
     return Multinomial(RandomStream.of(setup))
 
 
-@frozen
 class RngBitGenerator(Step):
     """From the state [key, counter, optional upper counter] to the next state and random bits."""
 

@@ -48,7 +48,6 @@ def variable_of(resource: Array) -> VariableHandle:
     return handle
 
 
-@frozen
 class VarHandle(Step):
     variable: VariableHandle
 
@@ -67,7 +66,6 @@ def var_handle(setup: Setup) -> Step:
     )
 
 
-@frozen
 class ReadVariable(EffectStep):
     dtype: DType
     declared: Shape | None  # None where the file leaves it open.
@@ -100,7 +98,6 @@ def read_variable(setup: Setup, resource: Tensor) -> Step:
     return ReadVariable(output.dtype, None if is_open else output.shape)
 
 
-@frozen
 class AssignVariable(EffectStep):
     opens_handles = True
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from interp.errors import BrokenModelError, InputError
 from interp.formats.tflite.flex import read_attributes
-from interp.frozen import frozen, frozen_by_identity
+from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, INDICES, require_type, single_value
 from interp.kernels.movement.base import integers, sizes
@@ -26,7 +26,6 @@ _ITEMS_PER_LIST = 8  # Making a list takes about as long as this many items.
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-@frozen_by_identity
 class ListStep(EffectStep):
     """Its shapes lie inside the lists, so it counts its memory and work as it runs."""
 

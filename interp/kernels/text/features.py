@@ -6,7 +6,6 @@ import numpy as np
 
 from interp.arithmetic.fingerprint import fingerprint64
 from interp.errors import BrokenModelError, InputError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor, storage
 from interp.kernels.checks import (
     DATA,
@@ -22,7 +21,6 @@ from interp.kernels.step import Context, EffectStep, Step
 _STRING_OVERHEAD = 48  # Bytes that Python needs for a string, besides its characters.
 
 
-@frozen
 class SkipGram(EffectStep):
     """The runs of `size` words, each at most `max_skip` words past the one before."""
 
@@ -73,7 +71,6 @@ def skip_gram(setup: Setup, input: Tensor) -> Step:
     return SkipGram(size, setup.option("max_skip_size"), setup.option("include_all_ngrams", False))
 
 
-@frozen
 class LshProjection(Step):
     """A bit for each seed: the sign of the weighted sum of the seeded hashes of the rows."""
 

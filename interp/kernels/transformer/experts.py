@@ -39,7 +39,6 @@ class ExpertMatrices:
         return np.asarray(matrix.reshape(*scales.shape[:2], -1) * scales).reshape(outputs, inputs)
 
 
-@frozen_by_identity
 class MixtureOfExperts(Step):
     gate: ExpertMatrices
     up: ExpertMatrices

@@ -6,7 +6,6 @@ import numpy as np
 
 from interp.errors import BrokenModelError, InputError
 from interp.formats.tflite.flexbuffer import read_options
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_type
 from interp.kernels.reductions.softmax import Softmax
@@ -21,7 +20,6 @@ def _listed(*operands: Array | None) -> str:
     return ", ".join(str(list(operand.shape)) for operand in operands if operand is not None)
 
 
-@frozen
 class ScaledAttention(Step):
     """Operands are [batch, token, head, depth]. Neighbouring heads may share keys and values."""
 
