@@ -18,7 +18,7 @@ from interp.analysis.peer import Peer, PeerError, require_runtime
 from interp.analysis.profiling import NodeTime, profile_session
 from interp.analysis.schedules import Inputs, given_or_seeded
 from interp.analysis.stopwatch import OURS, Entrance, Startup
-from interp.analysis.subject import Analysable, Operators, Subject, open_subject
+from interp.analysis.subject import Analysable, Folder, Operators, Subject, open_subject
 from interp.errors import InputError
 from interp.formats.loading import load_model
 from interp.formats.tflite.writer import write_tflite
@@ -91,7 +91,11 @@ class Bench:
         if against:
             require_runtime(against)
         self.against, self.threads, self.limits = against, threads, limits
-        self.options = {"backend": backend, "arithmetic": arithmetic, "limits": limits}
+        self.options: dict[str, Any] = {
+            "backend": backend,
+            "arithmetic": arithmetic,
+            "limits": limits,
+        }
         blas = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
         self.environment = dict.fromkeys(blas, str(threads))
         self.peers = {name: Peer(environment=self.environment) for name in (OURS, against) if name}
@@ -200,10 +204,12 @@ def bench(
     signature: str | None = None,
     threads: int | None = None,
     seconds: float = 2.0,
+    seed: int | None = None,
     backend: str | None = None,
     arithmetic: str | None = None,
     operators: Operators | None = None,
     limits: Limits | None = None,
+    checkpoint_folder: Folder = None,
 ) -> Benchmark:
     """Time and profile a model, on seeded inputs if none are given."""
     subject = open_subject(
@@ -211,16 +217,18 @@ def bench(
         signature=signature,
         arithmetic=arithmetic,
         limits=limits,
+        checkpoint_folder=checkpoint_folder,
         operators=operators,
         backend=backend,
         threads=threads,
     )
-    ((values,),) = given_or_seeded(subject, inputs, None)
+    ((values,),) = given_or_seeded(subject, inputs, seed)
     runtime, engine = "xnnpack" if against == "litert" else against, subject.engine
     choices = engine.threads, engine.backend, subject.arithmetic, subject.limits
     with ExitStack() as closing:
         path = _plain_file(subject, closing)
         runner = closing.enter_context(Bench(runtime, *choices, subject.settings.functions))
+        runner.options["checkpoint_folder"] = subject.settings.checkpoint_folder
         result = runner.time(path, seconds, inputs=values, signature=signature)
         if result.ours.error:
             raise PeerError(result.ours.error)

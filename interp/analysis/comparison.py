@@ -27,7 +27,7 @@ from interp.analysis.schedules import (
     refuse_unused,
     seeded_runs,
 )
-from interp.analysis.subject import Analysable, Operators, Subject, open_subject
+from interp.analysis.subject import Analysable, Folder, Operators, Subject, open_subject
 from interp.analysis.tallies import Judge, Tally, follow
 from interp.arithmetic.profiles import Profile
 from interp.errors import InputError
@@ -51,6 +51,7 @@ def compare(
     tolerance: float | None = None,
     operators: Operators | None = None,
     limits: Limits | None = None,
+    checkpoint_folder: Folder = None,
 ) -> Comparison:
     """Compare every operator with an official runtime, or with the dump at a path.
 
@@ -62,6 +63,7 @@ def compare(
         arithmetic=arithmetic,
         stream=stream,
         limits=limits,
+        checkpoint_folder=checkpoint_folder,
         operators=operators,
         backend=backend,
         threads=threads,

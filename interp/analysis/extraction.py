@@ -9,7 +9,7 @@ from pathlib import Path
 from interp.analysis.cutting import cut, with_callees
 from interp.analysis.running import Frame, Runner, holds_values
 from interp.analysis.schedules import Inputs, given_or_seeded
-from interp.analysis.subject import Analysable, Operators, open_subject
+from interp.analysis.subject import Analysable, Folder, Operators, open_subject
 from interp.analysis.tracing import npy, safe_name, write_archive
 from interp.errors import InputError
 from interp.formats.files import atomic_write
@@ -53,10 +53,16 @@ def extract(
     seed: int | None = None,
     operators: Operators | None = None,
     limits: Limits | None = None,
+    checkpoint_folder: Folder = None,
 ) -> Extract:
     """Nodes `first` to `last` inclusive, fed what they get when the model runs on `inputs`."""
     subject = open_subject(
-        model, signature=signature, arithmetic=arithmetic, limits=limits, operators=operators
+        model,
+        signature=signature,
+        arithmetic=arithmetic,
+        limits=limits,
+        checkpoint_folder=checkpoint_folder,
+        operators=operators,
     )
     graph = subject.graph
     last = first if last is None else last

@@ -23,7 +23,7 @@ from interp.analysis.schedules import (
     refuse_unused,
     seeded_runs,
 )
-from interp.analysis.subject import Analysable, Operators, Subject, open_subject
+from interp.analysis.subject import Analysable, Folder, Operators, Subject, open_subject
 from interp.errors import InputError
 from interp.graph import Array, DType, Subgraph, Tensor
 from interp.limits import Limits
@@ -126,6 +126,7 @@ def compare_quantized(
     min_snr: float = DEFAULT_MIN_SNR,
     operators: Operators | None = None,
     limits: Limits | None = None,
+    checkpoint_folder: Folder = None,
 ) -> QuantizationReport:
     """The two models may come in either order. `inputs` are those of the first, or real values."""
     given, other = (
@@ -135,6 +136,7 @@ def compare_quantized(
             arithmetic=arithmetic,
             stream=stream,
             limits=limits,
+            checkpoint_folder=checkpoint_folder,
             operators=operators,
         )
         for each in (model, original)

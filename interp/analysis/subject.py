@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from interp.formats.loading import Source
 from interp.graph import Array, Model, Subgraph
 from interp.graph.interface import Interface, interface_of
 from interp.interpreter import Interpreter
-from interp.interpreter.constructor import BackendChoice, thread_count
+from interp.interpreter.constructor import BackendChoice, checked_folder, thread_count
 from interp.limits import Limits
 from interp.plan.preparing import Settings
 from interp.plan.program import Program
@@ -22,6 +23,7 @@ from interp.runtime.session import Session
 
 Analysable: TypeAlias = ModelFile | Interpreter
 Operators: TypeAlias = Mapping[str, Callable[..., Any]]
+Folder: TypeAlias = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ def open_subject(
     operators: Operators | None = None,
     backend: str | None = None,
     threads: int | None = None,
+    checkpoint_folder: Folder = None,
 ) -> Subject:
     """An interpreter lends its operators and whatever is not chosen here, and is left as it is."""
     if isinstance(model, Interpreter):
@@ -110,6 +113,7 @@ def open_subject(
         lent.profile if arithmetic is None else Profile.named(arithmetic),
         limits or lent.limits,
         {**lent.functions, **(operators or {})},
+        checked_folder(checkpoint_folder) or lent.checkpoint_folder,
     )
     engine = BackendChoice(
         engine.backend if backend is None else backend,

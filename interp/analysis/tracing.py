@@ -20,7 +20,7 @@ import numpy as np
 from interp.analysis.dumps.container import FORMAT, INNER_FOLDER, MANIFEST, VERSION
 from interp.analysis.running import Frame, Runner, holds_values
 from interp.analysis.schedules import Inputs, given_or_seeded
-from interp.analysis.subject import Analysable, Operators, open_subject
+from interp.analysis.subject import Analysable, Folder, Operators, open_subject
 from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.graph import Array, DType, Quantization, Subgraph, Tensor, storage
@@ -125,6 +125,7 @@ def trace(
     seed: int | None = None,
     operators: Operators | None = None,
     limits: Limits | None = None,
+    checkpoint_folder: Folder = None,
 ) -> Trace:
     """Run the model from a fresh state, on seeded inputs if none are given."""
     subject = open_subject(
@@ -133,6 +134,7 @@ def trace(
         arithmetic=arithmetic,
         stream=stream,
         limits=limits,
+        checkpoint_folder=checkpoint_folder,
         operators=operators,
     )
     runner = subject.runner()

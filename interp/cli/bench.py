@@ -37,6 +37,7 @@ _NODES_SHOWN = 10
     metavar="S",
     help="How long to spend timing.",
 )
+@sample_options.seed_option
 @signature_option
 @json_option
 @preparation_options()
@@ -46,6 +47,7 @@ def command(
     files: Sequence[str],
     against: str | None,
     seconds: float,
+    seed: int | None,
     signature: str | None,
     as_json: bool,
     preparation: Preparation,
@@ -65,9 +67,11 @@ def command(
         against=against,
         threads=engine.threads,
         seconds=seconds,
+        seed=seed,
         backend=engine.backend,
         arithmetic=engine.arithmetic,
         limits=engine.limits,
+        checkpoint_folder=engine.checkpoint_folder,
     )
     if as_json:
         print_json(result)

@@ -118,6 +118,7 @@ def command(
         "steps": steps,
         "seed": seed,
         "limits": engine.limits,
+        "checkpoint_folder": engine.checkpoint_folder,
     }
     result: Comparison | QuantizationReport
     if _is_model(against):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,12 +11,12 @@ from interp.analysis.extraction import companion_paths, extract
 from interp.cli import sample_options
 from interp.cli.options import (
     arithmetic_option,
+    checkpoint_option,
     limit_options,
     preparation_options,
     signature_option,
 )
 from interp.cli.terminal_tables import print_lines
-from interp.limits import Limits
 from interp.pipeline import Preparation
 
 
@@ -34,17 +35,16 @@ from interp.pipeline import Preparation
 @signature_option
 @preparation_options()
 @arithmetic_option()
+@checkpoint_option
 @limit_options
 def command(
     model: Path,
     files: Sequence[str],
     nodes: str,
     output: Path,
-    seed: int | None,
     signature: str | None,
     preparation: Preparation,
-    arithmetic: str | None,
-    limits: Limits,
+    **choices: Any,
 ) -> None:
     """Write some nodes as a model of their own, with inputs and expected outputs.
 
@@ -58,18 +58,9 @@ def command(
     first, last = int(chosen[1]), int(chosen[2] or chosen[1])
     sample_options.refuse_overwriting(companion_paths(output), model, files)
     inputs = sample_options.given_inputs(model, files, preparation, signature, takes_one=True)
-    piece = extract(
-        model,
-        first,
-        last,
-        inputs,
-        signature=signature,
-        arithmetic=arithmetic,
-        seed=seed,
-        limits=limits,
-    )
+    piece = extract(model, first, last, inputs, signature=signature, **choices)
     written = piece.save(output)
-    sample_options.note_if_random(files, seed)
+    sample_options.note_if_random(files, choices["seed"])
     if added := [str(position) for position in piece.nodes if position < first]:
         print_lines([f"Took along node(s) {', '.join(added)}, which make weights or state."])
     print_lines(f"Wrote {path}" for path in written)

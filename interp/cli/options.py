@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 import click
 
 from interp.arithmetic.profiles import PROFILE_NAMES
-from interp.interpreter import Interpreter
 from interp.interpreter.constructor import BACKENDS
 from interp.limits import Limits
 from interp.pipeline import Preparation
@@ -52,9 +50,7 @@ class Engine:
     arithmetic: str | None
     threads: int | None
     limits: Limits
-
-    def open(self, model: str | os.PathLike[str], **overrides: Any) -> Interpreter:
-        return Interpreter(model, **self.keywords | overrides)
+    checkpoint_folder: str | None
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -64,6 +60,7 @@ class Engine:
             "arithmetic": self.arithmetic,
             "num_threads": self.threads,
             "limits": self.limits,
+            "checkpoint_folder": self.checkpoint_folder,
         }
 
 
@@ -91,19 +88,19 @@ def limit_options(command: Command) -> Command:
 
 
 def engine_options(command: Command) -> Command:
-    """Add --backend, --arithmetic, --threads and the limits, and pass the command `engine`."""
+    """Add an option for each field of `Engine`, and pass the command `engine`."""
 
     @backend_option
     @arithmetic_option()
     @click.option(
         "--threads", type=click.IntRange(1), metavar="N", help="Threads for compiled code."
     )
+    @checkpoint_option
     @limit_options
     @functools.wraps(command)
-    def with_engine(
-        backend: str, arithmetic: str | None, threads: int | None, limits: Limits, **arguments: Any
-    ) -> Any:
-        return command(engine=Engine(backend, arithmetic, threads, limits), **arguments)
+    def with_engine(**arguments: Any) -> Any:
+        chosen = {field.name: arguments.pop(field.name) for field in fields(Engine)}
+        return command(engine=Engine(**chosen), **arguments)
 
     return with_engine
 

@@ -18,6 +18,7 @@ from interp.cli.progress import progress_bar
 from interp.cli.run_reports import JsonReport, TextReport
 from interp.cli.scene_lines import Drawings, draw_option
 from interp.graph.interface import interface_of
+from interp.interpreter import Interpreter
 from interp.pipeline import Preparation, run_files
 from interp.pipeline.folders import files_in
 from interp.pipeline.readers import READERS
@@ -45,7 +46,6 @@ from interp.pipeline.saving import saving
 @options.stream_option
 @options.feed_option
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For random inputs.")
-@options.checkpoint_option
 @engine_options
 def command(
     model: str,
@@ -61,7 +61,6 @@ def command(
     stream: bool | None,
     feed: dict[str, str],
     seed: int,
-    checkpoint_folder: str | None,
     engine: Engine,
     preparation: Preparation,
 ) -> None:
@@ -78,7 +77,7 @@ def command(
       interp run mobilenet.tflite photos --labels labels.txt -o results.csv
       interp run keywords.tflite meeting.wav --hop 0.1s --threshold 0.9
     """
-    interpreter = engine.open(model, checkpoint_folder=checkpoint_folder)
+    interpreter = Interpreter(model, **engine.keywords)
     graph = interpreter.session.model
     interface = interface_of(graph, signature)
     sources, named = split_arguments(interface, files)

@@ -13,6 +13,7 @@ from interp.analysis.tracing import trace
 from interp.cli import sample_options
 from interp.cli.options import (
     arithmetic_option,
+    checkpoint_option,
     feed_option,
     limit_options,
     preparation_options,
@@ -46,6 +47,7 @@ from interp.pipeline import Preparation
 @feed_option
 @preparation_options(without=["raw"])
 @arithmetic_option()
+@checkpoint_option
 @limit_options
 def command(
     model: Path,
@@ -61,6 +63,7 @@ def command(
     feed: dict[str, str],
     preparation: Preparation,
     arithmetic: str | None,
+    checkpoint_folder: str | None,
     limits: Limits,
 ) -> None:
     """Save every tensor of a run, as golden data that `compare` reads back.
@@ -77,6 +80,7 @@ def command(
         if output.suffix.lower() == ".c" or raw or arithmetic not in (None, "micro"):
             raise InputError("a firmware test is C++ (.cc) in the micro arithmetic, and not --raw")
         refuse_unused("to a firmware test, which runs the first subgraph", signature=signature)
+        refuse_unused("to a firmware test", checkpoint_folder=checkpoint_folder)
         text = firmware_test(model, inputs, print_tensors=print_tensors, **choices)
         with atomic_write(output) as file:
             file.write(text.encode())
@@ -85,7 +89,8 @@ def command(
         return
     if print_tensors:
         raise InputError("--print-tensors is for a firmware test; give -o a name that ends in .cc")
-    taken = trace(model, inputs, signature=signature, arithmetic=arithmetic, **choices)
+    choices |= {"arithmetic": arithmetic, "checkpoint_folder": checkpoint_folder}
+    taken = trace(model, inputs, signature=signature, **choices)
     count = taken.save(output, raw)
     sample_options.note_if_random(files, seed)
     print_lines([f"Wrote {count} tensors from {len(taken.steps)} step(s) to {output}"])

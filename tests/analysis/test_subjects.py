@@ -14,12 +14,14 @@ from interp.analysis import (
     inspect,
     trace,
 )
+from interp.cli.main import main
 from interp.errors import InputError
 from interp.formats.tflite.writer import write_tflite
 from interp.pipeline import Preparation
 from tests.analysis.support import DIGIT_SAMPLE, DIGITS, interp, saved, two_signatures, validated
 from tests.conftest import needs
 from tests.support.graphs import Graph
+from tests.support.shared import shared
 
 VALUES = np.float32([1, -2, 3])
 
@@ -113,6 +115,22 @@ def test_an_interpreter_is_compared_with_a_runtime_as_it_was_set_up(shared_child
     assert compare(interpreter, VALUES).agrees
     interpreter.register_operator("NEG", lambda x, options: x)
     assert compare(interpreter, VALUES).blamed == (0,)
+
+
+def test_a_model_that_saves_itself_is_traced_and_compared(tmp_path):
+    model, name = shared("select_tf/training/model.tflite"), np.array(b"a.ckpt", object)
+    lender = Interpreter(model, checkpoint_folder=tmp_path)
+    trace(lender, name, signature="save").save(tmp_path / "t")
+    (tmp_path / "a.ckpt").unlink()
+    interp("compare", model, "--against", tmp_path / "t", "--checkpoint-folder", tmp_path)
+    assert (tmp_path / "a.ckpt").exists()
+
+
+@pytest.mark.parametrize("name", ["evaluate", "diff", "compare", "trace", "extract", "bench"])
+def test_every_command_that_reads_inputs_has_the_shared_options(name):
+    options = {word for each in main.get_command(None, name).params for word in each.opts}
+    assert {"--checkpoint-folder", "--arithmetic", "--signature", "--hop", "--max-work"} <= options
+    assert ("--seed" in options) == (name != "evaluate")
 
 
 def test_results_have_short_reprs():

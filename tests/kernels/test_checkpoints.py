@@ -65,11 +65,22 @@ def test_training_gives_tensorflows_losses_and_another_interpreter_restores_it(b
     np.testing.assert_allclose(fresh("infer")(x=x)["logits"], recorded["logits"], 0, 1e-5)
 
 
-def test_the_command_line_gives_the_folder(tmp_path):
+@pytest.mark.parametrize(
+    "words",
+    [
+        "run MODEL name.txt",
+        "diff MODEL MODEL name.txt",
+        "trace MODEL name.txt -o golden",
+        "bench MODEL name.txt --seconds 0 --backend numpy",
+    ],
+)
+def test_the_command_line_gives_the_folder(tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "name.txt").write_text("model.ckpt")
-    model = shared("select_tf/training/model.tflite")
-    command = ["run", str(model), str(tmp_path / "name.txt"), "--signature", "save"]
-    assert "--checkpoint-folder" in CliRunner().invoke(main, command).stderr
+    model = str(shared("select_tf/training/model.tflite"))
+    command = [model if word == "MODEL" else word for word in words.split()]
+    command += ["--signature", "save"]
+    assert "--checkpoint-folder" in CliRunner().invoke(main, command).output
     done = CliRunner().invoke(main, [*command, "--checkpoint-folder", str(tmp_path)])
     assert done.exit_code == 0, done.stderr
     assert restore(tmp_path, "model.ckpt", "dense_2/bias:0").shape == (3,)
