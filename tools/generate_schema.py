@@ -9,7 +9,6 @@ import re
 import textwrap
 import warnings
 from collections.abc import Collection, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -128,16 +127,11 @@ def page_text(compiled: Collection[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _module(operator: Operator) -> str:
-    kernel = operator.kernel
-    return (kernel.func if isinstance(kernel, partial) else kernel).__module__
-
-
 def _family(operator: Operator) -> str | None:
     """What the module of a TensorFlow operator says that it holds."""
     if not operator.name.startswith(PREFIX):
         return None
-    summary = importlib.import_module(_module(operator)).__doc__ or ""
+    summary = importlib.import_module(operator.kernel.__module__).__doc__ or ""
     return re.split(r"[.:]", summary)[0]
 
 
@@ -158,7 +152,7 @@ def select_tf_text() -> str:
 
 def index_text() -> str:
     return "".join(
-        f"{operator.name} {_module(operator).removeprefix('interp.kernels.')}\n"
+        f"{operator.name} {operator.kernel.__module__.removeprefix('interp.kernels.')}\n"
         for operator in _sorted_operators()
         if operator.name in OPERATORS
     )

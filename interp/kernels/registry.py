@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import fields
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -13,19 +14,22 @@ from interp.arithmetic.profiles import Fault, Profile, Runtime
 from interp.errors import BrokenModelError
 from interp.frozen import frozen
 from interp.graph import DType, Model, Node, Tensor
-from interp.kernels.checks import require_type
+from interp.kernels.checks import require_same_type, require_type
 from interp.kernels.step import Step
+
+_ANY = frozenset(DType)
 
 
 @frozen
 class Operand:
     name: str
-    types: Collection[DType] = tuple(DType)
+    types: Collection[DType] = _ANY
     optional: bool = False  # Absent if the file says -1, gives an empty tensor, or stops early.
     variadic: bool = False  # The last operand may stand for any number of tensors.
     state: bool = False  # The step updates it in place.
     decides_shape: bool = False  # `Step.shape` reads its value.
     shape_only: bool = False  # `Step.run` does not read its value.
+    like_output: bool = False  # It must have the first output's type.
 
 
 @frozen
@@ -77,6 +81,7 @@ class Operator:
     kernel: Kernel
     custom: bool = False
     version: int = 1  # The newest that is known.
+    gives: Collection[DType] = _ANY  # The types that its outputs may have.
 
     def declarations(self, given: int) -> list[tuple[str, Operand]]:
         """The name and declaration of each position, for a node that lists `given` operands."""
@@ -99,6 +104,14 @@ class Operator:
                 raise BrokenModelError(f"required operand {name} is missing")
             if tensor is not None:
                 require_type(name, tensor, operand.types)
+                if operand.like_output:
+                    require_same_type(tensor, *setup.outputs[:1])
+        for output in setup.outputs:
+            require_type("the output", output, self.gives)
+        if isinstance(self.kernel, type):
+            names, options = (field.name for field in fields(self.kernel)), setup.node.options
+            step: Step = self.kernel(**{name: options[name] for name in names if name in options})
+            return step
         return self.kernel(setup, *setup.inputs.values())
 
 
@@ -148,14 +161,18 @@ OPERATORS = Registry()
 def operator(
     name: str,
     *operands: Operand,
+    gives: Collection[DType] = _ANY,
     outputs: int | range | None = 1,
     custom: bool = False,
     version: int = 1,
 ) -> Callable[[_KernelT], _KernelT]:
-    """Register a kernel: a function from a `Setup` and the operands' `Tensor`s to a `Step`."""
+    """Register a kernel: a function from a `Setup` and the operands' `Tensor`s to a `Step`.
+
+    A class of `Step` is its own kernel, if each of its fields is the option of that name.
+    """
 
     def register(kernel: _KernelT) -> _KernelT:
-        OPERATORS.add(Operator(name, operands, outputs, kernel, custom, version))
+        OPERATORS.add(Operator(name, operands, outputs, kernel, custom, version, gives))
         return kernel
 
     return register

@@ -10,7 +10,7 @@ from interp.arithmetic.fixed_point import quantize_multiplier
 from interp.arithmetic.profiles import Runtime
 from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import DATA, NUMBERS, require_same_type, require_type
+from interp.kernels.checks import DATA, NUMBERS, require_same_type
 from interp.kernels.elementwise.functions import FUNCTIONS
 from interp.kernels.elementwise.steps import Function, OnStored, Rescaled, is_quantized
 from interp.kernels.registry import Operand, Setup, operator
@@ -48,10 +48,9 @@ def _quantized_comparison(setup: Setup, name: str, x: Affine, y: Affine) -> Step
 
 
 def _comparison(op: str, types: Collection[DType], version: int) -> None:
-    @operator(op, Operand("x", types), Operand("y", types), version=version)
+    @operator(op, Operand("x", types), Operand("y", types), gives={DType.BOOL}, version=version)
     def prepare(setup: Setup, x: Tensor, y: Tensor) -> Step:
         require_same_type(x, y)
-        require_type("the output", setup.output, {DType.BOOL})
         if not (is_quantized(x) and is_quantized(y)):
             return Function(op.lower())
         return _quantized_comparison(setup, op.lower(), Affine.of(x), Affine.of(y))
@@ -85,11 +84,10 @@ class SelectRows(Function):
 
 
 def _select(op: str, kind: type[Function], version: int) -> None:
-    choices = Operand("x", DATA), Operand("y", DATA)
+    choices = (Operand(name, DATA, like_output=True) for name in "xy")
 
     @operator(op, Operand("condition", {DType.BOOL}), *choices, version=version)
     def prepare(setup: Setup, condition: Tensor, x: Tensor, y: Tensor) -> Step:
-        require_same_type(x, y, setup.output)
         return kind("select")
 
 

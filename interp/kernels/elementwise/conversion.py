@@ -39,9 +39,8 @@ class Cast(Elementwise):
         return np.asarray(values).astype(self.target.numpy)
 
 
-@operator("CAST", Operand("input", _CASTABLE), version=10)
+@operator("CAST", Operand("input", _CASTABLE), gives=_CASTABLE, version=10)
 def cast(setup: Setup, input: Tensor) -> Step:
-    require_type("the output", setup.output, _CASTABLE)
     return Cast(setup.output.dtype)
 
 
@@ -125,9 +124,13 @@ class _Initialize(Cast):
         return True
 
 
-@operator("DEQUANTIZE", Operand("input", _STORED | {DType.FLOAT16, DType.BFLOAT16}), version=10)
+@operator(
+    "DEQUANTIZE",
+    Operand("input", _STORED | {DType.FLOAT16, DType.BFLOAT16}),
+    gives={DType.FLOAT32, DType.FLOAT16},
+    version=10,
+)
 def dequantize(setup: Setup, input: Tensor) -> Step:
-    require_type("the output", setup.output, {DType.FLOAT32, DType.FLOAT16})
     if input.dtype not in _STORED:
         return (_Initialize if setup.output.is_variable else Cast)(setup.output.dtype)
     return Dequantize(_quantization(input), input.shape)
@@ -145,9 +148,8 @@ class FakeQuantize(Elementwise):
         return np.asarray(round_half_away(steps) * self.scale + self.low)
 
 
-@operator("FAKE_QUANT", Operand("input", {DType.FLOAT32}), version=2)
+@operator("FAKE_QUANT", Operand("input", {DType.FLOAT32}), gives={DType.FLOAT32}, version=2)
 def fake_quant(setup: Setup, input: Tensor) -> Step:
-    require_type("the output", setup.output, {DType.FLOAT32})
     if setup.option("narrow_range"):
         raise UnsupportedModelError("narrow_range is only for weights, which a converter folds")
     low, high = np.float32(setup.option("min")), np.float32(setup.option("max"))

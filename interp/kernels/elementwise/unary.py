@@ -6,14 +6,7 @@ from functools import partial
 from interp.arithmetic.affine import Affine
 from interp.errors import BrokenModelError
 from interp.graph import DType, Tensor
-from interp.kernels.checks import (
-    COMPLEX,
-    FLOATS,
-    INDICES,
-    QUANTIZED,
-    require_same_type,
-    require_type,
-)
+from interp.kernels.checks import COMPLEX, FLOATS, INDICES, QUANTIZED
 from interp.kernels.elementwise import tabulated
 from interp.kernels.elementwise.steps import Function, Lookup
 from interp.kernels.fused_activation import CLAMPS
@@ -38,10 +31,11 @@ def _unary(
     """`plain` serves `types`. A `quantized` form serves integers that have a scale."""
 
     @operator(
-        op, Operand("input", {*types, *(quantized_types if quantized else ())}), version=version
+        op,
+        Operand("input", {*types, *(quantized_types if quantized else ())}, like_output=True),
+        version=version,
     )
     def prepare(setup: Setup, input: Tensor) -> Step:
-        require_same_type(input, setup.output)
         is_plain = input.dtype in types and not input.quantization
         if quantized and input.dtype in quantized_types and not is_plain:
             return quantized(setup, Affine.of(input), Affine.of(setup.output))
@@ -84,9 +78,8 @@ for _op, _version in {"RELU": 3, "RELU6": 3, "RELU_N1_TO_1": 1, "RELU_0_TO_1": 1
 
 
 def _part(op: str, name: str) -> None:
-    @operator(op, Operand("input", COMPLEX))
+    @operator(op, Operand("input", COMPLEX), gives=FLOATS)
     def prepare(setup: Setup, input: Tensor) -> Step:
-        require_type("the output", setup.output, FLOATS)
         if 2 * setup.output.dtype.bits != input.dtype.bits:
             raise BrokenModelError(f"the parts of {input} do not have the type of {setup.output}")
         return Function(name)

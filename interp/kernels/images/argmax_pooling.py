@@ -63,7 +63,7 @@ class MaxUnpool(Step):
         return padded[geometry.interior]
 
 
-_INPUT = Operand("input", {DType.FLOAT32})
+_INPUT = Operand("input", {DType.FLOAT32}, like_output=True)
 
 
 @operator("MaxPoolingWithArgmax2D", _INPUT, outputs=2, custom=True)
@@ -74,5 +74,4 @@ def max_pooling_with_argmax(setup: Setup, input: Tensor) -> Step:
 
 @operator("MaxUnpooling2D", _INPUT, Operand("positions", {DType.FLOAT32}), custom=True)
 def max_unpooling(setup: Setup, input: Tensor, positions: Tensor) -> Step:
-    require_same_type(input, setup.output)
     return MaxUnpool(Window.from_struct(setup))

@@ -218,12 +218,11 @@ def _reading(tensor: Tensor) -> _Reading:
         Operand(name, QUANTIZED | _FLOAT)
         for name in ("box_encodings", "class_predictions", "anchors")
     ),
+    gives=_FLOAT,
     outputs=4,
     custom=True,
 )
 def detection_post_process(setup: Setup, boxes: Tensor, scores: Tensor, anchors: Tensor) -> Step:
-    for output in setup.outputs:
-        require_type("each output", output, _FLOAT)
     options = CustomOptions(setup)
     most_overlap = options.real("nms_iou_threshold")
     if not 0 < most_overlap <= 1:

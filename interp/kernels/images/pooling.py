@@ -7,7 +7,7 @@ import numpy as np
 
 from interp.arithmetic.profiles import Runtime
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import QUANTIZED, require_positive, require_rank, require_same_type
+from interp.kernels.checks import QUANTIZED, require_positive, require_rank
 from interp.kernels.fused_activation import UNBOUNDED, Bounds, clamp, real_bounds
 from interp.kernels.products.scales import stored_bounds
 from interp.kernels.registry import Operand, Setup, operator
@@ -93,8 +93,15 @@ class L2Pool(Pool):
         return clamp(np.sqrt(self.mean(np.square(input))), self.bounds)
 
 
-def _pool(kind: type[Pool], setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
+_POOLS: dict[str, type[Pool]] = {"MAX": MaxPool, "AVERAGE": AveragePool, "L2": L2Pool}
+_POOLED = Operand("input", QUANTIZED | {DType.FLOAT32, DType.FLOAT16}, like_output=True)
+
+
+@operator("MAX_POOL_2D", _POOLED, version=3)
+@operator("AVERAGE_POOL_2D", _POOLED, version=3)
+@operator("L2_POOL_2D", Operand("input", {DType.FLOAT32}, like_output=True))
+def pool(setup: Setup, input: Tensor) -> Step:
+    kind = _POOLS[setup.node.op.removesuffix("_POOL_2D")]
     height, width = setup.option("filter_height"), setup.option("filter_width")
     require_positive(filter_height=height, filter_width=width)
     bounds = real_bounds(setup)
@@ -102,21 +109,3 @@ def _pool(kind: type[Pool], setup: Setup, input: Tensor) -> Step:
         delegated = setup.runtime is Runtime.XNNPACK and kind is MaxPool and input.dtype.bits == 8
         bounds = stored_bounds(bounds, setup.output, xnnpack=delegated)
     return kind(Window.from_options(setup, (height, width)), bounds)
-
-
-_POOLED = Operand("input", QUANTIZED | {DType.FLOAT32, DType.FLOAT16})
-
-
-@operator("MAX_POOL_2D", _POOLED, version=3)
-def max_pool_2d(setup: Setup, input: Tensor) -> Step:
-    return _pool(MaxPool, setup, input)
-
-
-@operator("AVERAGE_POOL_2D", _POOLED, version=3)
-def average_pool_2d(setup: Setup, input: Tensor) -> Step:
-    return _pool(AveragePool, setup, input)
-
-
-@operator("L2_POOL_2D", Operand("input", {DType.FLOAT32}))
-def l2_pool_2d(setup: Setup, input: Tensor) -> Step:
-    return _pool(L2Pool, setup, input)

@@ -11,14 +11,7 @@ from interp.arithmetic.profiles import Runtime
 from interp.errors import BrokenModelError, InputError
 from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import (
-    FLOATS,
-    NUMBERS,
-    QUANTIZED,
-    require_rank,
-    require_same_type,
-    require_shape,
-)
+from interp.kernels.checks import FLOATS, NUMBERS, QUANTIZED, require_rank, require_shape
 from interp.kernels.elementwise.steps import widened
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
@@ -139,16 +132,21 @@ def _alignment(setup: Setup) -> tuple[bool, bool]:
     return bool(setup.option("align_corners")), bool(setup.option("half_pixel_centers"))
 
 
-@operator("RESIZE_NEAREST_NEIGHBOR", Operand("input", NUMBERS | {DType.BOOL}), _SIZE, version=4)
+@operator(
+    "RESIZE_NEAREST_NEIGHBOR",
+    Operand("input", NUMBERS | {DType.BOOL}, like_output=True),
+    _SIZE,
+    version=4,
+)
 def resize_nearest_neighbor(setup: Setup, input: Tensor, size: Tensor) -> Step:
-    require_same_type(input, setup.output)
     optimised = setup.runtime is Runtime.XNNPACK and input.dtype.bits == 8
     return ResizeNearest(*_alignment(setup), optimised and not any(_alignment(setup)))
 
 
-@operator("RESIZE_BILINEAR", Operand("input", FLOATS | QUANTIZED), _SIZE, version=4)
+@operator(
+    "RESIZE_BILINEAR", Operand("input", FLOATS | QUANTIZED, like_output=True), _SIZE, version=4
+)
 def resize_bilinear(setup: Setup, input: Tensor, size: Tensor) -> Step:
-    require_same_type(input, setup.output)
     if all(_alignment(setup)):
         raise BrokenModelError("align_corners and half_pixel_centers cannot both be set")
     to_xnnpack = input.dtype.bits == 8 and size.is_constant and input.quantization is not None

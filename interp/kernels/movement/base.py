@@ -11,12 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from interp.errors import InputError
-from interp.graph import Array, DType, Shape
-from interp.kernels.checks import INDICES, require_rank
+from interp.graph import Array, Shape
+from interp.kernels.checks import DATA, INDICES, require_rank
 from interp.kernels.registry import Operand
 from interp.kernels.step import Shapes, Step
 
 Copy: TypeAlias = tuple[Array, Array]  # Destination and source.
+MOVED = Operand("input", DATA, like_output=True)
 
 
 class Viewing(Step):
@@ -47,11 +48,9 @@ class Regrouping(Viewing):
 
 
 class Placing(Step):
-    """One output, filled by copying into views of it."""
+    """One output, of the first operand's type, filled by copying into views of it."""
 
     only_moves = True
-
-    dtype: DType
 
     @abstractmethod
     def shape(self, *operands: Any, **_: Any) -> Shape: ...
@@ -61,7 +60,7 @@ class Placing(Step):
         """The copies, in order. A source broadcasts, and may be an earlier part of the output."""
 
     def run(self, *operands: Any, **_: Any) -> Array:
-        output = np.empty(self.shape(*operands), self.dtype.numpy)
+        output = np.empty(self.shape(*operands), operands[0].dtype)
         if output.size:
             for destination, source in self.copies(output, *operands):
                 destination[...] = source

@@ -3,12 +3,13 @@
 import numpy as np
 
 from interp.errors import InputError
-from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import NUMBERS, require_same_type, require_shape
-from interp.kernels.registry import Operand, Setup, operator
+from interp.graph import Array, DType, Shape
+from interp.kernels.checks import NUMBERS, require_shape
+from interp.kernels.registry import Operand, operator
 from interp.kernels.step import Step
 
-_TYPES = NUMBERS | {DType.BOOL}
+_INPUT = Operand("input", NUMBERS | {DType.BOOL}, like_output=True)
+_DIAGONAL = Operand("diagonal", _INPUT.types, like_output=True)
 
 
 def _with_diagonal(matrices: Array, diagonal: Array) -> Array:
@@ -18,6 +19,7 @@ def _with_diagonal(matrices: Array, diagonal: Array) -> Array:
     return matrices
 
 
+@operator("MATRIX_DIAG", _DIAGONAL)
 class MatrixDiag(Step):
     def shape(self, diagonal: Array) -> Shape:
         if diagonal.ndim == 0:
@@ -28,12 +30,7 @@ class MatrixDiag(Step):
         return _with_diagonal(np.zeros(self.shape(diagonal), diagonal.dtype), diagonal)
 
 
-@operator("MATRIX_DIAG", Operand("diagonal", _TYPES))
-def matrix_diag(setup: Setup, diagonal: Tensor) -> Step:
-    require_same_type(diagonal, setup.output)
-    return MatrixDiag()
-
-
+@operator("MATRIX_SET_DIAG", _INPUT, _DIAGONAL)
 class MatrixSetDiag(Step):
     def shape(self, input: Array, diagonal: Array) -> Shape:
         if input.ndim < 2:
@@ -43,9 +40,3 @@ class MatrixSetDiag(Step):
 
     def run(self, input: Array, diagonal: Array) -> Array:
         return _with_diagonal(input.copy(), diagonal)
-
-
-@operator("MATRIX_SET_DIAG", Operand("input", _TYPES), Operand("diagonal", _TYPES))
-def matrix_set_diag(setup: Setup, input: Tensor, diagonal: Tensor) -> Step:
-    require_same_type(input, diagonal, setup.output)
-    return MatrixSetDiag()

@@ -11,22 +11,22 @@ from interp.kernels.checks import (
     INDICES,
     normalize_axis,
     require_rank,
-    require_same_type,
     require_shape,
     require_type,
 )
-from interp.kernels.movement.base import along, require_within
+from interp.kernels.movement.base import MOVED, along, require_within
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
-_PARAMS, _INDICES = Operand("params", DATA), Operand("indices", INDICES)
+_PARAMS, _INDICES = Operand("params", DATA, like_output=True), Operand("indices", INDICES)
 
 
+@operator("GATHER", _PARAMS, _INDICES, version=8)
 class Gather(Step):
     only_moves = True
 
-    axis: int
-    batch_dims: int
+    axis: int = 0
+    batch_dims: int = 0
 
     def axes(self, params_rank: int, indices_rank: int) -> tuple[int, int]:
         """The axis, and the number of batch axes, counted from the front."""
@@ -58,12 +58,6 @@ class Gather(Step):
         return chosen.swapaxes(1, 2).reshape(shape)
 
 
-@operator("GATHER", _PARAMS, _INDICES, version=8)
-def gather(setup: Setup, params: Tensor, indices: Tensor) -> Step:
-    require_same_type(params, setup.output)
-    return Gather(setup.option("axis"), setup.option("batch_dims"))
-
-
 def indexed_shape(shape: Shape, indices: Array) -> Shape:
     """What indexing `shape` gives, where the last axis of `indices` holds coordinates."""
     if indices.ndim == 0 or indices.shape[-1] > len(shape):
@@ -79,6 +73,7 @@ def coordinates(shape: Shape, indices: Array) -> tuple[Array, ...]:
     return (np.broadcast_to(0, indices.shape[:-1]), *columns)
 
 
+@operator("GATHER_ND", _PARAMS, _INDICES, version=6)
 class GatherNd(Step):
     only_moves = True
 
@@ -87,12 +82,6 @@ class GatherNd(Step):
 
     def run(self, params: Array, indices: Array) -> Array:
         return np.asarray(params[None][coordinates(params.shape, indices)], params.dtype)
-
-
-@operator("GATHER_ND", _PARAMS, _INDICES, version=6)
-def gather_nd(setup: Setup, params: Tensor, indices: Tensor) -> Step:
-    require_same_type(params, setup.output)
-    return GatherNd()
 
 
 class EmbeddingLookup(Step):
@@ -143,19 +132,20 @@ def embedding_lookup(setup: Setup, lookup: Tensor, value: Tensor) -> Step:
     return EmbeddingLookup(scales, value.dtype is DType.UINT8)
 
 
+@operator("REVERSE_SEQUENCE", MOVED, Operand("seq_lengths", INDICES))
 class ReverseSequence(Step):
-    sequence_axis: int
-    batch_axis: int
+    seq_dim: int = 0
+    batch_dim: int = 0
 
     def shape(self, input: Array, seq_lengths: Array) -> Shape:
-        batch_axis = normalize_axis(self.batch_axis, input.ndim, "batch_dim")
-        if normalize_axis(self.sequence_axis, input.ndim, "seq_dim") == batch_axis:
+        batch_axis = normalize_axis(self.batch_dim, input.ndim, "batch_dim")
+        if normalize_axis(self.seq_dim, input.ndim, "seq_dim") == batch_axis:
             raise BrokenModelError(f"seq_dim and batch_dim are both axis {batch_axis}")
         require_shape("seq_lengths", seq_lengths, input.shape[batch_axis])
         return input.shape
 
     def run(self, input: Array, seq_lengths: Array) -> Array:
-        axes = (self.batch_axis, self.sequence_axis)
+        axes = (self.batch_dim, self.seq_dim)
         sequences = np.moveaxis(input, axes, (0, 1))
         batches, length = sequences.shape[:2]
         require_within("seq_lengths", seq_lengths, length + 1)
@@ -164,9 +154,3 @@ class ReverseSequence(Step):
         times, lengths = np.arange(length), seq_lengths[:, None]
         sources = np.where(times < lengths, lengths - 1 - times, times)
         return np.moveaxis(sequences[np.arange(batches)[:, None], sources], (0, 1), axes)
-
-
-@operator("REVERSE_SEQUENCE", Operand("input", DATA), Operand("seq_lengths", INDICES))
-def reverse_sequence(setup: Setup, input: Tensor, seq_lengths: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return ReverseSequence(setup.option("seq_dim"), setup.option("batch_dim"))

@@ -7,18 +7,17 @@ import numpy as np
 from interp.arithmetic.fixed_point import round_half_away
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import DATA, normalize_axis, require_same_type
+from interp.kernels.checks import DATA, normalize_axis
 from interp.kernels.movement.base import Copy, Placing, along, with_size
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
-_VALUES = Operand("values", DATA, variadic=True)
+_VALUES = Operand("values", DATA, variadic=True, like_output=True)
 
 
-def _check_values(setup: Setup, values: tuple[Tensor, ...]) -> None:
+def _require_some(values: tuple[Tensor, ...]) -> None:
     if not values:
         raise BrokenModelError("it has no operands to join")
-    require_same_type(setup.output, *values)
 
 
 def _misfit(values: tuple[Array, ...], how: str) -> InputError:
@@ -79,10 +78,10 @@ def _rescaling_table(value: Tensor, output: Tensor) -> Array | None:
 
 @operator("CONCATENATION", _VALUES, version=7)
 def concatenation(setup: Setup, *values: Tensor) -> Step:
-    _check_values(setup, values)
+    _require_some(values)
     if (activation := setup.option("fused_activation_function", "NONE")) != "NONE":
         raise UnsupportedModelError(f"it takes no fused activation, but has {activation}")
-    join = Concatenation(setup.output.dtype, setup.option("axis"))
+    join = Concatenation(setup.option("axis"))
     tables = tuple(_rescaling_table(value, setup.output) for value in values)
     return join if all(t is None for t in tables) else RescalingConcatenation(join, tables)
 
@@ -104,7 +103,7 @@ class Pack(Placing):
 
 @operator("PACK", _VALUES, version=5)
 def pack(setup: Setup, *values: Tensor) -> Step:
-    _check_values(setup, values)
+    _require_some(values)
     if (count := setup.option("values_count")) != len(values):
         raise BrokenModelError(f"values_count is {count}, but it has {len(values)} operands")
-    return Pack(setup.output.dtype, setup.option("axis"))
+    return Pack(setup.option("axis"))

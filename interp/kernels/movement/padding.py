@@ -9,21 +9,14 @@ import numpy as np
 
 from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import (
-    DATA,
-    INTEGERS,
-    QUANTIZED,
-    require_rank,
-    require_same_type,
-    single_value,
-)
+from interp.kernels.checks import DATA, INTEGERS, QUANTIZED, require_rank, single_value
 from interp.kernels.movement.base import Copy, Placing, along, integers, margins, parameter
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
-_INPUT = Operand("input", DATA - {DType.STRING})
+_INPUT = Operand("input", DATA - {DType.STRING}, like_output=True)
 _PADDINGS = Operand("paddings", INTEGERS | {DType.BOOL}, decides_shape=True)
-_PAD_OPERANDS = (_INPUT, _PADDINGS, Operand("constant_values", _INPUT.types, optional=True))
+_BORDER = Operand("constant_values", _INPUT.types, optional=True, like_output=True)
 
 
 def _stored_zero(output: Tensor) -> Array:
@@ -71,11 +64,10 @@ class Pad(Placing):
                 yield along(frame, axis, slice(stop, None)), border
 
 
-@operator("PAD", *_PAD_OPERANDS, version=6)
-@operator("PADV2", *_PAD_OPERANDS, version=6)
+@operator("PAD", _INPUT, _PADDINGS, _BORDER, version=6)
+@operator("PADV2", _INPUT, _PADDINGS, _BORDER, version=6)
 def pad(setup: Setup, input: Tensor, paddings: Tensor, constant_values: Tensor | None) -> Step:
-    require_same_type(input, setup.output, constant_values)
-    return Pad(input.dtype, _stored_zero(setup.output))
+    return Pad(_stored_zero(setup.output))
 
 
 class MirrorPad(Placing):
@@ -99,8 +91,7 @@ class MirrorPad(Placing):
 
 @operator("MIRROR_PAD", _INPUT, _PADDINGS, version=3)
 def mirror_pad(setup: Setup, input: Tensor, paddings: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return MirrorPad(input.dtype, int(setup.option("mode", "REFLECT") == "REFLECT"))
+    return MirrorPad(int(setup.option("mode", "REFLECT") == "REFLECT"))
 
 
 def _block_sizes(input: Array, block_shape: Array) -> Shape:
@@ -164,10 +155,10 @@ class SpaceToBatch(Placing):
 
 @operator("SPACE_TO_BATCH_ND", _INPUT, parameter("block_shape"), parameter("paddings"), version=4)
 def space_to_batch(setup: Setup, input: Tensor, block_shape: Tensor, paddings: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return SpaceToBatch(input.dtype, _stored_zero(setup.output))
+    return SpaceToBatch(_stored_zero(setup.output))
 
 
+@operator("BATCH_TO_SPACE_ND", _INPUT, parameter("block_shape"), parameter("crops"), version=4)
 class BatchToSpace(Placing):
     def shape(self, input: Array, block_shape: Array, crops: Array) -> Shape:
         block = _block_sizes(input, block_shape)
@@ -183,9 +174,3 @@ class BatchToSpace(Placing):
         self, output: Array, input: Array, block_shape: Array, crops: Array
     ) -> Iterator[Copy]:
         return _matching_parts(output, input, block_shape.tolist(), crops[:, 0].tolist())
-
-
-@operator("BATCH_TO_SPACE_ND", _INPUT, parameter("block_shape"), parameter("crops"), version=4)
-def batch_to_space(setup: Setup, input: Tensor, block_shape: Tensor, crops: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return BatchToSpace(input.dtype)

@@ -4,19 +4,10 @@ import numpy as np
 
 from interp.errors import InputError
 from interp.graph import Array, Shape, Tensor
-from interp.kernels.checks import (
-    DATA,
-    normalize_axis,
-    require_positive,
-    require_rank,
-    require_same_type,
-    single_value,
-)
-from interp.kernels.movement.base import Regrouping, Viewing, integers, parameter, sizes
+from interp.kernels.checks import DATA, normalize_axis, require_positive, require_rank, single_value
+from interp.kernels.movement.base import MOVED, Regrouping, Viewing, integers, parameter, sizes
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
-
-_INPUT = Operand("input", DATA)
 
 
 def _distinct_axes(name: str, values: tuple[int, ...], rank: int) -> list[int]:
@@ -26,30 +17,21 @@ def _distinct_axes(name: str, values: tuple[int, ...], rank: int) -> list[int]:
     return axes
 
 
+@operator("TRANSPOSE", MOVED, parameter("perm"), version=9)
 class Transpose(Viewing):
     def views(self, input: Array, perm: Array) -> list[Array]:
         order = integers("perm", perm, input.ndim)
         return [input.transpose(_distinct_axes("perm", order, input.ndim))]
 
 
-@operator("TRANSPOSE", _INPUT, parameter("perm"), version=9)
-def transpose(setup: Setup, input: Tensor, perm: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return Transpose()
-
-
+@operator("REVERSE_V2", MOVED, parameter("axis"), version=4)
 class Reverse(Viewing):
     def views(self, input: Array, axis: Array) -> list[Array]:
         axes = _distinct_axes("axis", integers("axis", axis), input.ndim)
         return [np.flip(input, tuple(axes)) if axes else input]
 
 
-@operator("REVERSE_V2", _INPUT, parameter("axis"), version=4)
-def reverse(setup: Setup, input: Tensor, axis: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return Reverse()
-
-
+@operator("TILE", MOVED, parameter("multiples"), version=3)
 class Tiling(Regrouping):
     def shape(self, input: Array, multiples: Array) -> Shape:
         counts = sizes("multiples", multiples, input.ndim)
@@ -61,12 +43,7 @@ class Tiling(Regrouping):
         return [np.broadcast_to(spaced, [size for pair in pairs for size in pair])]
 
 
-@operator("TILE", _INPUT, parameter("multiples"), version=3)
-def tile(setup: Setup, input: Tensor, multiples: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return Tiling()
-
-
+@operator("BROADCAST_TO", MOVED, parameter("shape"), version=5)
 class BroadcastTo(Regrouping):
     def shape(self, input: Array, shape: Array) -> Shape:
         wanted = sizes("shape", shape)
@@ -79,12 +56,7 @@ class BroadcastTo(Regrouping):
         return [np.broadcast_to(input, shape.tolist())]
 
 
-@operator("BROADCAST_TO", _INPUT, parameter("shape"), version=5)
-def broadcast_to(setup: Setup, input: Tensor, shape: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return BroadcastTo()
-
-
+@operator("FILL", parameter("dims"), Operand("value", DATA, like_output=True), version=5)
 class Fill(Regrouping):
     def shape(self, dims: Array, value: Array) -> Shape:
         single_value("value", value)
@@ -92,12 +64,6 @@ class Fill(Regrouping):
 
     def views(self, dims: Array, value: Array) -> list[Array]:
         return [np.broadcast_to(value.reshape(()), dims.tolist())]
-
-
-@operator("FILL", parameter("dims"), Operand("value", DATA), version=5)
-def fill(setup: Setup, dims: Tensor, value: Tensor) -> Step:
-    require_same_type(value, setup.output)
-    return Fill()
 
 
 class SpaceToDepth(Regrouping):
@@ -129,10 +95,9 @@ class DepthToSpace(Regrouping):
         return [input.reshape(*input.shape[:3], self.block, self.block, -1).swapaxes(2, 3)]
 
 
-@operator("SPACE_TO_DEPTH", _INPUT, version=2)
-@operator("DEPTH_TO_SPACE", _INPUT, version=2)
+@operator("SPACE_TO_DEPTH", MOVED, version=2)
+@operator("DEPTH_TO_SPACE", MOVED, version=2)
 def move_blocks(setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
     require_positive(block_size=setup.option("block_size"))
     kind = SpaceToDepth if setup.node.op == "SPACE_TO_DEPTH" else DepthToSpace
     return kind(setup.option("block_size"))

@@ -8,9 +8,11 @@ from typing import Any
 from interp.errors import InputError
 from interp.graph import Array, Shape, Tensor
 from interp.graph.validation import MAX_RANK
-from interp.kernels.checks import INDICES, normalize_axis, require_same_type, single_value
+from interp.kernels.checks import INDICES, normalize_axis, single_value
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
+
+_INPUT = Operand("input", like_output=True)
 
 
 class Reshaping(Step):
@@ -47,43 +49,28 @@ def _reshaped(given: Shape, wanted: Shape) -> Shape:
     return sizes
 
 
-@operator(
-    "RESHAPE",
-    Operand("input"),
-    Operand("shape", INDICES, optional=True, decides_shape=True),
-)
+@operator("RESHAPE", _INPUT, Operand("shape", INDICES, optional=True, decides_shape=True))
 def reshape(setup: Setup, input: Tensor, shape: Tensor | None) -> Step:
-    require_same_type(input, setup.output)
     new_shape = setup.option("new_shape", ())
     # Old converters wrote a scalar's shape as [0].
     return Reshape(() if new_shape == (0,) else new_shape)
 
 
+@operator("SQUEEZE", _INPUT, version=2)
 class Squeeze(Reshaping):
-    axes: tuple[int, ...]  # If empty, every axis of size 1.
+    squeeze_dims: tuple[int, ...] = ()  # If empty, every axis of size 1.
 
     def shape(self, input: Array) -> Shape:
-        axes = {normalize_axis(axis, input.ndim) for axis in self.axes}
+        axes = {normalize_axis(axis, input.ndim) for axis in self.squeeze_dims}
         if any(input.shape[axis] != 1 for axis in axes):
-            raise InputError(f"axes {list(self.axes)} of {list(input.shape)} must have size 1")
+            raise InputError(f"axes {sorted(axes)} of {list(input.shape)} must have size 1")
         if not axes:
             return tuple(size for size in input.shape if size != 1)
         return tuple(size for axis, size in enumerate(input.shape) if axis not in axes)
 
 
-@operator("SQUEEZE", Operand("input"), version=2)
-def squeeze(setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return Squeeze(setup.option("squeeze_dims", ()))
-
-
+@operator("EXPAND_DIMS", _INPUT, Operand("axis", INDICES, decides_shape=True))
 class ExpandDims(Reshaping):
     def shape(self, input: Array, axis: Array) -> Shape:
         position = normalize_axis(int(single_value("axis", axis)), input.ndim + 1)
         return (*input.shape[:position], 1, *input.shape[position:])
-
-
-@operator("EXPAND_DIMS", Operand("input"), Operand("axis", INDICES, decides_shape=True))
-def expand_dims(setup: Setup, input: Tensor, axis: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return ExpandDims()

@@ -5,22 +5,27 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InputError
-from interp.graph import Array, DType, Shape, Tensor
+from interp.graph import Array, DType, Shape
 from interp.kernels.checks import (
     DATA,
     INDICES,
     NUMBERS,
     normalize_axis,
-    require_same_type,
     require_shape,
     single_value,
 )
 from interp.kernels.movement.base import parameter, sizes
 from interp.kernels.movement.gathering import coordinates, indexed_shape
-from interp.kernels.registry import Operand, Setup, operator
+from interp.kernels.registry import Operand, operator
 from interp.kernels.step import Step
 
 
+@operator(
+    "SCATTER_ND",
+    Operand("indices", INDICES),
+    Operand("updates", NUMBERS | {DType.BOOL}, like_output=True),
+    parameter("shape"),
+)
 class ScatterNd(Step):
     """Zeros, with the updates added in order."""
 
@@ -36,16 +41,12 @@ class ScatterNd(Step):
 
 
 @operator(
-    "SCATTER_ND",
-    Operand("indices", INDICES),
-    Operand("updates", NUMBERS | {DType.BOOL}),
-    parameter("shape"),
+    "DYNAMIC_UPDATE_SLICE",
+    Operand("operand", DATA, like_output=True),
+    Operand("update", DATA, like_output=True),
+    Operand("start_indices", INDICES),
+    version=6,
 )
-def scatter_nd(setup: Setup, indices: Tensor, updates: Tensor, shape: Tensor) -> Step:
-    require_same_type(updates, setup.output)
-    return ScatterNd()
-
-
 class DynamicUpdateSlice(Step):
     """The start is moved as far as it must be for the update to fit."""
 
@@ -71,19 +72,14 @@ class DynamicUpdateSlice(Step):
 
 
 @operator(
-    "DYNAMIC_UPDATE_SLICE",
-    Operand("operand", DATA),
-    Operand("update", DATA),
-    Operand("start_indices", INDICES),
-    version=6,
+    "ONE_HOT",
+    Operand("indices", INDICES),
+    parameter("depth"),
+    Operand("on_value", NUMBERS | {DType.BOOL}, like_output=True),
+    Operand("off_value", like_output=True),
 )
-def dynamic_update_slice(setup: Setup, operand: Tensor, update: Tensor, starts: Tensor) -> Step:
-    require_same_type(operand, update, setup.output)
-    return DynamicUpdateSlice()
-
-
 class OneHot(Step):
-    axis: int
+    axis: int = 0
 
     def shape(self, indices: Array, depth: Array, on_value: Array, off_value: Array) -> Shape:
         single_value("on_value", on_value)
@@ -98,15 +94,3 @@ class OneHot(Step):
             hot = (indices >= 0) & (indices < depth.item())
             np.moveaxis(output, self.axis, -1)[hot, indices[hot]] = on_value.reshape(())
         return output
-
-
-@operator(
-    "ONE_HOT",
-    Operand("indices", INDICES),
-    parameter("depth"),
-    Operand("on_value", NUMBERS | {DType.BOOL}),
-    Operand("off_value"),
-)
-def one_hot(setup: Setup, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor) -> Step:
-    require_same_type(on, off, setup.output)
-    return OneHot(setup.option("axis"))

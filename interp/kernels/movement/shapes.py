@@ -6,8 +6,8 @@ import numpy as np
 
 from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor, storage
-from interp.kernels.checks import DATA, INDICES, require_same_type, require_type, single_value
-from interp.kernels.movement.base import parameter, sizes
+from interp.kernels.checks import DATA, INDICES, single_value
+from interp.kernels.movement.base import sizes
 from interp.kernels.movement.reshaping import Reshaping
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
@@ -16,6 +16,7 @@ _MEASURED = Operand("input", shape_only=True)
 _WHOLE_BYTES = frozenset(dtype for dtype in DType if dtype.bits >= 8)
 
 
+@operator("SHAPE", _MEASURED, gives={DType.INT32, DType.INT64})
 class ShapeOf(Step):
     only_moves = True
 
@@ -26,6 +27,7 @@ class ShapeOf(Step):
         return np.array(input.shape, np.int64)
 
 
+@operator("RANK", _MEASURED, gives={DType.INT32, DType.INT64})
 class RankOf(Step):
     only_moves = True
 
@@ -36,13 +38,7 @@ class RankOf(Step):
         return np.array(input.ndim)
 
 
-@operator("SHAPE", _MEASURED)
-@operator("RANK", _MEASURED)
-def measure(setup: Setup, input: Tensor) -> Step:
-    require_type("the output", setup.output, {DType.INT32, DType.INT64})
-    return ShapeOf() if setup.node.op == "SHAPE" else RankOf()
-
-
+@operator("ZEROS_LIKE", Operand("input", DATA - {DType.STRING}, shape_only=True, like_output=True))
 class ZerosLike(Step):
     def shape(self, input: Array) -> Shape:
         return input.shape
@@ -51,12 +47,14 @@ class ZerosLike(Step):
         return np.zeros(input.shape, input.dtype)
 
 
-@operator("ZEROS_LIKE", Operand("input", DATA - {DType.STRING}, shape_only=True))
-def zeros_like(setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return ZerosLike()
-
-
+@operator(
+    "RANGE",
+    *(
+        Operand(name, INDICES | {DType.FLOAT32}, decides_shape=True, like_output=True)
+        for name in ("start", "limit", "delta")
+    ),
+    version=2,
+)
 class Range(Step):
     def shape(self, *bounds: Array) -> Shape:
         start, limit, delta = map(single_value, ("start", "limit", "delta"), bounds)
@@ -77,18 +75,9 @@ class Range(Step):
 
 
 @operator(
-    "RANGE",
-    *(
-        Operand(name, INDICES | {DType.FLOAT32}, decides_shape=True)
-        for name in ("start", "limit", "delta")
-    ),
-    version=2,
+    "BROADCAST_ARGS",
+    *(Operand(f"shape{n}", INDICES, decides_shape=True, like_output=True) for n in (1, 2)),
 )
-def range_(setup: Setup, *bounds: Tensor) -> Step:
-    require_same_type(*bounds, setup.output)
-    return Range()
-
-
 class BroadcastArgs(Step):
     def shape(self, first: Array, second: Array) -> Shape:
         return (max(len(sizes("shape1", first)), len(sizes("shape2", second))),)
@@ -101,24 +90,14 @@ class BroadcastArgs(Step):
         return np.asarray(np.where(left == 1, right, left))
 
 
-@operator("BROADCAST_ARGS", parameter("shape1"), parameter("shape2"))
-def broadcast_args(setup: Setup, first: Tensor, second: Tensor) -> Step:
-    require_same_type(first, second, setup.output)
-    return BroadcastArgs()
-
-
+@operator("DENSIFY", Operand("input", DATA, like_output=True))
 class Identity(Reshaping):
+    """A sparse constant is made dense as it is read."""
+
     decodes = True
 
     def shape(self, input: Array) -> Shape:
         return input.shape
-
-
-# A sparse constant is made dense as it is read.
-@operator("DENSIFY", Operand("input", DATA))
-def identity(setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return Identity()
 
 
 class Bitcast(Step):
@@ -142,7 +121,6 @@ class Bitcast(Step):
         return storage.decode(storage.encode(input, self.source), self.target, self.shape(input))
 
 
-@operator("BITCAST", Operand("input", _WHOLE_BYTES))
+@operator("BITCAST", Operand("input", _WHOLE_BYTES), gives=_WHOLE_BYTES)
 def bitcast(setup: Setup, input: Tensor) -> Step:
-    require_type("the output", setup.output, _WHOLE_BYTES)
     return Bitcast(input.dtype, setup.output.dtype)

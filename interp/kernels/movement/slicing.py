@@ -5,14 +5,13 @@ from typing import Any
 
 from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, Tensor
-from interp.kernels.checks import DATA, normalize_axis, require_same_type, single_value
-from interp.kernels.movement.base import Viewing, along, integers, parameter
-from interp.kernels.registry import Operand, Setup, operator
+from interp.kernels.checks import normalize_axis, require_same_type, single_value
+from interp.kernels.movement.base import MOVED, Viewing, along, integers, parameter
+from interp.kernels.registry import Setup, operator
 from interp.kernels.step import Step
 
-_INPUT = Operand("input", DATA)
 
-
+@operator("SLICE", MOVED, parameter("begin"), parameter("size"), version=8)
 class Slice(Viewing):
     def views(self, input: Array, begin: Array, size: Array) -> list[Array]:
         starts, counts = integers("begin", begin, input.ndim), integers("size", size, input.ndim)
@@ -26,12 +25,6 @@ class Slice(Viewing):
                 )
             key.append(slice(start, stop))
         return [input[(*key, ...)]]
-
-
-@operator("SLICE", _INPUT, parameter("begin"), parameter("size"), version=8)
-def slice_(setup: Setup, input: Tensor, begin: Tensor, size: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return Slice()
 
 
 class StridedSlice(Viewing):
@@ -85,10 +78,9 @@ class StridedSlice(Viewing):
 
 
 @operator(
-    "STRIDED_SLICE", _INPUT, parameter("begin"), parameter("end"), parameter("strides"), version=8
+    "STRIDED_SLICE", MOVED, parameter("begin"), parameter("end"), parameter("strides"), version=8
 )
 def strided_slice(setup: Setup, input: Tensor, *bounds: Tensor) -> Step:
-    require_same_type(input, setup.output)
     kinds = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     masks = {f"{kind}_mask": setup.option(f"{kind}_mask") for kind in kinds}
     if (ellipses := masks["ellipsis_mask"]) & (ellipses - 1):
@@ -126,7 +118,7 @@ class Split(Viewing):
         return _pieces(input, position, [length] * self.count)
 
 
-@operator("SPLIT", parameter("axis"), _INPUT, outputs=None, version=5)
+@operator("SPLIT", parameter("axis"), MOVED, outputs=None, version=5)
 def split(setup: Setup, axis: Tensor, input: Tensor) -> Step:
     return Split(_output_count(setup, input, "num_splits"))
 
@@ -147,7 +139,7 @@ class SplitBySizes(Viewing):
         return _pieces(input, position, lengths)
 
 
-@operator("SPLIT_V", _INPUT, parameter("size_splits"), parameter("axis"), outputs=None, version=3)
+@operator("SPLIT_V", MOVED, parameter("size_splits"), parameter("axis"), outputs=None, version=3)
 def split_v(setup: Setup, input: Tensor, size_splits: Tensor, axis: Tensor) -> Step:
     return SplitBySizes(_output_count(setup, input, "num_splits"))
 
@@ -163,6 +155,6 @@ class Unpack(Viewing):
         return [along(input, axis, index) for index in range(self.count)]
 
 
-@operator("UNPACK", _INPUT, outputs=None, version=6)
+@operator("UNPACK", MOVED, outputs=None, version=6)
 def unpack(setup: Setup, input: Tensor) -> Step:
     return Unpack(_output_count(setup, input, "num"), setup.option("axis"))

@@ -8,7 +8,7 @@ import numpy as np
 from interp.arithmetic.profiles import Runtime
 from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import require_rank, require_same_type
+from interp.kernels.checks import require_rank
 from interp.kernels.products.dense import Dense
 from interp.kernels.products.patches import sum_patches
 from interp.kernels.products.product import Product
@@ -127,7 +127,7 @@ class PointwiseDense(Dense):
 
 
 _OPERANDS = (
-    Operand("input", ACTIVATIONS),
+    Operand("input", ACTIVATIONS, like_output=True),
     Operand("weights", WEIGHTS - {DType.INT16}),
     Operand("bias", BIASES, optional=True),
 )
@@ -135,7 +135,6 @@ _OPERANDS = (
 
 @operator("CONV_2D", *_OPERANDS, version=8)
 def conv_2d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
-    require_same_type(input, setup.output)
     # The official kernel quantises activations asymmetrically only if the weights' scales differ.
     varied = weights.quantization is not None and bool(np.ptp(weights.quantization.scales))
     arithmetic = choose_arithmetic(setup, input, weights, bias, 0, asymmetric=varied)
@@ -150,7 +149,6 @@ def conv_2d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -
 
 @operator("DEPTHWISE_CONV_2D", *_OPERANDS, version=7)
 def depthwise_conv_2d(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
-    require_same_type(input, setup.output)
     arithmetic = choose_arithmetic(setup, input, weights, bias, 3)
     return DepthwiseConvolution(arithmetic, weights, Window.from_options(setup, weights.shape[1:3]))
 

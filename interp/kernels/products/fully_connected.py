@@ -120,11 +120,11 @@ class MicroscaledDense(BlockwiseDense):
     Operand("input", ACTIVATIONS),
     Operand("weights", WEIGHTS | {DType.UINT4}),
     Operand("bias", BIASES, optional=True),
+    gives=ACTIVATIONS,
     outputs=range(1, 3),
     version=17,
 )
 def fully_connected(setup: Setup, input: Tensor, weights: Tensor, bias: Tensor | None) -> Step:
-    require_type("the output", setup.output, ACTIVATIONS)
     keep = bool(setup.option("keep_num_dims"))
     shuffled = setup.option("weights_format", "DEFAULT") != "DEFAULT"
     if len(setup.outputs) != 1 + shuffled:

@@ -7,7 +7,7 @@ import numpy as np
 
 from interp.errors import InputError
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import require_same_type, require_shape
+from interp.kernels.checks import require_shape
 from interp.kernels.products.convolution import WindowedProduct
 from interp.kernels.products.matmul import matmul
 from interp.kernels.products.rules import ACTIVATIONS, BIASES, choose_arithmetic
@@ -121,14 +121,13 @@ _OUTPUT_SHAPE = Operand("output_shape", {DType.INT32}, decides_shape=True)
     "TRANSPOSE_CONV",
     _OUTPUT_SHAPE,
     Operand("weights", ACTIVATIONS - {DType.INT16}),
-    Operand("input", ACTIVATIONS),
+    Operand("input", ACTIVATIONS, like_output=True),
     Operand("bias", BIASES, optional=True),
     version=5,
 )
 def transpose_conv(
     setup: Setup, output_shape: Tensor, weights: Tensor, input: Tensor, bias: Tensor | None
 ) -> Step:
-    require_same_type(input, setup.output)
     window = Window.from_options(setup, weights.shape[1:3])
     return TransposedConvolution(choose_arithmetic(setup, input, weights, bias, 0), weights, window)
 

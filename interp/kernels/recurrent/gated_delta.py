@@ -5,18 +5,26 @@ from math import prod
 import numpy as np
 
 from interp.errors import InputError
-from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import require_rank, require_same_type, require_shape
-from interp.kernels.registry import Operand, Setup, operator
+from interp.graph import Array, DType, Shape
+from interp.kernels.checks import require_rank, require_shape
+from interp.kernels.registry import Operand, operator
 from interp.kernels.step import Step
 
 _OPERANDS = ("queries", "keys", "values", "rates", "log_decays", "memory")
 
 
+@operator(
+    "gated_delta_update",
+    *(Operand(name, {DType.FLOAT32}) for name in _OPERANDS),
+    gives={DType.FLOAT32},
+    outputs=2,
+    custom=True,
+)
 class GatedDeltaRule(Step):
     """Each head's memory is a matrix from keys to values. It fades, and learns each token's pair.
 
     Operands start with [batch, head, token]. Neighbouring heads may share queries and keys.
+    The option `mode` chooses only among ways to compute the same.
     """
 
     def shape(self, queries: Array, keys: Array, values: Array, *others: Array) -> list[Shape]:
@@ -56,15 +64,3 @@ class GatedDeltaRule(Step):
             memory = faded + keys[now].swapaxes(2, 3) * correction
             output[now] = queries[now] @ memory
         return [output, memory]
-
-
-@operator(
-    "gated_delta_update",
-    *(Operand(name, {DType.FLOAT32}) for name in _OPERANDS),
-    outputs=2,
-    custom=True,
-)
-def gated_delta_update(setup: Setup, queries: Tensor, *_: Tensor) -> Step:
-    """Its option `mode` chooses only among ways to compute the same."""
-    require_same_type(queries, *setup.outputs)
-    return GatedDeltaRule()

@@ -12,7 +12,7 @@ from interp.arithmetic.requantize import Rounding
 from interp.errors import BrokenModelError
 from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import require_positive, require_rank, require_same_type, require_shape
+from interp.kernels.checks import require_positive, require_rank, require_shape
 from interp.kernels.fused_activation import CLAMPS, UNBOUNDED, quantized_bounds
 from interp.kernels.recurrent.layer import require_declared_shapes, require_separate
 from interp.kernels.recurrent.linear import StackedDense, integer_dense, real_dense
@@ -90,7 +90,7 @@ class Svdf(Step):
 
 @operator(
     "SVDF",
-    Operand("input", REALS | {DType.INT8}),
+    Operand("input", REALS | {DType.INT8}, like_output=True),
     Operand("feature_weights", REALS | BYTES),
     Operand("time_weights", REALS | BYTES | {DType.INT16}),
     Operand("bias", REALS | {DType.INT32}, optional=True),
@@ -100,7 +100,6 @@ class Svdf(Step):
 def svdf(setup: Setup, input: Tensor, *_: Tensor | None) -> Step:
     slots, rank, is_real = Slots(setup), setup.option("rank"), input.dtype in REALS
     require_positive(rank=rank)
-    require_same_type(input, setup.output)
     weights, time_weights, memory = slots["feature_weights"], slots["time_weights"], slots["state"]
     (filters, features), depth = weights.matrix_shape(), time_weights.matrix_shape()[1]
     if filters % rank:

@@ -15,19 +15,12 @@ from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError, InputError
 from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import (
-    FLOATS,
-    INDICES,
-    NUMBERS,
-    normalize_axis,
-    require_same_type,
-    require_type,
-    single_value,
-)
+from interp.kernels.checks import FLOATS, NUMBERS, normalize_axis, single_value
 from interp.kernels.elementwise.steps import is_quantized, widened
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
+_SEARCHED = Operand("input", NUMBERS | {DType.BOOL})
 _AXES = Operand("axes", {DType.INT32, DType.INT64}, decides_shape=True)
 _AXIS = Operand("axis", {DType.INT32, DType.INT64}, decides_shape=True)
 
@@ -167,9 +160,8 @@ def _scaling(setup: Setup, name: str, axes: Tensor) -> SumScaling:
 
 
 def _reduction(op: str, name: str, types: Collection[DType], version: int = 1) -> None:
-    @operator(op, Operand("input", types), _AXES, version=version)
+    @operator(op, Operand("input", types, like_output=True), _AXES, version=version)
     def prepare(setup: Setup, input: Tensor, axes: Tensor) -> Step:
-        require_same_type(input, setup.output)
         keep_dims = bool(setup.option("keep_dims"))
         if not is_quantized(input):
             return Reduce(keep_dims, name)
@@ -218,20 +210,16 @@ class ArgExtreme(Step):
         return np.asarray(find(input, along))
 
 
-def _arg_extreme(op: str, greatest: bool) -> None:
-    @operator(op, Operand("input", NUMBERS | {DType.BOOL}), _AXIS, version=3)
-    def prepare(setup: Setup, input: Tensor, axis: Tensor) -> Step:
-        require_type("the output", setup.output, INDICES - {DType.INT16})
-        return ArgExtreme(greatest)
+@operator("ARG_MAX", _SEARCHED, _AXIS, gives=_AXIS.types, version=3)
+@operator("ARG_MIN", _SEARCHED, _AXIS, gives=_AXIS.types, version=3)
+def arg_extreme(setup: Setup, input: Tensor, axis: Tensor) -> Step:
+    return ArgExtreme(greatest=setup.node.op == "ARG_MAX")
 
 
-_arg_extreme("ARG_MAX", greatest=True)
-_arg_extreme("ARG_MIN", greatest=False)
-
-
+@operator("CUMSUM", Operand("input", FLOATS | {DType.INT32, DType.INT64}, like_output=True), _AXIS)
 class CumulativeSum(Step):
-    exclusive: bool
-    reverse: bool
+    exclusive: bool = False
+    reverse: bool = False
 
     def shape(self, input: Array, axis: Array) -> Shape:
         one_axis(input, axis)
@@ -244,9 +232,3 @@ class CumulativeSum(Step):
         skip = int(self.exclusive)
         sums[skip:] = np.cumsum(terms[: len(terms) - skip], 0, terms.dtype)
         return np.moveaxis(sums[::direction], 0, along)
-
-
-@operator("CUMSUM", Operand("input", FLOATS | {DType.INT32, DType.INT64}), _AXIS)
-def cumsum(setup: Setup, input: Tensor, axis: Tensor) -> Step:
-    require_same_type(input, setup.output)
-    return CumulativeSum(bool(setup.option("exclusive")), bool(setup.option("reverse")))

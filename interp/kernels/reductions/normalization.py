@@ -9,7 +9,6 @@ from interp.arithmetic.fixed_point import multiply_rounding_twice
 from interp.arithmetic.transcendental import inverse_sqrt
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import require_same_type
 from interp.kernels.fused_activation import UNBOUNDED, real_bounds
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
@@ -59,9 +58,12 @@ def require_output(output: Affine, scale: float, zero_point: int) -> None:
         )
 
 
-@operator("L2_NORMALIZATION", Operand("input", {DType.FLOAT32, DType.INT8, DType.UINT8}), version=2)
+@operator(
+    "L2_NORMALIZATION",
+    Operand("input", {DType.FLOAT32, DType.INT8, DType.UINT8}, like_output=True),
+    version=2,
+)
 def l2_normalization(setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
     if real_bounds(setup) != UNBOUNDED:
         raise UnsupportedModelError("a fused activation is not supported by this operator")
     if input.dtype is DType.FLOAT32:
@@ -94,9 +96,8 @@ class LocalResponseNormalize(RowStep):
         return np.asarray(input * (self.bias + self.alpha * sums) ** -self.beta)
 
 
-@operator("LOCAL_RESPONSE_NORMALIZATION", Operand("input", {DType.FLOAT32}))
+@operator("LOCAL_RESPONSE_NORMALIZATION", Operand("input", {DType.FLOAT32}, like_output=True))
 def local_response_normalization(setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
     if (radius := setup.option("radius")) < 0:
         raise BrokenModelError(f"radius is {radius}, but must not be negative")
     return LocalResponseNormalize(radius, *map(setup.option, ("bias", "alpha", "beta")))

@@ -4,14 +4,7 @@ import numpy as np
 
 from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import (
-    INDICES,
-    NUMBERS,
-    require_rank,
-    require_same_type,
-    require_type,
-    single_value,
-)
+from interp.kernels.checks import INDICES, NUMBERS, require_rank, require_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
@@ -61,13 +54,12 @@ def least_first(keys: Array, count: int) -> Array:
 
 @operator(
     "TOPK_V2",
-    Operand("input", NUMBERS),
+    Operand("input", NUMBERS, like_output=True),
     Operand("k", INDICES, decides_shape=True),
     outputs=2,
     version=3,
 )
 def top_k(setup: Setup, input: Tensor, k: Tensor) -> Step:
-    require_same_type(input, setup.output)
     require_type("the indices output", setup.outputs[1], INDICES)
     return TopK()
 
@@ -85,13 +77,18 @@ class Unique(_Sorting):
         return [input[first[order]], np.argsort(order)[sorted_place]]
 
 
-@operator("UNIQUE", Operand("input", NUMBERS), outputs=2)
+@operator("UNIQUE", Operand("input", NUMBERS, like_output=True), outputs=2)
 def unique(setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
     require_type("the indices output", setup.outputs[1], INDICES)
     return Unique()
 
 
+@operator(
+    "WHERE",
+    Operand("condition", NUMBERS | {DType.BOOL}, decides_shape=True),
+    gives={DType.INT32, DType.INT64},
+    version=2,
+)
 class Where(Step):
     """The coordinates of the elements that are not zero."""
 
@@ -108,12 +105,6 @@ class Where(Step):
         return np.stack(np.unravel_index(places, condition.shape), axis=1)
 
 
-@operator("WHERE", Operand("condition", NUMBERS | {DType.BOOL}, decides_shape=True), version=2)
-def where(setup: Setup, condition: Tensor) -> Step:
-    require_type("output", setup.output, {DType.INT32, DType.INT64})
-    return Where()
-
-
 class Bucketize(Step):
     boundaries: Array
 
@@ -126,9 +117,8 @@ class Bucketize(Step):
         return np.asarray(np.searchsorted(self.boundaries, values, side="right"))
 
 
-@operator("BUCKETIZE", Operand("input", NUMBERS))
+@operator("BUCKETIZE", Operand("input", NUMBERS), gives={DType.INT32})
 def bucketize(setup: Setup, input: Tensor) -> Step:
-    require_type("output", setup.output, {DType.INT32})
     boundaries = np.array(setup.option("boundaries", ()), np.float32)
     if (np.diff(boundaries) < 0).any():
         raise BrokenModelError(f"boundaries {boundaries} are not in rising order")

@@ -6,20 +6,13 @@ from math import prod
 import numpy as np
 
 from interp.errors import InputError
-from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import (
-    DATA,
-    INDICES,
-    require_rank,
-    require_same_type,
-    require_shape,
-    single_value,
-)
-from interp.kernels.registry import Operand, Setup, operator
+from interp.graph import Array, DType, Shape
+from interp.kernels.checks import DATA, INDICES, require_rank, require_shape, single_value
+from interp.kernels.registry import Operand, operator
 from interp.kernels.step import Step
 
 _WORK_PER_ELEMENT = 200
-_DATA = Operand("data", {DType.FLOAT32, DType.INT32})
+_DATA = Operand("data", {DType.FLOAT32, DType.INT32}, like_output=True)
 
 
 def _combine_rows(function: np.ufunc, rows: Array, ids: Array, count: int) -> Array:
@@ -47,6 +40,7 @@ class _Combining(Step):
         return _WORK_PER_ELEMENT * data.size
 
 
+@operator("SEGMENT_SUM", _DATA, Operand("segment_ids", INDICES, decides_shape=True))
 class SegmentSum(_Combining):
     def shape(self, data: Array, segment_ids: Array) -> Shape:
         require_rank("segment_ids", segment_ids, 1)
@@ -57,12 +51,6 @@ class SegmentSum(_Combining):
 
     def run(self, data: Array, segment_ids: Array) -> Array:
         return _combine_rows(np.add, data, segment_ids, int(segment_ids.max(initial=-1)) + 1)
-
-
-@operator("SEGMENT_SUM", _DATA, Operand("segment_ids", INDICES, decides_shape=True))
-def segment_sum(setup: Setup, data: Tensor, segment_ids: Tensor) -> Step:
-    require_same_type(data, setup.output)
-    return SegmentSum()
 
 
 class UnsortedSegment(_Combining):
@@ -82,26 +70,28 @@ class UnsortedSegment(_Combining):
         return _combine_rows(self.function, rows[ids >= 0], ids[ids >= 0], count)
 
 
-def _unsorted_segment(function: np.ufunc, setup: Setup, data: Tensor, *_: Tensor) -> Step:
-    require_same_type(data, setup.output)
-    return UnsortedSegment(function)
-
-
-_COMBINERS: dict[str, np.ufunc] = {
-    "SUM": np.add,
-    "PROD": np.multiply,
-    "MAX": np.maximum,
-    "MIN": np.minimum,
-}
-for _name, _function in _COMBINERS.items():
-    operator(
-        f"UNSORTED_SEGMENT_{_name}",
-        _DATA,
+def _unsorted_segment(name: str, function: np.ufunc) -> None:
+    ids, count = (
         Operand("segment_ids", INDICES),
         Operand("num_segments", INDICES, decides_shape=True),
-    )(partial(_unsorted_segment, _function))
+    )
+    operator(f"UNSORTED_SEGMENT_{name}", _DATA, ids, count)(lambda *_: UnsortedSegment(function))
 
 
+_unsorted_segment("SUM", np.add)
+_unsorted_segment("PROD", np.multiply)
+_unsorted_segment("MAX", np.maximum)
+_unsorted_segment("MIN", np.minimum)
+
+
+@operator(
+    "SPARSE_TO_DENSE",
+    Operand("indices", INDICES),
+    Operand("output_shape", INDICES, decides_shape=True),
+    Operand("values", DATA, like_output=True),
+    Operand("default_value", DATA, like_output=True),
+    version=3,
+)
 class SparseToDense(Step):
     def shape(self, indices: Array, output_shape: Array, values: Array, default: Array) -> Shape:
         require_rank("indices", indices, 0, 1, 2)
@@ -120,24 +110,17 @@ class SparseToDense(Step):
 
 
 @operator(
-    "SPARSE_TO_DENSE",
-    Operand("indices", INDICES),
-    Operand("output_shape", INDICES, decides_shape=True),
-    Operand("values", DATA),
-    Operand("default_value", DATA),
-    version=3,
+    "EMBEDDING_LOOKUP_SPARSE",
+    Operand("ids", {DType.INT32}),
+    Operand("indices", {DType.INT32}),
+    Operand("dense_shape", {DType.INT32}, decides_shape=True),
+    Operand("weights", {DType.FLOAT32}),
+    Operand("table", {DType.FLOAT32}, like_output=True),
 )
-def sparse_to_dense(
-    setup: Setup, indices: Tensor, output_shape: Tensor, values: Tensor, default: Tensor
-) -> Step:
-    require_same_type(values, default, setup.output)
-    return SparseToDense()
-
-
 class EmbeddingLookupSparse(Step):
     """Weighted rows of `table`, combined along the last axis of a sparse tensor of ids."""
 
-    combiner: str
+    combiner: str = "SUM"
 
     def shape(
         self, ids: Array, indices: Array, dense_shape: Array, weights: Array, table: Array
@@ -175,16 +158,3 @@ class EmbeddingLookupSparse(Step):
             used = np.unique(bags)
             sums[used] /= norms[used]
         return sums.reshape((*outer, *table.shape[1:]))
-
-
-@operator(
-    "EMBEDDING_LOOKUP_SPARSE",
-    Operand("ids", {DType.INT32}),
-    Operand("indices", {DType.INT32}),
-    Operand("dense_shape", {DType.INT32}, decides_shape=True),
-    Operand("weights", {DType.FLOAT32}),
-    Operand("table", {DType.FLOAT32}),
-)
-def embedding_lookup_sparse(setup: Setup, *operands: Tensor) -> Step:
-    require_same_type(operands[-1], setup.output)
-    return EmbeddingLookupSparse(setup.option("combiner", "SUM"))

@@ -186,9 +186,10 @@ class FloatTableLogSoftmax(RowStep):
         return self.output.store(np.rint(self.scale / unit * stored - logs / unit))
 
 
-@operator("LOG_SOFTMAX", Operand("input", FLOATS | {DType.INT8, DType.UINT8}), version=2)
+@operator(
+    "LOG_SOFTMAX", Operand("input", FLOATS | {DType.INT8, DType.UINT8}, like_output=True), version=2
+)
 def log_softmax(setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
     if input.dtype in FLOATS:
         return Softmax(1.0, logarithmic=True)
     x, output = Affine.of(input), Affine.of(setup.output)

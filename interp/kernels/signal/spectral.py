@@ -9,13 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import (
-    require_rank,
-    require_same_type,
-    require_shape,
-    require_type,
-    single_value,
-)
+from interp.kernels.checks import require_rank, require_shape, single_value
 from interp.kernels.custom_options import CustomOptions
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
@@ -39,6 +33,12 @@ class _Transform(Step):
         return 64 * self._bins(*operands)
 
 
+@operator(
+    "RFFT2D",
+    Operand("input", _FLOAT),
+    Operand("fft_length", {DType.INT32}, decides_shape=True),
+    gives={DType.COMPLEX64},
+)
 class Rfft2d(_Transform):
     """The last two axes are cropped or padded with zeros to `fft_length`, then transformed."""
 
@@ -55,14 +55,6 @@ class Rfft2d(_Transform):
         height, width = fft_length.tolist()
         rows = np.fft.rfft(input[..., :height, :width].astype(np.float64), width)
         return rows if height == 1 else np.fft.fft(rows, height, axis=-2)
-
-
-@operator(
-    "RFFT2D", Operand("input", _FLOAT), Operand("fft_length", {DType.INT32}, decides_shape=True)
-)
-def rfft2d(setup: Setup, input: Tensor, fft_length: Tensor) -> Step:
-    require_type("output", setup.output, {DType.COMPLEX64})
-    return Rfft2d()
 
 
 class AudioSpectrogram(_Transform):
@@ -98,9 +90,8 @@ class AudioSpectrogram(_Transform):
         return np.asarray(power if self.squared else np.sqrt(power))
 
 
-@operator("AudioSpectrogram", Operand("input", _FLOAT), custom=True)
+@operator("AudioSpectrogram", Operand("input", _FLOAT, like_output=True), custom=True)
 def audio_spectrogram(setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
     options = CustomOptions(setup)
     return AudioSpectrogram(
         options.integer("window_size", least=2),
@@ -162,10 +153,12 @@ class Mfcc(Step):
 
 
 @operator(
-    "Mfcc", Operand("spectrogram", _FLOAT), Operand("sample_rate", {DType.INT32}), custom=True
+    "Mfcc",
+    Operand("spectrogram", _FLOAT, like_output=True),
+    Operand("sample_rate", {DType.INT32}),
+    custom=True,
 )
 def mfcc(setup: Setup, spectrogram: Tensor, sample_rate: Tensor) -> Step:
-    require_same_type(spectrogram, setup.output)
     options = CustomOptions(setup)
     low = options.integer("lower_frequency_limit", 0)
     bands = options.integer("filterbank_channel_count", least=1)

@@ -7,7 +7,7 @@ import numpy as np
 from interp.errors import InputError
 from interp.frozen import frozen
 from interp.graph import Array, Shape, Tensor
-from interp.kernels.checks import DATA, INDICES, require_same_type
+from interp.kernels.checks import DATA, INDICES
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.stablehlo.reduce_window import COMBINABLE, body_function
 from interp.kernels.step import Step
@@ -107,9 +107,12 @@ def _windows(setup: Setup, *names: str) -> Windows:
     return Windows(window, dropped, indexed, setup.option("index_vector_dim"))
 
 
-@operator("STABLEHLO_GATHER", Operand("operand", DATA), Operand("start_indices", INDICES))
+@operator(
+    "STABLEHLO_GATHER",
+    Operand("operand", DATA, like_output=True),
+    Operand("start_indices", INDICES),
+)
 def stablehlo_gather(setup: Setup, operand: Tensor, indices: Tensor) -> Step:
-    require_same_type(operand, setup.output)
     windows = _windows(setup, "offset_dims", "collapsed_slice_dims", "start_index_map")
     return WindowGather(windows, setup.option("slice_sizes", ()))
 
@@ -154,12 +157,11 @@ class WindowScatter(Step):
 
 @operator(
     "STABLEHLO_SCATTER",
-    Operand("operand", COMBINABLE),
+    Operand("operand", COMBINABLE, like_output=True),
     Operand("scatter_indices", INDICES),
-    Operand("updates", COMBINABLE),
+    Operand("updates", COMBINABLE, like_output=True),
 )
 def stablehlo_scatter(setup: Setup, operand: Tensor, indices: Tensor, updates: Tensor) -> Step:
-    require_same_type(operand, updates, setup.output)
     names = "update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"
     function = body_function(setup, "update_computation_subgraph_index")
     return WindowScatter(_windows(setup, *names), function)

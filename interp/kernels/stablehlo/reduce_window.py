@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from interp.errors import InputError, UnsupportedModelError
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import DATA, NUMBERS, require_rank, require_same_type, single_value
+from interp.kernels.checks import DATA, NUMBERS, require_rank, single_value
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
@@ -75,15 +75,24 @@ class Spread(Step):
         return output
 
 
-@operator("STABLEHLO_PAD", Operand("input", DATA), Operand("padding_value", DATA))
+@operator(
+    "STABLEHLO_PAD",
+    Operand("input", DATA, like_output=True),
+    Operand("padding_value", DATA, like_output=True),
+)
 def stablehlo_pad(setup: Setup, input: Tensor, fill: Tensor) -> Step:
-    require_same_type(input, fill, setup.output)
     steps = tuple(gap + 1 for gap in setup.option("interior_padding", ()))
     return Spread(
         setup.option("edge_padding_low", ()), setup.option("edge_padding_high", ()), steps
     )
 
 
+@operator(
+    "DILATE",
+    Operand("input", DATA, like_output=True),
+    Operand("dilations", {DType.INT32}, decides_shape=True),
+    Operand("padding_value", DATA, like_output=True),
+)
 class Dilate(Step):
     def _spread(self, input: Array, dilations: Array) -> Spread:
         return Spread((0,) * input.ndim, (0,) * input.ndim, tuple(dilations.tolist()))
@@ -94,17 +103,6 @@ class Dilate(Step):
 
     def run(self, input: Array, dilations: Array, fill: Array) -> Array:
         return self._spread(input, dilations).run(input, fill)
-
-
-@operator(
-    "DILATE",
-    Operand("input", DATA),
-    Operand("dilations", {DType.INT32}, decides_shape=True),
-    Operand("padding_value", DATA),
-)
-def dilate(setup: Setup, input: Tensor, dilations: Tensor, fill: Tensor) -> Step:
-    require_same_type(input, fill, setup.output)
-    return Dilate()
 
 
 class ReduceWindow(Step):
@@ -144,12 +142,11 @@ class ReduceWindow(Step):
         return np.asarray(self.function(combined, initial.reshape(()))).astype(input.dtype)
 
 
-_REDUCED = (Operand("input", COMBINABLE), Operand("init_value", COMBINABLE))
+_REDUCED = [Operand(name, COMBINABLE, like_output=True) for name in ("input", "init_value")]
 
 
 @operator("STABLEHLO_REDUCE_WINDOW", *_REDUCED)
 def stablehlo_reduce_window(setup: Setup, input: Tensor, initial: Tensor) -> Step:
-    require_same_type(input, initial, setup.output)
     function = body_function(setup, "body_subgraph_index")
     if function is None:
         raise UnsupportedModelError("its body has no nodes, but needs one")
@@ -170,7 +167,6 @@ def stablehlo_reduce_window(setup: Setup, input: Tensor, initial: Tensor) -> Ste
     *(Operand(f"window_{name}", {DType.INT64}) for name in ("shape", "strides", "dilations")),
 )
 def reduce_window(setup: Setup, input: Tensor, initial: Tensor, *geometry: Tensor) -> Step:
-    require_same_type(input, initial, setup.output)
     if not all(tensor.is_constant for tensor in geometry):
         raise UnsupportedModelError("the window's shape, strides and dilations must be constants")
     window, strides, dilations = (tuple(tensor.value.ravel().tolist()) for tensor in geometry)

@@ -8,14 +8,7 @@ import numpy as np
 from interp.errors import BrokenModelError, InputError
 from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import (
-    DATA,
-    require_rank,
-    require_same_type,
-    require_shape,
-    require_type,
-    single_value,
-)
+from interp.kernels.checks import DATA, require_rank, require_shape, require_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Context, EffectStep, Step
 
@@ -60,9 +53,8 @@ class OpenTable(EffectStep):
         return np.full(1, self.handle, object)
 
 
-@operator("HASHTABLE")
+@operator("HASHTABLE", gives={DType.RESOURCE})
 def hashtable(setup: Setup) -> Step:
-    require_type("output", setup.output, {DType.RESOURCE})
     types = setup.option("key_dtype", DType.FLOAT32), setup.option("value_dtype", DType.FLOAT32)
     return OpenTable(TableHandle(setup.option("table_id")), types)
 
@@ -123,13 +115,16 @@ class FindInTable(EffectStep):
 
 
 @operator(
-    "HASHTABLE_FIND", _TABLE, Operand("keys", _ENTRY_TYPES), Operand("default_value", _ENTRY_TYPES)
+    "HASHTABLE_FIND",
+    _TABLE,
+    Operand("keys", _ENTRY_TYPES),
+    Operand("default_value", _ENTRY_TYPES, like_output=True),
 )
 def hashtable_find(setup: Setup, table: Tensor, keys: Tensor, default: Tensor) -> Step:
-    require_same_type(default, setup.output)
     return FindInTable((keys.dtype, default.dtype))
 
 
+@operator("HASHTABLE_SIZE", _TABLE, gives={DType.INT64})
 class TableSize(EffectStep):
     keeps_state = False
 
@@ -138,12 +133,6 @@ class TableSize(EffectStep):
 
     def run(self, context: Context, handle: Array) -> Array:
         return np.array([len(_table(context, handle).entries)])
-
-
-@operator("HASHTABLE_SIZE", _TABLE)
-def hashtable_size(setup: Setup, table: Tensor) -> Step:
-    require_type("output", setup.output, {DType.INT64})
-    return TableSize()
 
 
 class SortedLookup(Step):
@@ -169,10 +158,9 @@ class SortedLookup(Step):
     "HASHTABLE_LOOKUP",
     Operand("lookups", {DType.INT32}),
     Operand("keys", {DType.INT32}),
-    Operand("values", DATA),
+    Operand("values", DATA, like_output=True),
     outputs=2,
 )
 def hashtable_lookup(setup: Setup, lookups: Tensor, keys: Tensor, values: Tensor) -> Step:
-    require_same_type(values, setup.output)
     require_type("the hits output", setup.outputs[1], {DType.UINT8})
     return SortedLookup()

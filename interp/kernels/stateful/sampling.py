@@ -70,10 +70,9 @@ class RandomFill(EffectStep):
 _SHAPE = Operand("shape", {DType.INT32, DType.INT64}, decides_shape=True)
 
 
-@operator("RANDOM_UNIFORM", _SHAPE)
-@operator("RANDOM_STANDARD_NORMAL", _SHAPE)
+@operator("RANDOM_UNIFORM", _SHAPE, gives={DType.FLOAT32})
+@operator("RANDOM_STANDARD_NORMAL", _SHAPE, gives={DType.FLOAT32})
 def random_fill(setup: Setup, shape: Tensor) -> Step:
-    require_type("output", setup.output, {DType.FLOAT32})
     return RandomFill(RandomStream.of(setup), normal=setup.node.op == "RANDOM_STANDARD_NORMAL")
 
 
@@ -112,9 +111,9 @@ class Multinomial(EffectStep):
     "MULTINOMIAL",
     Operand("logits", {DType.FLOAT32}),
     Operand("num_samples", {DType.INT32}, decides_shape=True),
+    gives={DType.INT32, DType.INT64},
 )
 def multinomial(setup: Setup, logits: Tensor, num_samples: Tensor) -> Step:
-    require_type("output", setup.output, {DType.INT32, DType.INT64})
     return Multinomial(RandomStream.of(setup))
 
 

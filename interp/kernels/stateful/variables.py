@@ -58,9 +58,8 @@ class VarHandle(Step):
         return np.array(self.variable, object)
 
 
-@operator("VAR_HANDLE")
+@operator("VAR_HANDLE", gives={DType.RESOURCE})
 def var_handle(setup: Setup) -> Step:
-    require_type("the output", setup.output, {DType.RESOURCE})
     return VarHandle(
         VariableHandle(setup.option("container", b""), setup.option("shared_name", b""))
     )
@@ -98,6 +97,7 @@ def read_variable(setup: Setup, resource: Tensor) -> Step:
     return ReadVariable(output.dtype, None if is_open else output.shape)
 
 
+@operator("ASSIGN_VARIABLE", _HANDLE, Operand("value", DATA), outputs=0)
 class AssignVariable(EffectStep):
     opens_handles = True
 
@@ -116,8 +116,3 @@ class AssignVariable(EffectStep):
             )
             context.resources[variable] = aligned_copy(value)
         return []
-
-
-@operator("ASSIGN_VARIABLE", _HANDLE, Operand("value", DATA), outputs=0)
-def assign_variable(setup: Setup, resource: Tensor, value: Tensor) -> Step:
-    return AssignVariable()

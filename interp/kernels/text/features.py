@@ -7,14 +7,7 @@ import numpy as np
 from interp.arithmetic.fingerprint import fingerprint64
 from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, DType, Shape, Tensor, storage
-from interp.kernels.checks import (
-    DATA,
-    require_positive,
-    require_rank,
-    require_same_type,
-    require_shape,
-    require_type,
-)
+from interp.kernels.checks import DATA, require_positive, require_rank, require_shape
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Context, EffectStep, Step
 
@@ -63,9 +56,8 @@ class SkipGram(EffectStep):
                 places.pop()
 
 
-@operator("SKIP_GRAM", Operand("input", {DType.STRING}))
+@operator("SKIP_GRAM", Operand("input", {DType.STRING}, like_output=True))
 def skip_gram(setup: Setup, input: Tensor) -> Step:
-    require_same_type(input, setup.output)
     size = setup.option("ngram_size")
     require_positive(ngram_size=size)
     return SkipGram(size, setup.option("max_skip_size"), setup.option("include_all_ngrams", False))
@@ -118,9 +110,9 @@ class LshProjection(Step):
     Operand("hash", {DType.FLOAT32}),
     Operand("input", DATA),
     Operand("weights", {DType.FLOAT32}, optional=True),
+    gives={DType.INT32},
 )
 def lsh_projection(setup: Setup, seeds: Tensor, input: Tensor, weights: Tensor | None) -> Step:
-    require_type("output", setup.output, {DType.INT32})
     kind = setup.option("type", "UNKNOWN")
     if kind == "UNKNOWN":
         raise BrokenModelError("the projection's type must be SPARSE or DENSE")

@@ -83,6 +83,7 @@ class MixtureOfExperts(Step):
     Operand("top_weights", _REAL),
     Operand("top_indices", {DType.INT32}),
     Operand("constants", variadic=True),
+    gives=_REAL,
     custom=True,
 )
 def moe(setup: Setup, input: Tensor, shares: Tensor, chosen: Tensor, *constants: Tensor) -> Step:
@@ -96,7 +97,6 @@ def moe(setup: Setup, input: Tensor, shares: Tensor, chosen: Tensor, *constants:
         raise BrokenModelError(f"it has {len(constants) + 3} operands, but needs {3 * each + 4}")
     if any(not tensor.is_constant or tensor.sparsity for tensor in constants):
         raise UnsupportedModelError("its weights and scales must be dense constants")
-    require_type("the output", setup.output, _REAL)
     require_type("per_expert_scale", constants[-1], _REAL)
     if constants[-1].size != experts:
         raise BrokenModelError(f"{constants[-1]} must have a value for each of {experts} experts")

@@ -7,7 +7,6 @@ import numpy as np
 from interp.errors import BrokenModelError, InputError
 from interp.formats.tflite.flexbuffer import read_options
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import require_type
 from interp.kernels.reductions.softmax import Softmax
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
@@ -63,6 +62,7 @@ class ScaledAttention(Step):
     "odml.scaled_dot_product_attention",
     *(Operand(name, _REAL) for name in ("queries", "keys", "values")),
     Operand("mask", _REAL, optional=True),
+    gives=_REAL,
     custom=True,
 )
 def scaled_attention(setup: Setup, *_: Tensor | None) -> Step:
@@ -71,10 +71,18 @@ def scaled_attention(setup: Setup, *_: Tensor | None) -> Step:
     scale, cap = (v if isinstance(v, float) else None for v in map(options.get, _OPTIONS))
     if cap == 0 or not isfinite((scale or 0) + (cap or 0)):
         raise BrokenModelError(f"its {scale=} and {cap=} must be finite, and the cap not 0")
-    require_type("output", setup.output, _REAL)
     return ScaledAttention(scale, cap)
 
 
+@operator(
+    "odml.update_external_kv_cache",
+    *(Operand(name, _REAL) for name in ("keys", "values")),
+    Operand("positions", {DType.INT32}),
+    *(Operand(name, _REAL) for name in ("new_keys", "new_values")),
+    gives=_REAL,
+    outputs=2,
+    custom=True,
+)
 class CacheUpdate(Step):
     """Writes each token at its position, until the positions fall: those after are padding."""
 
@@ -98,17 +106,3 @@ class CacheUpdate(Step):
             for cache, tokens in zip(caches, new, strict=True):
                 cache[0, position] = tokens[0, token]
         return caches
-
-
-@operator(
-    "odml.update_external_kv_cache",
-    *(Operand(name, _REAL) for name in ("keys", "values")),
-    Operand("positions", {DType.INT32}),
-    *(Operand(name, _REAL) for name in ("new_keys", "new_values")),
-    outputs=2,
-    custom=True,
-)
-def update_cache(setup: Setup, *_: Tensor) -> Step:
-    for output in setup.outputs:
-        require_type("output", output, _REAL)
-    return CacheUpdate()

@@ -255,7 +255,7 @@ def reverse_sequence(scope: Scope, node: PlanNode, step: ReverseSequence) -> Non
     require_elements(scope, node)
     input, lengths = node.inputs
     shape = scope.shape(input)
-    batch, time = step.batch_axis % len(shape), step.sequence_axis % len(shape)
+    batch, time = step.batch_dim % len(shape), step.seq_dim % len(shape)
     outer = shape[: max(batch, time) + 1]
     size, steps = _bytes(scope, input, shape[len(outer) :]), dense_strides(outer, 1)
     scope.call(
