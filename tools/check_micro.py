@@ -11,6 +11,7 @@ With --convert it tries what `interp convert` makes of each model instead.
 import argparse
 import contextlib
 import csv
+import faulthandler
 import importlib
 import os
 import pickle
@@ -54,6 +55,7 @@ def forked(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str]:
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log:
         if not (child := os.fork()):
             os.dup2(log.fileno(), 2)
+            faulthandler.disable()  # Micro may crash in too small an arena.
             signal.alarm(SECONDS)
             try:
                 os.write(answer.fileno(), pickle.dumps(function(*arguments)))
@@ -162,9 +164,12 @@ def contradiction(trial: Trial, target: str) -> str | None:
     if verdict.runs and not runs:
         return failure
     if verdict.firmware:
-        total, used = verdict.firmware.arena.total, arena_used(content) or 0
-        if not arena_used(content, total) or total > max(1.15 * used, used + 4096):
-            return f"its arena is given as {verdict.firmware.arena}, and Micro uses {used}"
+        # The figure that Micro prints is no measure, as it leaves out the room for planning.
+        total = verdict.firmware.arena.total
+        if not arena_used(content, total):
+            return f"it does not start in its arena, {verdict.firmware.arena}"
+        if (less := min(total * 20 // 23, total - 4096)) > 0 and arena_used(content, less):
+            return f"its arena is given as {verdict.firmware.arena}, but it starts in {less}"
     return None
 
 

@@ -50,6 +50,19 @@ def test_verdict_and_arena_agree_with_micro(peer, monkeypatch, name):
     assert check_micro.contradiction(trial, "micro") is None
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the check forks")
+def test_many_small_nodes_need_more_arena_than_micro_reports():
+    needs("tflite_micro")
+    graph = Graph()
+    x = graph.input((4,))
+    for _ in range(300):
+        x = graph.apply("TANH", [x], (4,))
+    content = write_tflite(graph.model(x))
+    total = inspect(content, target="micro").verdict.firmware.arena.total
+    assert 0 < check_micro.arena_used(content, total) < 0.7 * total
+    assert check_micro.arena_used(content, int(0.97 * total)) is None
+
+
 def test_every_blocker_is_listed(tmp_path, peer):
     graph = Graph()
     x = graph.input((2, 3))
