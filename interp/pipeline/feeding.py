@@ -104,7 +104,12 @@ class Feeder:
         self.subgraph = model.subgraphs[self.interface.subgraph]
         self.preparation, self._limits, self._archive = preparation, limits, model.archive
         self.warnings: list[str] = []
-        self.metadata = self._metadata(model) if self.interface.subgraph == 0 else {}
+        self._damage = ""
+        try:
+            self.metadata = read_metadata(model) if self.interface.subgraph == 0 else {}
+        except BrokenModelError as error:
+            self.metadata, self._damage = {}, str(error)
+            self.warnings.append(f"{error}, so it was not used")
         self.scenes = SceneReader(self.subgraph, self.interface, model.archive, limits)
         batched = rows_are_independent(self.subgraph)
         tokenizer = cache(lambda described: Tokenizer(described, self.unpack))
@@ -139,13 +144,6 @@ class Feeder:
         self._overlapping = seeking_events and not remembers
         features = preparation.features
         self._front = FrontEnd(load_model(features), settings, engine) if features else None
-
-    def _metadata(self, model: Model) -> dict[int, TensorMetadata]:
-        try:
-            return read_metadata(model)
-        except BrokenModelError as error:
-            self.warnings.append(f"{error}, so it was not used")
-            return {}
 
     def unpack(self, name: str) -> bytes:
         """A file that is packed in the model."""
@@ -285,7 +283,13 @@ class Feeder:
         with naming(source):
             if self._front and is_main:
                 return self._front.read(source, slot, self._overlapping)
-            return read_source(source, slot)
+            samples, given = read_source(source, slot), self.preparation
+            is_prepared = samples.kind is Kind.TENSOR or given.mean or given.std or given.raw
+            if self._damage and not is_prepared:
+                raise InputError(
+                    f"{self._damage}; say how to scale the input with --mean and --std"
+                )
+            return samples
 
 
 def _may_be_long(source: Any) -> bool:

@@ -50,6 +50,7 @@ class FrontEnd:
         hop = preparation.hop if in_one else preparation.features_hop
         own = replace(preparation, hop=hop, mean=(), std=(), resize=False, raw=False)
         front = Slot(self._name, 0, self._input, self._metadata, own, slot.limits, False, False)
+        front = replace(front, precedents=slot.precedents)
         recording, remarks = read_source(source, front), Remarks()
         frames = self._frames(recording, front, slot.stream, remarks)
         first = next(frames)
@@ -59,12 +60,15 @@ class FrontEnd:
             return replace(samples, notes=[*notes, "made into features", *samples.notes])
         count = recording.count
         if recording.kind is Kind.SOUND:
+            if count > 1 and not (hop or in_one):
+                raise InputError(
+                    f"the feature model takes {recording.window} samples at a time, and does not "
+                    "say how far apart; give --features-hop as in training, such as 20ms"
+                )
             notes[1:1] = [note for note in recording.notes[1:] if "Hz" in note]
             count = count if in_one else max(count - recording.padded, 1)
         cut = _windows(count, first.size, recording, slot, in_one, overlapping)
         notes.append(f"made into {count} frames of {first.size} features")
-        if recording.kind is Kind.SOUND and not (hop or in_one):
-            notes[-1] += " that do not overlap (--features-hop sets their hop)"
         notes += cut.notes((count, first.size))
         flat = (frame.reshape(-1) for frame in chain([first], frames))
         samples = Samples(Kind.TENSOR, cut.count, cut.arrays(taking(flat)), notes, typed=True)

@@ -43,16 +43,19 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def split_rows(lines: Iterable[str], separator: str, hollow: bool = False) -> Iterator[TableRow]:
-    """The rows that are neither empty nor comments. `hollow` adds those like ",,"."""
-    reader = csv.reader(
-        (_tidied(line, separator) for line in lines), delimiter=separator, skipinitialspace=True
-    )
+def split_rows(lines: Iterable[str], separator: str, whole: bool = False) -> Iterator[TableRow]:
+    """The rows that are neither empty nor comments. `whole` says that no line is missing."""
+    latest = ""
+    tidied = (latest := _tidied(line, separator) for line in lines)
+    reader, start = csv.reader(tidied, delimiter=separator, skipinitialspace=True), 1
     try:
         for record in reader:
+            if whole and reader.line_num > start and not re.search(f'" *[\n{separator}]', latest):
+                raise InputError(f"line {start} opens a quote that is not closed; close it")
+            start = reader.line_num + 1
             cells = {column: cell for column, cell in enumerate(map(str.strip, record)) if cell}
             # A lone "" is how a data frame of one column writes a missing value.
-            if cells or record == [""] or (hollow and record):
+            if cells or record == [""]:
                 yield TableRow(reader.line_num, cells)
     except csv.Error as error:
         raise InputError(f"line {reader.line_num} is not part of a text table: {error}") from None
@@ -62,7 +65,7 @@ def _tidied(line: str, separator: str) -> str:
     text = line.replace("\0", "").rstrip().removesuffix("\x1a").rstrip(";")
     if not text or text.startswith("# "):
         return ""
-    return text.replace("\t", " ").strip() if separator == " " else text + "\n"
+    return (text.replace("\t", " ").strip() if separator == " " else text) + "\n"
 
 
 def find_separator(opening: Sequence[str], names: Sequence[str]) -> str:
@@ -88,7 +91,8 @@ def find_separator(opening: Sequence[str], names: Sequence[str]) -> str:
     last = "".join(with_digits[-1:])
     certain = [mark for mark in ";\t|" if mark in last.strip().rstrip(";")]
     named = [separator for separator, width in widths.items() if width > 1]
-    return max(named or certain or SEPARATORS, key=merit)
+    # Sentences have spaces whatever separates them.
+    return max([mark for mark in named if mark != " "] or named or certain or SEPARATORS, key=merit)
 
 
 def comma_in_doubt(opening: Sequence[str], first_line: int) -> tuple[int, str] | None:
@@ -111,9 +115,12 @@ def split_headings(
         for column in frozenset().union(*(row.numbers for row in later))
         if 2 * sum(column in row.numbers for row in later) >= len(later)
     )
-    if not measured:  # A table of words has no shape to go by.
-        named = next((k for k, row in enumerate(rows) if any(map(row.find, names))), None)
-        return ([], rows) if named is None else ([rows[named]], rows[named + 1 :])
+    named = next((k for k, row in enumerate(rows) if any(map(row.find, names))), None)
+    # A table of words has no shape to go by, even if a few of them are numbers.
+    if named is not None and 2 * sum(bool(r.numbers) for r in rows[named:]) < len(rows) - named - 1:
+        return [rows[named]], rows[named + 1 :]
+    if not measured:
+        return [], rows
     start, headings = 0, list[TableRow]()
     for position, row in enumerate(rows):
         below = rows[position + 1 :]

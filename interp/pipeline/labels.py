@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from interp.errors import InputError, InterpError
+from interp.errors import InputError
+from interp.pipeline.sources import naming
 from interp.pipeline.text import read_lines
 
-_NUMBERED = re.compile(r"(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*)")
+_NUMBERED = (
+    re.compile(r"(?P<number>\d{1,6})(?:\s*[:,;]\s*|\s+)(?P<name>\S.*)"),
+    re.compile(r"(?P<name>.+?) ?[:,;\t] ?(?P<number>\d{1,6})"),
+)
+_HEADING = re.compile(r"labels?|names?|class(es|[ _]?names?)?|category", re.IGNORECASE)
 
 
 def label_lines(source: Path | bytes) -> list[str]:
@@ -22,21 +27,35 @@ def label_lines(source: Path | bytes) -> list[str]:
 
 
 def read_labels(path: str | os.PathLike[str], class_counts: Collection[int] = ()) -> list[str]:
-    """One name a line, or on every line a class number and its name.
+    """One name a line, or on every line a name with its class number; perhaps under a heading.
 
     `class_counts` are the numbers of classes that the model may have.
     """
-    try:
-        if not (lines := label_lines(Path(path))):
+    with naming(path):
+        lines = [line.rstrip(",;\t") for line in label_lines(Path(path))]
+        if not any(lines):
             raise InputError("it holds no labels")
-    except InterpError as error:
-        error.add_context(os.fspath(path))
-        raise
-    matches = [_NUMBERED.fullmatch(line) for line in lines if line]
-    names = {int(match[1]): match[2] for match in matches if match}
-    if len(names) == len(matches) and _are_class_numbers(names, class_counts):
-        return [names.get(number, "") for number in range(max(names) + 1)]
-    return lines
+    filled = list(filter(None, lines))
+    may_be_headed = len(filled) > 2 and len(filled) not in class_counts
+    for pattern in _NUMBERED:
+        rows = filled[may_be_headed and not pattern.fullmatch(filled[0]) :]
+        found = filter(None, map(pattern.fullmatch, rows))
+        names = {int(match["number"]): _unquoted(match["name"]) for match in found}
+        if len(names) == len(rows) and _are_class_numbers(names, class_counts):
+            return [names.get(number, "") for number in range(max(names) + 1)]
+    names_only = list(map(_unquoted, lines))
+    return names_only[may_be_headed and bool(_HEADING.fullmatch(names_only[0])) :]
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', name) else name
+
+
+def miscounted(names: Sequence[str], classes: str) -> InputError:
+    return InputError(
+        f"there are {len(names)} labels, but {classes}; give the model's own, one a line "
+        "(some lists begin with a background class)"
+    )
 
 
 def _are_class_numbers(names: dict[int, str], class_counts: Collection[int]) -> bool:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from interp.errors import InputError, InterpError
+from interp.errors import InterpError
 from interp.graph import Array, Tensor
+from interp.pipeline.labels import miscounted
 from interp.pipeline.reprs import html_table, html_text, short
 from interp.pipeline.vision.scenes import Scene
 
@@ -165,10 +166,7 @@ def assign_labels(
             return dict.fromkeys(scored, Labels(candidate))
     if not numbered:
         shapes = {key: list(values.shape) for key, values in outputs.items()}
-        raise InputError(
-            f"there are {len(names)} labels, but no output has that many classes: {shapes}; "
-            "use the labels that came with the model (some lists begin with a background class)"
-        )
+        raise miscounted(names, f"no output has that many classes: {shapes}")
     return dict.fromkeys(numbered, Labels(names, for_values=True))
 
 

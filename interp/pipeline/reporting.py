@@ -36,6 +36,8 @@ class OutputReader:
             # Only where every output has scores do the shapes tell how many classes there are.
             tensors = () if self._numbered else self._tensors.values()
             labels = read_labels(labels, {tensor.shape[-1] for tensor in tensors if tensor.shape})
+        if labels:
+            feeder.scenes.check_labels(labels)
         self._given_labels = labels
         self._labels = self._packed_labels(locale) if labels is None else None
         self._calibrations = {

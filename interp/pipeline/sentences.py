@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -52,7 +51,8 @@ def holds_sentences(source: Any, slot: Slot) -> bool:
 
 def read_sentences(path: Path, slot: Slot) -> Samples:
     if slot.preparation.columns:
-        return from_sentences(partial(tables.read_column, path, slot.preparation.columns[0]), slot)
+        name = slot.preparation.columns[0]
+        return from_sentences(lambda: tables.read_column(path, name, sentences=True), slot)
     return from_sentences(lambda: (s.rstrip("\n") for s in read_lines(path) if s.strip()), slot)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import islice, repeat
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -107,6 +108,8 @@ class Slot:
     stream: bool
     fit: Fit = Fit.STRETCH
     tokens: tuple[Tokenizer, Role] | None = None
+    # What the first file had where the model does not say, which the later ones must share.
+    precedents: dict[str, Any] = field(default_factory=dict)
 
     @property
     def wanted(self) -> Shape:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, repeat
 from math import ceil
 from pathlib import Path
@@ -56,12 +55,16 @@ def read_sound(path: Path, slot: Slot) -> Samples:
             raise InputError(f"it has {own_channels} channels, but the model takes {channels}")
         notes.append("mixed to mono" if channels == 1 else f"copied to {channels} channels")
     rate = ceil(slot.preparation.rate or slot.metadata.sample_rate)
-    warnings: list[str] = []
     if not rate:
-        rate = own_rate
+        rate, first = own_rate, slot.precedents.get("rate", own_rate)
+        # A recorder's own rate says nothing of the model's, unless the sound is just one window.
+        if rate != first or (rate >= _STUDIO_RATE and frames not in slot.wanted):
+            raise InputError(
+                f"it is at {rate} Hz{f', the first sound at {first} Hz' * (rate != first)}, and "
+                "the model names no rate; give the one that it was trained on, as in --rate 16000"
+            )
+        slot.precedents["rate"] = rate
         notes.append(f"kept at {rate} Hz (the model names no rate; --rate sets one)")
-        if rate >= _STUDIO_RATE:
-            warnings.append(f"few models take {rate} Hz; for speech, try --rate 16000")
     elif rate != own_rate:
         if rate not in _RATES or own_rate not in _RATES:
             raise InputError(f"cannot resample from {own_rate} Hz to {rate} Hz")
@@ -82,8 +85,9 @@ def read_sound(path: Path, slot: Slot) -> Samples:
     take = taking(chain(_interleaved(path, own_rate, rate, channels), silence))
     windows = Cut(count, (window, channels), window, hop).arrays(take)
     arrays = ((values.T if planar else values).reshape(shape) for values in windows)
-    samples = Samples(Kind.SOUND, count, arrays, notes, window=window, hop=hop, rate=rate)
-    return replace(samples, padded=padded, warnings=warnings)
+    return Samples(
+        Kind.SOUND, count, arrays, notes, window=window, hop=hop, rate=rate, padded=padded
+    )
 
 
 def _window(length: int, channels: int, slot: Slot) -> tuple[int, Shape, bool]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from interp.errors import InputError
 from interp.graph import Array
 from interp.pipeline import numerals
+from interp.pipeline.columns import BOOKKEEPING, CLOCK, option_for, require_order, runs_backwards
 from interp.pipeline.headings import (
     ONE_COLUMN,
     SEPARATORS,
@@ -29,12 +31,7 @@ SUFFIXES = ".csv .tab .tsv .txt"
 _COLUMNS_NAMED = 8
 # How far to look for the separator, the headings and the first numbers.
 _OPENING_LINES, _FEWEST_LINES, _OPENING_CHARACTERS = 100, 6, 2**18
-_CLOCK = re.compile(
-    r"(t|ts|time|timestamp|date|datetime|millis|micros|elapsed)([ _]?[(\[]?(n|u|m|)s(ec)?[)\]]?)?",
-    re.IGNORECASE,
-)
-
-_AXIS = re.compile(r"[xyz](?![a-z])")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 
 
 def _opening(path: Path) -> list[str]:
@@ -53,8 +50,7 @@ class _Table:
         """`may_be_pairs` says whether two columns would do, which 0,5 may be."""
         self.path, self.decimal = path, preparation.decimal
         wanted, unwanted = preparation.columns, preparation.without_columns
-        self.gap = 0  # The first line among the data that has separators and nothing else.
-        self.ordered, self.chosen = bool(wanted), bool(wanted or unwanted)
+        self.chosen = bool(wanted or unwanted)
         names = [name for name in (*wanted, *unwanted) if not name.isdecimal()]
         opening = _opening(path)
         data = self._split(opening, find_separator(opening, names), names)
@@ -65,7 +61,9 @@ class _Table:
             column for column in self._measurements(data) if column not in left_out
         ]
         if not self.columns:
-            raise InputError("it has no rows of numbers")
+            raise InputError(
+                "it has no rows of numbers; for sentences, name a column with --columns"
+            )
 
     def _split(
         self, opening: Sequence[str], separator: str, names: Sequence[str]
@@ -74,7 +72,7 @@ class _Table:
         self.above, data = split_headings(list(split_rows(opening, separator)), names)
         if not data:
             raise InputError("it has no rows of numbers")
-        self.first = data[0]
+        self.first, self.early = data[0], data
         self.present = {column for row in data for column in row.cells}
         # Of a row of groups, one of names and one of units, the names differ the most.
         self.above.sort(key=lambda row: (-len(set(row.cells.values())), -row.line))
@@ -106,10 +104,17 @@ class _Table:
         counts = all(row.cells.get(columns[0], "").isdigit() for row in rows)
         return columns[1:] if counts else columns
 
-    @property
-    def clock(self) -> int | None:
-        """The column that its heading marks as the time."""
-        return next((k for k, name in self.headings.items() if _CLOCK.fullmatch(name)), None)
+    def headed(self, pattern: re.Pattern[str]) -> list[int]:
+        return [column for column, name in self.headings.items() if pattern.fullmatch(name)]
+
+    def names(self, columns: Sequence[int]) -> list[str]:
+        """As --columns takes them."""
+        names = [self.headings.get(column, ",") for column in columns]
+        counts = Counter(name.casefold() for name in self.headings.values())
+        return [
+            name if counts[name.casefold()] == 1 and "," not in name else str(column + 1)
+            for column, name in zip(columns, names, strict=True)
+        ]
 
     def describe(self, count: int) -> str:
         def listed(columns: Sequence[int]) -> str:
@@ -122,21 +127,6 @@ class _Table:
             text += f", separated by {SEPARATORS[self.separator]}"
         unused = sorted({*self.first.cells, *self.headings} - {*self.columns})
         return text + f", leaving out {listed(unused)}" * bool(unused)
-
-    def doubts(self) -> Iterator[str]:
-        """What was read one way, but may have been meant another."""
-        if self.gap:
-            yield f"rows without any value were skipped, the first on line {self.gap}"
-        if self.above and (row := self.above[0]).numbers and row.cells.keys() >= self.present:
-            yield f"the numbers on line {row.line} were taken for headings"
-        if self.ordered:
-            return
-        if self.clock in self.columns:
-            yield f"the column {self.headings[self.clock]!r} is fed too; --columns chooses others"
-        names = [self.headings.get(column, "") for column in self.columns]
-        axes = "".join(match[0] for name in names if (match := _AXIS.search(name.lower())))
-        if set(axes) == set("xyz") and sorted(set(axes), key=axes.index) != list("xyz"):
-            yield f"the columns are fed in the order {', '.join(names[:9])}; --columns sets another"
 
     def _column(self, name: str) -> int:
         found = next(filter(None, (row.find(name) for row in self.above)), [])
@@ -154,8 +144,8 @@ class _Table:
         heading = f" ({self.headings[column]})" if column in self.headings else ""
         return f"line {row.line}, column {column + 1}{heading}"
 
-    def rows(self, words_matter: bool = False, hollow: bool = False) -> Iterator[TableRow]:
-        rows = split_rows(read_lines(self.path, words_matter), self.separator, hollow)
+    def rows(self, words_matter: bool = False) -> Iterator[TableRow]:
+        rows = split_rows(read_lines(self.path, words_matter), self.separator, whole=True)
         return (row for row in rows if row.line >= self.first.line)
 
     def cells(self, row: TableRow) -> list[str]:
@@ -166,13 +156,9 @@ class _Table:
         of rows and the decimal mark."""
         count, doubtful = 0, ""
         marks = {self.decimal} if self.decimal else set(numerals.MARKS)
-        known = {*self.columns, *range(self.columns[0]), self.clock}
-        gap = 0
-        for row in self.rows(hollow=len(self.present) > 1):
-            if not row.cells and len(self.present) > 1:
-                gap = gap or row.line
-                continue
-            count, self.gap = count + 1, self.gap or gap
+        known = {*self.columns, *range(self.columns[0]), *self.headed(BOOKKEEPING)}
+        for row in self.rows():
+            count += 1
             for column in () if self.chosen else sorted(row.cells.keys() - known):
                 if numerals.possible_marks(row.cells[column]):
                     raise InputError(f"{self.place(row, column)} has a number, unlike those above")
@@ -183,6 +169,9 @@ class _Table:
             if len(marks) > 1 and not doubtful and self._is_doubtful("".join(cells)):
                 column = next(k for k in self.columns if self._is_doubtful(row.cells[k]))
                 doubtful = f"{self.place(row, column)}: {row.cells[column]!r}"
+        column, last = min(row.cells.items())
+        if _TOTAL.fullmatch(last) and sum(r.cells.get(column) == last for r in self.early) < 2:
+            raise InputError(f"line {row.line} holds totals, not a sample; delete it")
         if len(marks) > 1 and doubtful:
             raise InputError(
                 f"{doubtful} could be a fraction or thousands; "
@@ -212,10 +201,18 @@ class _Table:
         raise InputError(f"{self.place(row, column)}: {cell[:40]!r} {fault}")
 
 
-def read_column(path: Path, name: str) -> Iterator[str]:
+def read_column(path: Path, name: str, sentences: bool = False) -> Iterator[str]:
     """The text of one column, by heading or number, for each row that `read_table` counts."""
     table = _Table(path, Preparation(columns=[name]))
-    return (table.cells(row)[0] for row in table.rows(words_matter=True))
+    for row in table.rows(words_matter=True):
+        (cell,) = table.cells(row)
+        if sentences and not cell:
+            raise InputError(f"{table.place(row, *table.columns)} is empty; delete the row")
+        if sentences and table.headings and max(row.cells) > max(table.headings):
+            raise InputError(
+                f"line {row.line} has more cells than headings; put its text in quotes"
+            )
+        yield cell
 
 
 def read_table(path: Path, slot: Slot) -> Samples:
@@ -224,19 +221,27 @@ def read_table(path: Path, slot: Slot) -> Samples:
     table = _Table(path, preparation, may_be_pairs)
     count, mark = table.survey()
     cut = cut_rows(count, len(table.columns), slot)
-    spare_clock = cut is None and not preparation.columns and table.clock in table.columns
-    if spare_clock and table.columns[1:] and (cut := cut_rows(count, len(table.columns) - 1, slot)):
-        table.columns = [column for column in table.columns if column != table.clock]
+    spare = [] if preparation.columns else table.headed(BOOKKEEPING)
+    if (rest := [k for k in table.columns if k not in spare]) and rest != table.columns:
+        if cut:
+            name = next(table.headings[k] for k in spare if k in table.columns)
+            raise InputError(
+                f"the model would be fed the column {name!r}, so another may be missing; "
+                f"if that is meant, pass {option_for(table.names(table.columns))}"
+            )
+        table.columns, cut = rest, cut_rows(count, len(rest), slot)
     shape, described = (count, len(table.columns)), table.describe(count)
     cut = require_cut(cut, slot, described, "--columns chooses among them" * (shape[1] > 1))
     notes = [described] + ["with decimal commas"] * (mark == ",") + cut.notes(shape)
     samples = Samples(Kind.TABLE, cut.count, cut.arrays(taking(_numbers(table, mark, slot))), notes)
     cut.place(samples, count, "rows", preparation.rate)
-    samples.warnings += table.doubts()
-    if (clock := table.clock) is not None:
-        samples.captions = (
-            f"{table.headings[clock]} {row.cells.get(clock, '')}" for row in table.rows()
-        )
+    if table.headings and not preparation.columns:
+        require_order(table.names(table.columns), slot.precedents)
+    if (clock := next(iter(table.headed(CLOCK)), None)) is not None:
+        title, times = table.headings[clock], [row.cells.get(clock, "") for row in table.early]
+        if cut.count < count and clock not in table.columns and runs_backwards(times):
+            raise InputError(f"its {title!r} runs backwards; sort the rows from the oldest")
+        samples.captions = (f"{title} {row.cells.get(clock, '')}" for row in table.rows())
     return samples
 
 

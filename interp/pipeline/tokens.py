@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import string
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
@@ -55,7 +56,7 @@ class Tokenizer:
     def encode(self, sentence: str, length: int | None) -> tuple[dict[Role, Array], bool]:
         """The values for each input, and whether the sentence had to be cut to `length`."""
         scheme = self._scheme
-        tokens = scheme.split(sentence)
+        tokens = scheme.split(unicodedata.normalize("NFC", sentence))
         room = None if length is None else max(length - len(scheme.opening + scheme.closing), 0)
         used = (scheme.opening + tokens[:room] + scheme.closing)[:length]
         ids = np.full(length or max(len(used), 1), scheme.padding)

@@ -82,6 +82,8 @@ def lines(template, heading=""):
         lines("{word};;", "Test set;;\n;;\nlabel;;").replace("\n", "\r\n"),
         lines("{k},{n}", ",0"),
         lines("{k},{n}"),
+        lines("{n}", "animal"),
+        lines("7,{n}", "subject,Class ID"),
         lines('{k}\t"{word}"\t7', "id\tLabel\tweight"),
         lines("2024-01-0{k};{word};0,5", "day;kind;weight"),
         "\n".join(" ".join(map(str, row)) for row in np.eye(3)[TRUTH]),
@@ -139,9 +141,13 @@ def test_state_is_fed_back_in_both_models():
     assert (result.samples, result.errors.largest, result.against.errors.largest) == (3, 0, 0)
 
 
-def test_a_column_that_was_guessed_is_named():
-    Path("y.csv").write_text("day,animal\n" + "".join(f"May 5,{k}\n" for k in TRUTH))
-    assert "column 2 (animal)" in scored(MODEL, "x.npy", "y.csv").notes[0]
+@pytest.mark.parametrize(("heading", "row"), [("day,subject", "May 5,{n}"), ("id", "{n}")])
+def test_other_numbers_do_not_stand_in_for_a_missing_truth(heading, row):
+    Path("y.csv").write_text(lines(row, heading))
+    column = heading.count(",") + 1
+    with pytest.raises(InputError, match=f"no column is headed .* --truth y.csv:{column}"):
+        scored(MODEL, "x.npy", "y.csv")
+    assert scored(MODEL, "x.npy", f"y.csv:{column}").confusion == CONFUSION
 
 
 def test_the_truth_beside_the_data_in_one_archive():
@@ -189,6 +195,9 @@ def test_class_folders_without_labels_are_in_alphabetical_order():
     result = scored(MODEL, "set")
     assert result.confusion == CONFUSION
     assert "alphabetical" in result.notes[0]
+    Path("set/a").rename("set/d")
+    with pytest.raises(InputError, match="give the names in its order with --labels"):
+        scored(MODEL, "set")
 
 
 @pytest.mark.parametrize("template", ["{k}.npy,{word}", "set\\a\\{k}.NPY {n}", "{word};{k}"])

@@ -9,7 +9,7 @@ from interp import BrokenModelError, Interpreter, LimitError, Limits
 from interp.formats.loading import load_model
 from interp.formats.tflite.metadata import TensorMetadata, read_metadata, read_packed_file
 from interp.pipeline import run_files
-from tests.pipeline.helpers import echo, results
+from tests.pipeline.helpers import echo, fed, refusal, results
 from tests.support.shared import shared
 
 
@@ -53,6 +53,8 @@ def test_a_model_with_damaged_metadata_runs_with_a_warning():
     assert results(content, 1)[0].warnings == [
         "the model's metadata is damaged, so it was not used"
     ]
+    assert "with --mean and --std" in refusal(content, io.StringIO("1"))
+    assert fed(content, io.StringIO("1"), std=2) == [0.5]
 
 
 def test_packed_files():

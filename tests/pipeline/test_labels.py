@@ -31,6 +31,9 @@ def labels(tmp_path):
         "cat\r\ndog \r\nbig fox\r\n\r\n".encode("utf-16"),
         b"cat\n\ndog\n\nbig fox",
         b"0 cat\n2  big fox\n1: dog\n",
+        b'Label;;\n"cat";;\n"dog";;\n"big fox";;\n',
+        b'index,name\n0,cat\n1,"dog"\n2,big fox\n',
+        b"big fox,2\ncat,0\ndog,1\n",
     ],
 )
 def test_label_files(labels, content):
@@ -44,6 +47,8 @@ def test_label_files(labels, content):
         ["0 upright", "180 inverted", "270 left", "90 right"],
         ["0 fingers", "1 fingers", "3 fingers", "2 fingers"],
         ["0 none", "1 cent", "2 cents", "5 nickel"],
+        ["none", "0 low", "1 middle", "2 high"],
+        ["name", "date", "sum", "place"],
         ["1 one", "2 two", "3 three", "4 four"],
     ],
 )

@@ -226,9 +226,12 @@ def test_sound_gets_the_rate_of_the_models_front_end(sound, model, named):
     assert "resampled from 48000 Hz to 16000 Hz" in result.preparation[0]
 
 
-def test_a_recorders_rate_is_questioned_where_the_model_names_none(sound):
-    (result,) = results(echo((4,)), sound(np.zeros(4), 44100))
-    assert "--rate 16000" in result.warnings[0]
+def test_a_doubtful_rate_is_refused_where_the_model_names_none(sound):
+    model, one_window = echo((4,)), sound(np.zeros(4), 44100, "a.wav")
+    assert "--rate 16000" in refusal(model, sound(np.zeros(5), 44100))
+    first, second = results(model, one_window, sound(np.zeros(4), 8000))
+    assert first.end_seconds == 4 / 44100
+    assert "at 8000 Hz, the first sound at 44100 Hz" in str(second.error)
 
 
 def test_sound_as_pcm(sound):

@@ -83,6 +83,7 @@ def test_micro_speech_hears_each_word_at_its_time(tmp_path):
         "features_hop": 320,
         "labels": ["silence", "unknown", "yes", "no"],
     }
+    assert "--features-hop" in refusal(content, files[0], features=options["features"])
     heard = [r.outputs["labels_softmax"].top[0][0] for r in results(content, *files, **options)]
     assert [choice.label for choice in heard] == ["yes", "no"]
     found = results(content, tmp_path / "long.wav", threshold=0.9, **options)

@@ -49,6 +49,12 @@ def inputs_of(result):
     return [output.values[0].tolist() for output in result.outputs.values()]
 
 
+def test_accents_are_composed():
+    pytest.importorskip("tokenizers")
+    model = with_tokenizer(BERT, VOCABULARY + "\ncaf\u00e9".encode(), -1)
+    assert inputs_of(*results(model, ["cafe\u0301"]))[1] == [2, 9, 3]
+
+
 def test_wordpiece():
     pytest.importorskip("tokenizers")
     text = "Playing, oboe\n\n" + "the cello " * 5

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from interp import InputError
 from interp.graph import DType
 from interp.pipeline import Failure
 from interp.pipeline.tables import read_column
@@ -63,6 +64,8 @@ def table(tmp_path):
         "time,400,410,420\n10:00,0.5,-1.25,1200\n10:01,2,0.001,1350.5\n",
         "label,1,2,3\ncat,0.5,-1.25,1200\ndog,2,0.001,1350.5\n",
         "Unnamed: 0,a,b,c\n0,0.5,-1.25,1200\n1,2,0.001,1350.5\n",
+        PLAIN.replace("a,b,c", "hz,max,day"),
+        "id,a,b,c,label\n7,0.5,-1.25,1200,0\n9,2,0.001,1350.5,1\n",
         "time_ms,a,b,c\n0,0.5,-1.25,1200\n20,2,0.001,1350.5\n",
         "when,a,b,c,note\n2024-05-05 10:00,0.5,-1.25,1200,\n2024-05-05 10:01,2,0.001,1350.5,odd\n",
     ],
@@ -100,6 +103,8 @@ def test_encodings(table, text, encoding):
         ("walk,,,\nwalk,1,2,3\nwalk,4,5,6\n", "line 1, column 2 is empty"),
         ("walk,1,2,3\nwalk,bad,bad,bad\nwalk,4,5,6\n", "line 2, column 2: 'bad'"),
         ("a,b,c,d\n1,nan,2,3\n1,nan,2,3\n", "line 2, column 2 (b): 'nan'"),
+        ("at,a,b,c\nMay,1,2,3\nJune,4,5,6\nTotal,5,7,9\n", "line 4 holds totals"),
+        ('a,b,c,note\n1,2,3,"odd\n4,5,6,\n', "line 2 opens a quote that is not closed"),
         (PLAIN + "7,8", "line 4, column 3 (c) is empty"),
         (PLAIN + "Total,1,2\n", "line 4, column 1 (a): 'Total'"),
         (PLAIN + "1,2,3\n" * 100 + "1,2,3,4\n", "line 104, column 4 has a number"),
@@ -152,17 +157,35 @@ def test_data_that_counts_from_zero_is_no_second_row_of_headings(table):
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("headings", "advice"),
     [
-        ("az,ay,ax\n1,2,3\n", "in the order az, ay, ax"),
-        ("time,a,b\n1,2,3\n", "'time' is fed too"),
-        ("0,1,2\n" + PLAIN[6:], "line 1 were taken for headings"),
-        ("1,2,3\n,,\n4,5,6\n,,\n", "the first on line 2"),
+        ("az,ay,ax", "--columns ax,ay,az, or for the file's order --columns az,ay,ax"),
+        ("Y (g),X (g),Z (g)", "--columns 'X (g),Y (g),Z (g)'"),
+        ("gyroZ,gyroX,gyroY", "--columns gyroX,gyroY,gyroZ"),
+        ("time,a,b", "another may be missing; if that is meant, pass --columns time,a,b"),
+        ("a,b,Label", "fed the column 'Label'"),
     ],
 )
-def test_what_may_have_been_meant_otherwise_is_warned_of(table, text, warning):
-    assert warning in results(MODEL, table(text))[0].warnings[0]
-    assert results(MODEL, table("ax,ay,az\n1,2,3\n,,\n"))[0].warnings == []
+def test_columns_that_may_be_meant_otherwise_must_be_named(table, headings, advice):
+    path = table(PLAIN.replace("a,b,c", headings))
+    assert advice in refusal(MODEL, path)
+    assert_array_equal(fed(MODEL, path, columns=headings), [VALUES])
+
+
+def test_tables_of_one_run_have_one_order(table):
+    texts = PLAIN, "C,a,b\n1200,0.5,-1.25\n1350.5,2,0.001\n", PLAIN[6:]
+    paths = [table(text, name=f"{k}.csv") for k, text in enumerate(texts)]
+    first, second, third = results(MODEL, *paths)
+    assert "--columns a,b,c" in str(second.error)
+    assert_array_equal([first.outputs["x"].values, third.outputs["x"].values], [VALUES] * 2)
+    assert_array_equal(fed(MODEL, *paths[:2], columns="a,b,c"), [VALUES] * 2)
+
+
+@pytest.mark.parametrize("times", ["10 9.5 9", "2024-05-02 2024-05-01 2023-12-31"])
+def test_a_series_must_not_run_backwards(table, times):
+    path = table("date,a,b,c\n" + "".join(f"{time},1,2,3\n" for time in times.split()))
+    assert "'date' runs backwards" in refusal(MODEL, path)
+    assert len(fed(echo((1, 3)), path)) == 3
 
 
 def test_two_columns_of_whole_numbers(table):
@@ -196,6 +219,21 @@ def test_a_column_of_text(table):
     path = table('text,mood\n"good; very, very good",glad\nbad,sad\n')
     assert list(read_column(path, "Text")) == ["good; very, very good", "bad"]
     assert list(read_column(table("mood\nglad\nso sad\n"), "mood")) == ["glad", "so sad"]
+
+
+@pytest.mark.parametrize("separator", [",", ", ", " ,", "\t", ";"])
+def test_sentences_may_have_numbers_and_line_breaks(table, separator):
+    rows = [("text", "mood"), ("so good", "glad"), ('"a\nb"', "odd"), ("bad in 2 ways", "sad")]
+    path = table("".join(separator.join(row) + "\n" for row in [*rows, ("10", "keen")]))
+    assert list(read_column(path, "text")) == ["so good", "a\nb", "bad in 2 ways", "10"]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("2,bad, so bad", "line 3 has more cells"), ("2,", r"\(text\) is empty")]
+)
+def test_a_sentence_is_whole(table, row, message):
+    with pytest.raises(InputError, match=message):
+        list(read_column(table(f"id,text\n1,good\n{row}\n"), "text", sentences=True))
 
 
 def test_columns_are_chosen_by_heading_or_number(table):

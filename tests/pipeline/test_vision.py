@@ -162,6 +162,12 @@ def test_the_labels_of_an_ssd_follow_its_numbering(classes, best, labels, name):
     assert found(scene_of(ssd(classes, best), labels=labels)) == [(name, 1, (128, 0, 256, 64))]
 
 
+@pytest.mark.parametrize("count", [2, 4])
+def test_the_labels_of_another_detector_are_refused(count):
+    with pytest.raises(InputError, match=f"{count} labels, but the detector has 3 classes"):
+        scene_of(ssd(3, 1), labels=list("abcd"[:count]))
+
+
 def shares(scene):
     return scene and [(region.label or region.index, region.share) for region in scene.regions]
 

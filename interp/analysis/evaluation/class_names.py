@@ -67,8 +67,8 @@ class ClassNames:
             raise InputError("the truth is empty; fill it in")
         if not self.names:
             raise InputError(
-                f"the truth {text[:60]!r} is not a class number; give the model's class names, "
-                "in its order, with --labels"
+                f"the truth {text[:60]!r} is not a number; if it is a class, give the model's "
+                "class names, in its order, with --labels"
             )
         shown = ", ".join([*self.names[:_SHOWN], *["..."] * (len(self.names) > _SHOWN)])
         raise InputError(f"the truth {text[:60]!r} is none of the model's labels: {shown}")

@@ -7,6 +7,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, get_args
 
+import numpy as np
+
 from interp.analysis.contenders import (
     Labels,
     as_list,
@@ -15,7 +17,7 @@ from interp.analysis.contenders import (
     side_by_side,
 )
 from interp.analysis.evaluation import truths
-from interp.analysis.evaluation.figures import Task
+from interp.analysis.evaluation.figures import Figures, Task
 from interp.analysis.evaluation.scoreboard import Evaluation, Scoreboard, Scorer
 from interp.analysis.evaluation.scoring import NumberReader, ScoredOutput
 from interp.analysis.evaluation.truth_origins import TruthOrigin
@@ -80,7 +82,7 @@ def evaluate(
     names = [o.class_names(folders.classes if folders else (), board.notes) for o in outputs]
     if folders:
         folders.check(names[0])
-    answers = folders or origin.open(first[0], names[0], outputs[0].width, sources, board.notes)
+    answers = folders or origin.open(first[0], names[0], outputs[0].width, sources)
     task = task or ("classification" if folders else outputs[0].task(answers.opening))
     numbers = NumberReader(answers.opening, preparation.decimal)
     scorers = [Scorer(*each, task, top, worst) for each in zip(outputs, names, strict=True)]
@@ -90,4 +92,18 @@ def evaluate(
         answers.takes_last = task == "regression"
     board.score(chain([first], results), scorers, answers, numbers, should_stop)
     figures = [s.tally.figures(m.name) for s, m in zip(scorers, models, strict=True)]
+    if names[0].names and not outputs[0].names:
+        _require_folder_order(figures[0])
     return board.evaluation(figures, first[0].preparation)
+
+
+def _require_folder_order(figures: Figures) -> None:
+    """The alphabetical order is a guess, in doubt if a folder goes better with another class."""
+    counts = np.array(figures.confusion)
+    right = counts.diagonal()
+    for first, second in np.argwhere((counts > right[:, None]) & (counts >= right))[:1]:
+        raise InputError(
+            f"the model names no classes, and confuses {figures.classes[first].label!r} with "
+            f"{figures.classes[second].label!r} if they are numbered alphabetically; "
+            "give the names in its order with --labels"
+        )

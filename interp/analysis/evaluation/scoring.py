@@ -16,7 +16,7 @@ from interp.errors import InputError
 from interp.graph import Array, Model
 from interp.graph.interface import interface_of
 from interp.pipeline import Prediction
-from interp.pipeline.labels import read_labels
+from interp.pipeline.labels import miscounted, read_labels
 from interp.pipeline.numerals import MARKS, parse_number, possible_marks
 from interp.pipeline.vision.heads import output_origins
 
@@ -117,10 +117,7 @@ def _fitted(labels: Sequence[str], count: int) -> Sequence[str]:
     for names in (labels, [name for name in labels if name]):
         if count in (0, len(names)):
             return [str(name) for name in names]
-    raise InputError(
-        f"there are {len(labels)} labels, but the model has {count} classes; use the labels that "
-        "came with it (some lists begin with a background class)"
-    )
+    raise miscounted(labels, f"the model has {count} classes")
 
 
 class NumberReader:

@@ -57,7 +57,6 @@ class TruthOrigin:
         names: ClassNames,
         width: int,
         sources: Sequence[Any],
-        notes: list[str],
     ) -> truths.Truths:
         if self.path is None and self.column is not None:
             with naming(first.source):
@@ -73,6 +72,5 @@ class TruthOrigin:
                 values = truths.load_array(self.path, self.column)
                 return truths.InOrder(truths.as_rows(values, width))
             table = TruthTable(self.path, self.column, names, width)
-            notes += [table.guess] if table.guess else []
             several = len(sources) > 1 or (bool(first.source) and os.path.isdir(sources[0]))
             return truths.truths_in_table(table, first, several)

@@ -10,12 +10,16 @@ from pathlib import Path
 
 from interp.analysis.evaluation.class_names import ClassNames
 from interp.errors import InputError
+from interp.pipeline.columns import COUNTER
 from interp.pipeline.headings import ONE_COLUMN, TableRow, split_rows
 from interp.pipeline.numerals import possible_marks
 from interp.pipeline.text import read_lines
 
 _OPENING_LINES = 200
-_USUAL_HEADINGS = ("truth", "label", "labels", "class", "target", "category", "y", "y_true")
+_USUAL_HEADING = re.compile(
+    r"((true|ground)[ _]?)?(truth|labels?|class|target|category)([ _]?(id|name))?|y(_true|_test)?",
+    re.IGNORECASE,
+)
 _FILE_NAME = re.compile(r".*\.[A-Za-z][A-Za-z0-9]{1,3}")
 
 
@@ -39,20 +43,29 @@ class TruthTable:
         heading, self.columns = self._by_heading(rows, column)
         if heading is None:
             self.columns = self.columns or self._by_content(data, width)
-            start = next((row for row in rows if self._is_data(row, data)), data[0])
-        self._first_line = start.line if heading is None else heading.line + 1
+            self._first_line = next((row for row in rows if self._is_data(row, data)), data[0]).line
+        else:
+            self._first_line = heading.line + 1
         self.other_columns = [k for k in self.other_columns if k not in self.columns]
-        self.guess = None  # Says which column was chosen, where nothing named it.
-        if heading is None and not column and self.other_columns and len(self.columns) == 1:
-            above = [row.cells.get(self.columns[0]) for row in rows if row.line < self._first_line]
-            title = f" ({above[-1]})" if above and above[-1] else ""
-            self.guess = f"the truth is taken from column {self.columns[0] + 1}{title} of {path}"
+        if heading is None and not column and len(self.columns) == 1:
+            self._refuse_guess([row for row in rows if row.line < self._first_line], data[-1])
         self.names_files = any(
             _FILE_NAME.fullmatch(data[-1].cells.get(k, "")) for k in self.other_columns
         )
 
+    def _refuse_guess(self, above: Sequence[TableRow], row: TableRow) -> None:
+        """Where the truth is missing, any other column of small numbers would pass for it."""
+        (column,) = self.columns
+        if above and column in above[-1].words and column in row.numbers:
+            title = above[-1].cells[column]
+            if self.other_columns or COUNTER.fullmatch(title):
+                raise InputError(
+                    "no column is headed label, class or truth; "
+                    f"if {title!r} is the truth, pass --truth {self._path.name}:{column + 1}"
+                )
+
     def rows(self) -> Iterator[TableRow]:
-        rows = split_rows(read_lines(self._path), self.separator)
+        rows = split_rows(read_lines(self._path), self.separator, whole=True)
         return (row for row in rows if row.line >= self._first_line)
 
     def truth_in(self, row: TableRow) -> list[str]:
@@ -93,9 +106,10 @@ class TruthTable:
     ) -> tuple[TableRow | None, list[int]]:
         if column and column.isdecimal() and int(column) - 1 in self.other_columns:
             return None, [int(column) - 1]
-        usual = [name for name in _USUAL_HEADINGS if not self._names.find(name)]
         for row in rows:
-            found = [k for name in ([column] if column else usual) for k in row.find(name)]
+            usual = (k for k, cell in row.cells.items() if _USUAL_HEADING.fullmatch(cell))
+            found = [k for k in usual if not self._names.find(row.cells[k])]
+            found = row.find(column) if column else found
             if len(found) == 1 and (
                 column or found != [0] or len(row.cells) >= len(rows[-1].cells)
             ):

@@ -8,6 +8,7 @@ from interp.formats.tflite.ultralytics import read_yolo_export
 from interp.graph import Array, Node, Shape, Subgraph
 from interp.graph.interface import Interface
 from interp.limits import Limits
+from interp.pipeline.labels import miscounted
 from interp.pipeline.vision.class_maps import ClassMapHead
 from interp.pipeline.vision.framing import Fit, Framing, Size
 from interp.pipeline.vision.scenes import Scene
@@ -51,6 +52,13 @@ class SceneReader:
         else:
             planar = shapes[self._picture][-1] not in _CHANNELS
             self._heads = [ClassMapHead((n,), node.op, planar) for n, (node, _) in origins.items()]
+
+    def check_labels(self, names: Sequence[str]) -> None:
+        """Those of another detector would give every object a wrong name."""
+        for head in self._heads:
+            count = len(head.aligned(names) if isinstance(head, SsdHead) else names)
+            if not isinstance(head, ClassMapHead) and head.classes not in (0, count):
+                raise miscounted(names, f"the detector has {head.classes} classes")
 
     def read(
         self,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -39,7 +38,7 @@ class SsdHead:
             classes if isinstance(classes, int) else 0,
         )
 
-    def _aligned(self, names: Sequence[str]) -> Sequence[str]:
+    def aligned(self, names: Sequence[str]) -> Sequence[str]:
         """A list of labels as the detector numbers them: from 0, and without the background."""
         if names and len(names) != self.classes and is_background(names[0]):
             names = names[1:]
@@ -47,10 +46,6 @@ class SsdHead:
         if is_coco and names[0].casefold() == "person":
             rest = iter(names)
             return ["" if k + 1 in _COCO_GAPS else next(rest) for k in range(_COCO_NUMBERS)]
-        if names and len(names) != self.classes:
-            # A network that was fine-tuned on a few classes often keeps its first number of them.
-            message = f"there are {len(names)} labels, but the detector has {self.classes} classes"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
         return names
 
     def read(
@@ -60,7 +55,7 @@ class SsdHead:
         names: Sequence[str],
         threshold: float | None,
     ) -> Scene | None:
-        names = self._aligned(names)
+        names = self.aligned(names)
         boxes, classes, scores = (outputs[name].ravel() for name in self.outputs[:3])
         # The rows that the operator does not use are zero.
         kept = (scores >= (_LEAST_SCORE if threshold is None else threshold)) & (scores != 0)

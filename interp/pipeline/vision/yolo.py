@@ -16,7 +16,6 @@ from typing import Literal
 
 import numpy as np
 
-from interp.errors import InputError
 from interp.formats.tflite.ultralytics import YoloExport
 from interp.graph import Array, Shape
 from interp.kernels.images.detection import NonMaxSuppression
@@ -75,11 +74,6 @@ class YoloHead:
         names: Sequence[str],
         threshold: float | None,
     ) -> Scene | None:
-        if names and self.classes not in (0, len(names)):
-            raise InputError(
-                f"there are {len(names)} labels, but the detector has {self.classes} classes; "
-                "use the labels that came with the model"
-            )
         if len(table := outputs[self.outputs[0]]) != 1:
             return None
         rows = (table[0].T if self.form == "raw" else table[0]).astype(np.float32)
