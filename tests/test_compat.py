@@ -159,7 +159,7 @@ def test_exec_ends_as_the_program_does():
 def test_the_numpy_backend_needs_no_threads_ctypes_mmap_or_extras():
     body = f"""
     import _thread, sys, threading
-    absent = "ctypes _ctypes mmap llvmlite platformdirs click rich PIL multiprocessing"
+    absent = "ctypes _ctypes mmap llvmlite click rich PIL multiprocessing"
     sys.modules.update(dict.fromkeys(absent.split()))
     threading.Thread.start = _thread.start_new_thread = None
     import numpy, interp

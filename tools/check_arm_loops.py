@@ -86,7 +86,7 @@ def main(suites: Sequence[str], llvm: Path) -> None:
         kernels = _kernels(path for name in suites for path in suite(name, Path(scratch)))
     loops: dict[tuple[str, str], list[Loop]] = defaultdict(list)
     for kernel, names in kernels:
-        for lines in _inner_loops(llvm, compiler.object_code(kernel, names, _TARGET)):
+        for lines in _inner_loops(llvm, compiler.object_code(kernel, names, _TARGET, "kernel")):
             found = [match[1] for match in map(_MULTIPLY.match, lines) if match]
             if len(found) >= _LEAST_MULTIPLIES:
                 loops[type(kernel).__name__, found[0]].append(_measure(llvm, lines, len(found)))

@@ -75,8 +75,9 @@ def start(
 ) -> tuple[Startup, list[Array]]:
     """Open a model for the calls that follow, and give its first outputs."""
     _sessions.clear()
-    for module in _modules(runtime, options):
-        importlib.import_module(module)
+    if runtime != OURS:  # As `interp` itself has been imported by now.
+        for module in filter(importlib.util.find_spec, ["ai_edge_litert.interpreter", "ml_dtypes"]):
+            importlib.import_module(module)
     imports_bytes = _memory("VmRSS")
     began = time.perf_counter()
     if runtime == OURS:
@@ -148,13 +149,6 @@ def time_round(seconds: float, clock_name: str) -> list[float]:
     gc.enable()
     _let_threads_fall_asleep()
     return samples
-
-
-def _modules(runtime: str, options: dict[str, Any]) -> list[str]:
-    if runtime != OURS:
-        return ["ai_edge_litert.interpreter", *filter(importlib.util.find_spec, ["ml_dtypes"])]
-    compiles = options["backend"] != "numpy" and importlib.util.find_spec("llvmlite")
-    return ["llvmlite.binding", "interp.jit.backend"] if compiles else []
 
 
 def _memory(field: str) -> int:

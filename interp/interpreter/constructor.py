@@ -49,7 +49,7 @@ class BackendChoice:
     def _compiled(self) -> Backend:
         if not _compiler_is_installed():
             raise UnsupportedModelError(
-                "backend 'jit' needs the extra [jit]: pip install 'llvmlite>=0.45' platformdirs"
+                "backend 'jit' needs the extra [jit]: pip install 'llvmlite>=0.45'"
             )
         from interp.jit.backend import CompiledBackend
 
@@ -58,7 +58,7 @@ class BackendChoice:
 
 def _compiler_is_installed() -> bool:
     # Another package may have brought in an llvmlite that is too old.
-    if not (find_spec("llvmlite") and find_spec("platformdirs")):
+    if not find_spec("llvmlite"):
         return False
     import llvmlite
 

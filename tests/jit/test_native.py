@@ -18,7 +18,7 @@ from interp.frozen import frozen
 from interp.graph.builder import GraphBuilder
 from interp.graph.memory import allocate
 from interp.jit.emit import I64, Microkernel
-from interp.jit.native import buffers, compiler
+from interp.jit.native import buffers, functions
 from interp.jit.native.host import chosen_target
 from interp.jit.native.routine import Machine
 from interp.jit.native.schedule import Handler, Schedule
@@ -68,12 +68,12 @@ def test_what_enters_a_loop_lives_through_it():
 def test_a_new_batch_size_compiles_nothing():
     interpreter = Interpreter(model_content=dense_model(), backend="jit")
     interpreter.invoke()
-    loaded = len(compiler._addresses)
+    loaded = len(functions._addresses)
     for count in (2, 7, 31, 300):
         np.testing.assert_array_equal(
             only_output(interpreter, ROWS[:count]), ROWS[:count] @ WEIGHTS.T
         )
-    assert len(compiler._addresses) == loaded
+    assert len(functions._addresses) == loaded
 
 
 def test_results_do_not_depend_on_the_thread_count():
@@ -147,6 +147,7 @@ def test_workers_end_with_their_interpreter():
 class TestObjectCache:
     SCRIPT = (
         "import sys, numpy, interp\n"
+        "sys.modules.update(dict.fromkeys(sys.argv[2:]))\n"
         "model = interp.Interpreter(sys.argv[1], backend='jit')\n"
         "print(*map(numpy.sum, model.run(numpy.ones((1, 70), 'f')).values()))"
     )
@@ -156,9 +157,9 @@ class TestObjectCache:
         model = tmp_path / "dense.tflite"
         model.write_bytes(dense_model())
 
-        def run(cache, processes=1):
+        def run(cache, processes=1, without=()):
             environment = {**os.environ, "INTERP_CACHE_DIR": str(cache)}
-            command = [sys.executable, "-c", self.SCRIPT, model]
+            command = [sys.executable, "-c", self.SCRIPT, model, *without]
             children = [
                 subprocess.Popen(command, env=environment, cwd=ROOT, stdout=subprocess.PIPE)
                 for _ in range(processes)
@@ -183,6 +184,11 @@ class TestObjectCache:
         swapped.write_bytes(written[flipped][0])
         run(cache)
         assert all(path.read_bytes() == content for path, (content, _) in written.items())
+
+    @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere LLVM loads the code")
+    def test_spares_the_import_of_llvm(self, run, tmp_path):
+        run(tmp_path)
+        run(tmp_path, without=["llvmlite.binding"])
 
     def test_may_be_unwritable(self, run, tmp_path):
         (tmp_path / "file").touch()

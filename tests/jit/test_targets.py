@@ -35,7 +35,7 @@ def test_kernels_compile_for_other_processors(name, monkeypatch):
         Interpreter(model_content=write_tflite(case.model), backend="jit").allocate_tensors()
     assert len({type(kernel) for kernel, _ in wanted}) > 5
     for kernel, names in wanted:
-        assert compiler.object_code(kernel, names, TARGETS[name])
+        assert compiler.object_code(kernel, names, TARGETS[name], "kernel")
 
 
 @pytest.mark.parametrize("name", EMULATED)

@@ -72,7 +72,7 @@ def test_steps_after_a_shape_that_depends_on_data_are_late(late):
 
 
 def test_it_needs_no_compiler(late):
-    without = "import sys; sys.modules['llvmlite'] = sys.modules['platformdirs'] = None"
+    without = "import sys; sys.modules['llvmlite'] = None"
     program = f"{without}; from interp.cli.main import main; main()"
     child = run_python("-c", program, "inspect", late, "--plan")
     assert "UNIQUE 0:1" in child.stdout, child.stderr

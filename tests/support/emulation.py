@@ -66,6 +66,7 @@ def emulate(patch, name):
     if "avx2" not in native:
         pytest.skip("the emulation needs AVX2")
     call, call_void, assembly = Code.call, Code.call_void, Value._through_assembly
+    real_machine = compiler._machine
 
     def emulated_call(code, function, result, *operands):
         instruction = function.removeprefix("llvm.x86.avx512.")
@@ -91,7 +92,7 @@ def emulate(patch, name):
         return value if value.code.target.cpu == "emulated" else assembly(value, *kind)
 
     def machine(target):
-        return compiler._new_machine(native["avx2"] if target.cpu == "emulated" else target)
+        return real_machine(native["avx2"] if target.cpu == "emulated" else target)
 
     targets = {name: EMULATED[name]} | {k: v for k, v in native.items() if k != name}
     patch.delenv("INTERP_TARGET", raising=False)

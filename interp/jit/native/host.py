@@ -2,39 +2,59 @@
 
 import importlib
 import os
+import sys
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import takewhile
 
 import numpy as np
-from llvmlite import binding as llvm
 
 from interp.errors import InputError, UnsupportedModelError
 from interp.jit.emit.targets import TARGETS, Target
+from interp.jit.native import elf
+from interp.jit.native.cache import named, remembered
+
+IS_LINUX = sys.platform == "linux"
+
+_IDENTIFYING = ("vendor_id", "cpu family", "model", "stepping", "flags")  # In /proc/cpuinfo.
 
 
-def _host_features(architecture: str) -> dict[str, bool]:
-    if architecture == "x86_64":
-        return dict(llvm.get_host_cpu_features())
-    # On Arm, LLVM does not report this feature on every system, and NumPy does.
+def _numpy_features() -> dict[str, bool]:
     core = "core" if np.__version__.startswith("1.") else "_core"
-    detected = importlib.import_module(f"numpy.{core}._multiarray_umath").__cpu_features__
-    return {"dotprod": bool(detected.get("ASIMDDP"))}
+    return dict(importlib.import_module(f"numpy.{core}._multiarray_umath").__cpu_features__)
+
+
+def _ask_llvm() -> bytes:
+    from interp.jit.native import compiler
+
+    return "\n".join(compiler.describe_processor()).encode()
+
+
+def _processor() -> bytes:
+    """LLVM's description of it, which is remembered where the system tells processors apart."""
+    with suppress(OSError), open("/proc/cpuinfo", "rb") as file:
+        first = [line.decode() for line in takewhile(bytes.strip, file)]
+        identity = [line for line in first if line.startswith(_IDENTIFYING)]
+        # An emulator shows its host in that file, and NumPy asks the processor itself.
+        return remembered(named("Processor", (identity, _numpy_features())), _ask_llvm)
+    return _ask_llvm()
 
 
 @cache
 def runnable_targets() -> dict[str, Target]:
     """The targets that this machine can run. The best is first; on x86 it is tuned to the chip."""
-    architecture = llvm.get_process_triple().partition("-")[0].replace("arm64", "aarch64")
-    features = _host_features(architecture)
+    architecture, cpu, flags = _processor().decode().split("\n")
+    features = {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
+    if _numpy_features().get("ASIMDDP"):  # LLVM does not report this on every system.
+        features.add("dotprod")
     targets = {
         name: target
         for name, target in TARGETS.items()
-        if target.architecture == architecture and all(map(features.get, target.features))
+        if target.architecture == architecture and features.issuperset(target.features)
     }
-    best = next(iter(targets.values()), None)
-    if best is not None and best.is_x86:
-        flags = ",".join("-+"[present] + feature for feature, present in sorted(features.items()))
-        targets[best.name] = replace(best, cpu=llvm.get_host_cpu_name(), host_features=flags)
+    if best := next(iter(targets.values()), None):
+        targets[best.name] = replace(best, cpu=cpu, host_features=flags)
     return targets
 
 
@@ -53,7 +73,12 @@ def chosen_target() -> Target:
 def require_executable_memory() -> None:
     """Loading code without it would crash. A process can give up the right at any time."""
     try:
-        llvm.check_jit_execution()
+        if IS_LINUX:
+            elf.check_executable_memory()
+        else:
+            from interp.jit.native import compiler
+
+            compiler.check_executable_memory()
     except OSError:
         raise UnsupportedModelError(
             "this process may not make memory executable, as compiled code needs; "

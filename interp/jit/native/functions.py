@@ -1,0 +1,76 @@
+"""From a microkernel to the address of its machine code."""
+
+import ctypes
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from threading import RLock
+
+from interp.jit.emit import Microkernel, Target
+from interp.jit.native import elf
+from interp.jit.native.cache import named, remembered
+from interp.jit.native.host import IS_LINUX, require_executable_memory
+
+_SIGNATURE = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
+_EMITTING_LAYERS = ("arithmetic", "kernels", "passes", "jit")
+
+_lock = RLock()
+_addresses: dict[tuple[Microkernel, tuple[str, ...], str], int] = {}
+
+
+def function_address(kernel: Microkernel, names: tuple[str, ...], target: Target) -> int:
+    """Each kernel is compiled and loaded once in a process, and stays for all models to share."""
+    key = (kernel, names, target.name)
+    with _lock:
+        if (address := _addresses.get(key)) is None:
+            facts = _emitter_version(), target, type(kernel).__module__, kernel, names
+            symbol = named(type(kernel).__name__, facts)
+            code = remembered(symbol, partial(_compile, kernel, names, target, symbol))
+            address = _addresses[key] = _load(code, symbol)
+        return address
+
+
+def callable_function(
+    kernel: Microkernel, names: tuple[str, ...], target: Target
+) -> Callable[..., int]:
+    """A function of (arguments, begin, end, scratch) that releases the GIL while it runs."""
+    return _SIGNATURE(function_address(kernel, names, target))
+
+
+def _compile(kernel: Microkernel, names: tuple[str, ...], target: Target, symbol: str) -> bytes:
+    from interp.jit.native import compiler
+
+    return compiler.object_code(kernel, names, target, symbol)
+
+
+def _load(code: bytes, symbol: str) -> int:
+    require_executable_memory()
+    if IS_LINUX:
+        with suppress(LookupError):
+            return elf.load(code)
+    from interp.jit.native import compiler
+
+    return compiler.load(code, symbol)
+
+
+@cache
+def _emitter_version() -> str:
+    """Changes with any source file that can shape the code, so a stale object is never found."""
+    digest, package = hashlib.sha256(), Path(__file__).parents[2]
+    for layer in _EMITTING_LAYERS:
+        for path in sorted(_sources(str(package / layer))):
+            file = os.open(path, os.O_RDONLY)  # Twice as quick as `open`.
+            digest.update(os.read(file, os.fstat(file).st_size))
+            os.close(file)
+    return digest.hexdigest()
+
+
+def _sources(folder: str) -> Iterator[str]:
+    for entry in list(os.scandir(folder)):
+        if entry.name.endswith(".py"):
+            yield entry.path
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry.path)
