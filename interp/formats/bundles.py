@@ -17,10 +17,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from flatbuffers.table import Table
-
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
-from interp.formats.tflite import fields
+from interp.formats.tflite.fields import OUT_OF_BOUNDS, FlatTable
 
 MODEL = "model"
 SENTENCEPIECE, HUGGING_FACE = "SentencePiece tokenizer", "Hugging Face tokenizer"
@@ -127,7 +125,7 @@ def _as_damage() -> Iterator[None]:
         yield
     except (BrokenModelError, UnsupportedModelError):
         raise
-    except (*fields.OUT_OF_BOUNDS, *faults) as error:
+    except (*OUT_OF_BOUNDS, *faults) as error:
         raise BrokenModelError(
             f"the bundle or zip archive is damaged or cut short ({error}); download it again"
         ) from None
@@ -143,21 +141,21 @@ def _sections(file: IO[bytes]) -> Iterator[Part]:
     if version != 1:
         raise UnsupportedModelError(f"it is a LiteRT-LM bundle of version {version}, not 1")
     header = read(_PREAMBLE.size, min(max(header_end, _PREAMBLE.size), size))
-    listed = fields.child(Table(header, struct.unpack_from("<I", header)[0]), 1)
-    for section in fields.tables(listed, 0) if listed else ():
-        start, end = (fields.scalar(section, slot, "Uint64") for slot in (1, 2))
+    listed = FlatTable(header).child(1)
+    for section in listed.tables(0) if listed else ():
+        start, end = (section.scalar(slot, "Uint64") for slot in (1, 2))
         if not start <= end <= size:
             raise EOFError(f"a part ends at byte {end:,} of {size:,}")
-        kind, name = _SECTIONS.get(fields.scalar(section, 3, "Uint8"), ("data", "data"))
+        kind, name = _SECTIONS.get(section.scalar(3, "Uint8"), ("data", "data"))
         name = _model_type(section) or name if kind == MODEL else name
         yield Part(name, kind, end - start, partial(read, start, end), start)
 
 
-def _model_type(section: Table) -> str:
-    for pair in fields.tables(section, 0):
-        is_text, value = fields.scalar(pair, 1, "Uint8") == _STRING_VALUE, fields.child(pair, 2)
-        if fields.vector(pair, 0, "Uint8").tobytes() == b"model_type" and is_text and value:
-            return fields.vector(value, 0, "Uint8").tobytes().decode(errors="replace")
+def _model_type(section: FlatTable) -> str:
+    for pair in section.tables(0):
+        is_text, value = pair.scalar(1, "Uint8") == _STRING_VALUE, pair.child(2)
+        if pair.vector(0, "Uint8").tobytes() == b"model_type" and is_text and value:
+            return value.vector(0, "Uint8").tobytes().decode(errors="replace")
     return ""
 
 

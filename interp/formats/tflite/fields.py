@@ -1,10 +1,12 @@
 """A flatbuffer table's fields by position: several times as quick as the generated accessors."""
 
+from __future__ import annotations
+
 import struct
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from flatbuffers.table import Table
 
 from interp.graph import Array
 
@@ -17,48 +19,51 @@ _READ = {kind: struct.Struct(f"<{code}").unpack_from for kind, code in _CODES.it
 _DTYPES = {kind: np.dtype(f"<{code}") for kind, code in _CODES.items()}
 _int32, _uint32, _uint16 = _READ["Int32"], _READ["Uint32"], _READ["Uint16"]
 
-
-def _place(table: Table, slot: int) -> int:
-    """Where the field is, or 0 if it is absent."""
-    content, start = table.Bytes, table.Pos
-    if (vtable := start - _int32(content, start)[0]) < 0:
-        raise ValueError("a table's layout lies before the buffer")
-    if (entry := 4 + 2 * slot) >= _uint16(content, vtable)[0]:
-        return 0
-    offset: int = _uint16(content, vtable + entry)[0]
-    return offset and start + offset
+_MOST_FIELDS = 24  # More than any table that is read has.
+_READ_OFFSETS = [struct.Struct(f"<4x{count}H").unpack_from for count in range(_MOST_FIELDS + 1)]
+_ABSENT = (0,) * _MOST_FIELDS
 
 
-def _target(table: Table, place: int) -> int:
-    return place + int(_uint32(table.Bytes, place)[0])
+class FlatTable:
+    """The one that the offset at `place` leads to; by default the buffer's root."""
 
+    def __init__(self, content: Any, place: int = 0) -> None:
+        self.content, self.start = content, place + _uint32(content, place)[0]
+        if (layout := self.start - _int32(content, self.start)[0]) < 0:
+            raise ValueError("a table's layout lies before the buffer")
+        count = min(max(_uint16(content, layout)[0] - 3, 0) // 2, _MOST_FIELDS)
+        self._offsets = _READ_OFFSETS[count](content, layout) + _ABSENT
 
-def child(table: Table | None, slot: int) -> Table | None:
-    if table is None or not (place := _place(table, slot)):
-        return None
-    return Table(table.Bytes, _target(table, place))
+    def child(self, slot: int) -> FlatTable | None:
+        offset = self._offsets[slot]
+        return FlatTable(self.content, self.start + offset) if offset else None
 
+    def scalar(self, slot: int, kind: str, default: int = 0) -> int:
+        offset = self._offsets[slot]
+        return _READ[kind](self.content, self.start + offset)[0] if offset else default
 
-def scalar(table: Table, slot: int, kind: str, default: int = 0) -> int:
-    return _READ[kind](table.Bytes, place)[0] if (place := _place(table, slot)) else default
+    def _extent(self, slot: int) -> tuple[int, int]:
+        """A vector's length, and where its items start."""
+        offset = self._offsets[slot]
+        return self._items(self.start + offset) if offset else (0, 0)
 
+    def _items(self, place: int) -> tuple[int, int]:
+        start = place + _uint32(self.content, place)[0]
+        return _uint32(self.content, start)[0], start + 4
 
-def _extent(table: Table, slot: int) -> tuple[int, int]:
-    """A vector's length, and where its items start."""
-    if not (place := _place(table, slot)):
-        return 0, 0
-    start = _target(table, place)
-    return _uint32(table.Bytes, start)[0], start + 4
+    def length(self, slot: int) -> int:
+        return self._extent(slot)[0]
 
+    def vector(self, slot: int, kind: str) -> Array:
+        return np.frombuffer(self.content, _DTYPES[kind], *self._extent(slot))
 
-def length(table: Table, slot: int) -> int:
-    return _extent(table, slot)[0]
+    def integers(self, slot: int) -> tuple[int, ...]:
+        return tuple(self.vector(slot, "Int32").tolist()) if self._offsets[slot] else ()
 
+    def listed_text(self, slot: int, index: int) -> bytes:
+        length, start = self._items(self._extent(slot)[1] + 4 * index)
+        return bytes(self.content[start : start + length])
 
-def vector(table: Table, slot: int, kind: str) -> Array:
-    return np.frombuffer(table.Bytes, _DTYPES[kind], *_extent(table, slot))
-
-
-def tables(table: Table, slot: int) -> Iterator[Table]:
-    count, start = vector(table, slot, "Uint32").size, _extent(table, slot)[1]
-    return (Table(table.Bytes, _target(table, start + 4 * i)) for i in range(count))
+    def tables(self, slot: int) -> Iterator[FlatTable]:
+        count, start = self.vector(slot, "Uint32").size, self._extent(slot)[1]
+        return (FlatTable(self.content, start + 4 * i) for i in range(count))

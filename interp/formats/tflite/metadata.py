@@ -8,10 +8,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import islice
 
-from flatbuffers.table import Table
-
 from interp.errors import BrokenModelError, InterpError
-from interp.formats.tflite import fields
+from interp.formats.tflite.fields import OUT_OF_BOUNDS, FlatTable
 from interp.graph import Model
 
 # How `zipfile` reports an archive that is damaged, encrypted or of a kind that it cannot read.
@@ -77,38 +75,38 @@ def read_metadata(model: Model) -> dict[int, TensorMetadata]:
         raise BrokenModelError(f"the model's metadata has the unknown format {content[4:8]!r}")
     found: dict[int, TensorMetadata] = {}
     try:
-        root = Table(content, int.from_bytes(content[:4], "little"))
-        for subgraph in islice(fields.tables(root, 3), 1):
+        root = FlatTable(content)
+        for subgraph in islice(root.tables(3), 1):
             for slot, indices in ((2, main.inputs), (3, main.outputs)):
-                described = zip(indices, fields.tables(subgraph, slot), strict=False)
+                described = zip(indices, subgraph.tables(slot), strict=False)
                 found |= {index: _tensor(table) for index, table in described}
             # BERT's tokenizer fills several inputs, so the subgraph holds it.
             for index in main.inputs if (shared := _tokenizer(subgraph, 5)) else ():
                 found[index] = replace(found.get(index, TensorMetadata()), tokenizer=shared)
-    except fields.OUT_OF_BOUNDS:
+    except OUT_OF_BOUNDS:
         raise BrokenModelError("the model's metadata is damaged") from None
     return found
 
 
-def _member(table: Table | None, kind: int) -> Table | None:
+def _member(table: FlatTable | None, kind: int) -> FlatTable | None:
     """The union that opens a table, if it holds that kind."""
-    return fields.child(table, 1) if table and fields.scalar(table, 0, "Uint8") == kind else None
+    return table.child(1) if table and table.scalar(0, "Uint8") == kind else None
 
 
-def _unit(table: Table, slot: int, kind: int) -> Table | None:
-    units = (_member(unit, kind) for unit in islice(fields.tables(table, slot), _MOST))
+def _unit(table: FlatTable, slot: int, kind: int) -> FlatTable | None:
+    units = (_member(unit, kind) for unit in islice(table.tables(slot), _MOST))
     return next(filter(None, units), None)
 
 
-def _text(table: Table, slot: int) -> str:
-    return fields.vector(table, slot, "Uint8")[:_LONGEST_TEXT].tobytes().decode(errors="replace")
+def _text(table: FlatTable, slot: int) -> str:
+    return table.vector(slot, "Uint8")[:_LONGEST_TEXT].tobytes().decode(errors="replace")
 
 
-def _first_file(table: Table, slot: int) -> str:
-    return next((_text(file, 0) for file in fields.tables(table, slot)), "")
+def _first_file(table: FlatTable, slot: int) -> str:
+    return next((_text(file, 0) for file in table.tables(slot)), "")
 
 
-def _tokenizer(table: Table, slot: int) -> TokenizerMetadata | None:
+def _tokenizer(table: FlatTable, slot: int) -> TokenizerMetadata | None:
     if unit := _unit(table, slot, _REGEX):
         return TokenizerMetadata(TokenizerKind.REGEX, _first_file(unit, 1), _text(unit, 0))
     if unit := _unit(table, slot, _BERT):
@@ -118,14 +116,14 @@ def _tokenizer(table: Table, slot: int) -> TokenizerMetadata | None:
     return None
 
 
-def _tensor(table: Table) -> TensorMetadata:
-    audio = _member(fields.child(table, 3), _AUDIO)
+def _tensor(table: FlatTable) -> TensorMetadata:
+    audio = _member(table.child(3), _AUDIO)
     normalization, calibration = _unit(table, 4, _NORMALIZATION), _unit(table, 4, _CALIBRATION)
-    files = [(fields.scalar(f, 2, "Int8"), f) for f in islice(fields.tables(table, 6), _MOST_FILES)]
+    files = [(f.scalar(2, "Int8"), f) for f in islice(table.tables(6), _MOST_FILES)]
     labels = [(kind, file) for kind, file in files if kind in (_AXIS_LABELS, _VALUE_LABELS)]
     sigmoids = next((file for kind, file in files if kind == _CALIBRATION_TABLE), None)
     mean, std = (
-        tuple(fields.vector(normalization, slot, "Float32")[:_MOST_CHANNELS].tolist())
+        tuple(normalization.vector(slot, "Float32")[:_MOST_CHANNELS].tolist())
         if normalization
         else ()
         for slot in (0, 1)
@@ -133,8 +131,8 @@ def _tensor(table: Table) -> TensorMetadata:
     return TensorMetadata(
         mean=mean,
         std=std,
-        sample_rate=fields.scalar(audio, 0, "Uint32") if audio else 0,
-        channels=fields.scalar(audio, 1, "Uint32") if audio else 0,
+        sample_rate=audio.scalar(0, "Uint32") if audio else 0,
+        channels=audio.scalar(1, "Uint32") if audio else 0,
         label_file=_text(labels[0][1], 0) if labels else None,
         labels_are_values=bool(labels) and labels[0][0] == _VALUE_LABELS,
         translations={locale: _text(f, 0) for _, f in reversed(labels) if (locale := _text(f, 3))},
@@ -144,9 +142,9 @@ def _tensor(table: Table) -> TensorMetadata:
     )
 
 
-def _calibration(options: Table, file: Table) -> CalibrationMetadata:
-    transform = ScoreTransform(fields.scalar(options, 0, "Int8"))
-    return CalibrationMetadata(_text(file, 0), transform, fields.scalar(options, 1, "Float32"))
+def _calibration(options: FlatTable, file: FlatTable) -> CalibrationMetadata:
+    transform = ScoreTransform(options.scalar(0, "Int8"))
+    return CalibrationMetadata(_text(file, 0), transform, options.scalar(1, "Float32"))
 
 
 def read_packed_file(content: bytes, name: str, check_size: Callable[[int], None]) -> bytes:

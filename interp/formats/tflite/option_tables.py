@@ -13,15 +13,17 @@ import flatbuffers
 import numpy as np
 
 from interp.errors import UnsupportedModelError
+from interp.formats.tflite.fields import FlatTable
 from interp.formats.tflite.schema_additions import CaseOptions, write_quant_spec
 from interp.graph import DType
+
+_PACKAGE = find_spec("tflite")
 
 
 @cache
 def _generated(name: str) -> ModuleType:
     """One module of the `tflite` package. Importing the package would load some 190 of them."""
-    package = find_spec("tflite")
-    spec = package and PathFinder.find_spec(name, package.submodule_search_locations)
+    spec = _PACKAGE and PathFinder.find_spec(name, _PACKAGE.submodule_search_locations)
     if not (spec and spec.loader):
         raise ModuleNotFoundError(f"No module named 'tflite.{name}'")
     spec.loader.exec_module(module := module_from_spec(spec))
@@ -86,9 +88,9 @@ class OptionsTable:
     second_union: bool  # The first union ran out of codes, so newer tables are in another.
     accessors: Mapping[str, str]  # By field name.
 
-    def read(self, table: Any) -> dict[str, Any]:
+    def read(self, table: FlatTable) -> dict[str, Any]:
         source = getattr(_generated(self.name), self.name)()
-        source.Init(table.Bytes, table.Pos)
+        source.Init(table.content, table.start)
         return {name: _read_field(source, name, getter) for name, getter in self.accessors.items()}
 
     def write(self, builder: flatbuffers.Builder, options: Mapping[str, Any]) -> int:

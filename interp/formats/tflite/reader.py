@@ -6,11 +6,11 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from flatbuffers.table import Table
 
 from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
-from interp.formats.tflite import fields, schema_additions
+from interp.formats.tflite import schema_additions
 from interp.formats.tflite.allowance import Allowance
+from interp.formats.tflite.fields import OUT_OF_BOUNDS, FlatTable
 from interp.formats.tflite.option_tables import codes, members, options_table, tensor_type
 from interp.formats.tflite.table_layouts import (
     BufferField,
@@ -62,7 +62,7 @@ def read_tflite(
         model = _Reader(content, read_external, keep).model(check_nodes)
     except InterpError:
         raise
-    except fields.OUT_OF_BOUNDS as error:
+    except OUT_OF_BOUNDS as error:
         raise BrokenModelError(
             f"an offset points outside the file's {len(content)} bytes; it is truncated or "
             "damaged, so download or convert it again"
@@ -82,8 +82,8 @@ class _Reader:
         self, content: Any, read_external: ReadExternal, keep: Callable[[Array], Array]
     ) -> None:
         self.bytes = np.frombuffer(content, np.uint8)
-        self.root = Table(content, int.from_bytes(content[:4], "little"))
-        if (version := fields.scalar(self.root, ModelField.VERSION, "Uint32")) != SCHEMA_VERSION:
+        self.root = FlatTable(content)
+        if (version := self.root.scalar(ModelField.VERSION, "Uint32")) != SCHEMA_VERSION:
             raise UnsupportedModelError(
                 f"the file has schema version {version}, not {SCHEMA_VERSION}"
             )
@@ -100,25 +100,25 @@ class _Reader:
             self.opcode(table) for table in self.children(self.root, ModelField.OPERATOR_CODES)
         ]
 
-    def integers(self, table: Table, slot: int) -> tuple[int, ...]:
-        return tuple(self.allowance.take(fields.vector(table, slot, "Int32")).tolist())
+    def integers(self, table: FlatTable, slot: int) -> tuple[int, ...]:
+        return self.allowance.take(table.integers(slot))
 
-    def text(self, table: Table, slot: int) -> str:
-        raw = self.allowance.take(fields.vector(table, slot, "Uint8"))
+    def text(self, table: FlatTable, slot: int) -> str:
+        raw = self.allowance.take(table.vector(slot, "Uint8"))
         return raw.tobytes().decode(errors="replace")
 
-    def children(self, table: Table, slot: int) -> Iterator[Table]:
-        self.allowance.take_tables(fields.length(table, slot))
-        return fields.tables(table, slot)
+    def children(self, table: FlatTable, slot: int) -> Iterator[FlatTable]:
+        self.allowance.take_tables(table.length(slot))
+        return table.tables(slot)
 
-    def named_indices(self, table: Table, slot: int) -> dict[str, int]:
+    def named_indices(self, table: FlatTable, slot: int) -> dict[str, int]:
         name, index = NamedIndexField.NAME, NamedIndexField.INDEX
         entries = self.children(table, slot)
-        return {self.text(entry, name): fields.scalar(entry, index, "Uint32") for entry in entries}
+        return {self.text(entry, name): entry.scalar(index, "Uint32") for entry in entries}
 
     def model(self, check_nodes: Callable[[int], None] | None) -> Model:
         subgraphs = list(self.children(self.root, ModelField.SUBGRAPHS))
-        count = sum(fields.length(subgraph, SubgraphField.OPERATORS) for subgraph in subgraphs)
+        count = sum(subgraph.length(SubgraphField.OPERATORS) for subgraph in subgraphs)
         if check_nodes and 4 * count < self.bytes.size:  # A greater count is damage.
             check_nodes(count)
         return Model(
@@ -148,13 +148,13 @@ class _Reader:
             )
         return self.bytes[offset : offset + size]
 
-    def buffer(self, table: Table) -> Array:
+    def buffer(self, table: FlatTable) -> Array:
         # Offset 1 is the converter's placeholder for "none".
-        if (offset := fields.scalar(table, BufferField.OFFSET, "Uint64")) > 1:
-            return self.span(offset, fields.scalar(table, BufferField.SIZE, "Uint64"))
-        return fields.vector(table, BufferField.DATA, "Uint8")
+        if (offset := table.scalar(BufferField.OFFSET, "Uint64")) > 1:
+            return self.span(offset, table.scalar(BufferField.SIZE, "Uint64"))
+        return table.vector(BufferField.DATA, "Uint8")
 
-    def subgraph(self, table: Table) -> Subgraph:
+    def subgraph(self, table: FlatTable) -> Subgraph:
         read = self.each("tensor", self.tensor, self.children(table, SubgraphField.TENSORS))
         plain = [tensor for tensor, _ in read]
         return Subgraph(
@@ -168,31 +168,32 @@ class _Reader:
             self.text(table, SubgraphField.NAME),
         )
 
-    def tensor(self, table: Table) -> tuple[Tensor, schema_additions.ScalesInTensors | None]:
+    def tensor(self, table: FlatTable) -> tuple[Tensor, schema_additions.ScalesInTensors | None]:
         shape, data = self.integers(table, TensorField.SHAPE), self.data(table)
-        parameters = fields.child(table, TensorField.QUANTIZATION)
-        sparsity = fields.child(table, TensorField.SPARSITY)
+        parameters = table.child(TensorField.QUANTIZATION)
+        sparsity = table.child(TensorField.SPARSITY)
         tensor = Tensor(
             self.text(table, TensorField.NAME),
-            tensor_type(fields.scalar(table, TensorField.TYPE, "Int8")),
+            tensor_type(table.scalar(TensorField.TYPE, "Int8")),
             shape,
             self.quantization(parameters, shape) if parameters else None,
             data if data and data.size else None,
-            bool(fields.scalar(table, TensorField.IS_VARIABLE, "Bool")),
+            bool(table.scalar(TensorField.IS_VARIABLE, "Bool")),
             self.integers(table, TensorField.SHAPE_SIGNATURE) or None,
             self.sparsity(sparsity) if sparsity else None,
         )
-        place = parameters and schema_additions.scales_in_tensors(parameters, self.allowance)
-        return tensor, place
+        if parameters is None:
+            return tensor, None
+        return tensor, schema_additions.scales_in_tensors(parameters, self.allowance)
 
-    def data(self, tensor: Table) -> Constant | None:
-        if identifier := fields.scalar(tensor, TensorField.EXTERNAL_BUFFER, "Uint32"):
+    def data(self, tensor: FlatTable) -> Constant | None:
+        if identifier := tensor.scalar(TensorField.EXTERNAL_BUFFER, "Uint32"):
             if identifier not in self.external:
                 raise BrokenModelError(f"external buffer {identifier} is not declared")
             if (place := self.external[identifier]) not in self.constants:
                 self.constants[place] = Constant(self.read_external(place))
             return self.constants[place]
-        index = fields.scalar(tensor, TensorField.BUFFER, "Uint32")
+        index = tensor.scalar(TensorField.BUFFER, "Uint32")
         has_data = index and _item(self.buffers, index, "buffer").size
         return self.constant(index, "buffer") if has_data else None
 
@@ -202,14 +203,14 @@ class _Reader:
             self.constants[place] = Constant(self.keep(self.allowance.take(stored)))
         return self.constants[place]
 
-    def node(self, table: Table) -> Node:
-        opcode = fields.scalar(table, OperatorField.OPCODE_INDEX, "Uint32")
+    def node(self, table: FlatTable) -> Node:
+        opcode = table.scalar(OperatorField.OPCODE_INDEX, "Uint32")
         op, is_custom, version = _item(self.opcodes, opcode, "operator code")
         custom_options = b""
         if is_custom:
-            stored = fields.vector(table, OperatorField.CUSTOM_OPTIONS, "Uint8")
-            if (offset := fields.scalar(table, OperatorField.LARGE_OFFSET, "Uint64")) > 1:
-                stored = self.span(offset, fields.scalar(table, OperatorField.LARGE_SIZE, "Uint64"))
+            stored = table.vector(OperatorField.CUSTOM_OPTIONS, "Uint8")
+            if (offset := table.scalar(OperatorField.LARGE_OFFSET, "Uint64")) > 1:
+                stored = self.span(offset, table.scalar(OperatorField.LARGE_SIZE, "Uint64"))
             custom_options = self.allowance.take(stored).tobytes()
         return Node(
             op,
@@ -222,22 +223,22 @@ class _Reader:
             version,
         )
 
-    def opcode(self, table: Table) -> tuple[str, bool, int]:
+    def opcode(self, table: FlatTable) -> tuple[str, bool, int]:
         # Old files fill only the one-byte field, and some new ones only the wide field.
-        narrow = fields.scalar(table, OpcodeField.NARROW_CODE, "Int8")
-        code = max(narrow, fields.scalar(table, OpcodeField.WIDE_CODE, "Int32"))
-        version = fields.scalar(table, OpcodeField.VERSION, "Int32", default=1)
+        narrow = table.scalar(OpcodeField.NARROW_CODE, "Int8")
+        code = max(narrow, table.scalar(OpcodeField.WIDE_CODE, "Int32"))
+        version = table.scalar(OpcodeField.VERSION, "Int32", default=1)
         if (name := OPERATOR_NAMES.get(code, f"BUILTIN_{code}")) == "CUSTOM":
             return self.text(table, OpcodeField.CUSTOM_CODE), True, version
         return name, False, version
 
-    def options(self, operator: Table, op: str) -> dict[str, Any]:
+    def options(self, operator: FlatTable, op: str) -> dict[str, Any]:
         """Like the official runtime, ignore a table that is meant for another operator."""
         if (expected := options_table(op)) is None:
             return {}
         union = OperatorField.OPTIONS_2 if expected.second_union else OperatorField.OPTIONS
-        table = fields.child(operator, union)
-        if table is None or fields.scalar(operator, union - 1, "Uint8") != expected.code:
+        table = operator.child(union)
+        if table is None or operator.scalar(union - 1, "Uint8") != expected.code:
             return {}
         options = expected.read(table) | schema_additions.extra_options(expected.name, table)
         for value in options.values():
@@ -245,17 +246,17 @@ class _Reader:
                 self.allowance.take(value)
         return options
 
-    def quantization(self, table: Table, shape: tuple[int, ...]) -> Quantization | None:
-        scales = self.allowance.take(fields.vector(table, QuantizationField.SCALE, "Float32"))
+    def quantization(self, table: FlatTable, shape: tuple[int, ...]) -> Quantization | None:
+        scales = self.allowance.take(table.vector(QuantizationField.SCALE, "Float32"))
         if not scales.size:
             return None
         scales = scales.astype(np.float32)
-        stored = fields.vector(table, QuantizationField.ZERO_POINT, "Int64")
+        stored = table.vector(QuantizationField.ZERO_POINT, "Int64")
         zero_points = self.allowance.take(stored).astype(np.int64)
         if zero_points.size <= 1:  # One shared zero point may stand for all.
             zero_points = np.full(scales.size, zero_points.sum())
         # Converters give a bias its filter's quantised dimension, though only one of its own fits.
-        stated = fields.scalar(table, QuantizationField.DIMENSION, "Int32")
+        stated = table.scalar(QuantizationField.DIMENSION, "Int32")
         is_vector = 1 < scales.size == prod(shape) and scales.size in shape
         axis = 0 if len(shape) == 1 else shape.index(scales.size) if is_vector else stated
         found = Quantization(scales, zero_points, axis, axis_was_mended=axis != stated)
@@ -292,29 +293,29 @@ class _Reader:
             raise BrokenModelError(f"quantisation parameters {source} are not constant numbers")
         return self.allowance.take(source.value.reshape(-1))
 
-    def sparsity(self, table: Table) -> Sparsity:
+    def sparsity(self, table: FlatTable) -> Sparsity:
         return Sparsity(
             self.integers(table, SparsityField.TRAVERSAL_ORDER),
             self.integers(table, SparsityField.BLOCK_MAP),
             tuple(map(self.level, self.children(table, SparsityField.DIMENSIONS))),
         )
 
-    def level(self, table: Table) -> Level:
-        if fields.scalar(table, DimensionField.FORMAT, "Int8") == codes("DimensionType")["DENSE"]:
-            return Level(fields.scalar(table, DimensionField.DENSE_SIZE, "Int32"))
+    def level(self, table: FlatTable) -> Level:
+        if table.scalar(DimensionField.FORMAT, "Int8") == codes("DimensionType")["DENSE"]:
+            return Level(table.scalar(DimensionField.DENSE_SIZE, "Int32"))
         segments = self.sparse_indices(table, DimensionField.SEGMENTS)
         return Level(0, segments, self.sparse_indices(table, DimensionField.INDICES))
 
-    def sparse_indices(self, level: Table, union: int) -> Array:
-        kind = _SPARSE_INDEX_TYPES.get(fields.scalar(level, union - 1, "Uint8"))
-        table = fields.child(level, union)
+    def sparse_indices(self, level: FlatTable, union: int) -> Array:
+        kind = _SPARSE_INDEX_TYPES.get(level.scalar(union - 1, "Uint8"))
+        table = level.child(union)
         if kind is None or table is None:
             raise BrokenModelError("a compressed sparse dimension lacks its indices")
-        return self.allowance.take(fields.vector(table, 0, kind)).copy()
+        return self.allowance.take(table.vector(0, kind)).copy()
 
-    def signature(self, table: Table) -> tuple[str, Signature]:
+    def signature(self, table: FlatTable) -> tuple[str, Signature]:
         return self.text(table, SignatureField.KEY), Signature(
-            fields.scalar(table, SignatureField.SUBGRAPH, "Uint32"),
+            table.scalar(SignatureField.SUBGRAPH, "Uint32"),
             self.named_indices(table, SignatureField.INPUTS),
             self.named_indices(table, SignatureField.OUTPUTS),
         )

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 from flatbuffers import Builder
-from flatbuffers.table import Table
 
 from interp.errors import UnsupportedModelError
-from interp.formats.tflite import fields
 from interp.formats.tflite.allowance import Allowance
+from interp.formats.tflite.fields import FlatTable
 from interp.formats.tflite.table_layouts import ModelField, QuantizationField
 
 OPERATOR_NAMES = {209: "STABLEHLO_CASE"}
@@ -35,14 +34,14 @@ class ExternalBuffer:
     length: int
 
 
-def scales_in_tensors(parameters: Table, allowance: Allowance) -> ScalesInTensors | None:
-    kind = fields.scalar(parameters, QuantizationField.DETAILS_TYPE, "Uint8")
-    if kind == 0 or (table := fields.child(parameters, QuantizationField.DETAILS)) is None:
+def scales_in_tensors(parameters: FlatTable, allowance: Allowance) -> ScalesInTensors | None:
+    kind = parameters.scalar(QuantizationField.DETAILS_TYPE, "Uint8")
+    if kind == 0 or (table := parameters.child(QuantizationField.DETAILS)) is None:
         return None
     if kind not in (BLOCKWISE, MULTI_AXIS):
         raise UnsupportedModelError(f"quantisation details of kind {kind} are not supported")
-    scales, zero_points, block_size = (fields.scalar(table, slot, "Int32") for slot in range(3))
-    dimensions = tuple(allowance.take(fields.vector(table, 3, "Int32")).tolist())
+    scales, zero_points, block_size = (table.scalar(slot, "Int32") for slot in range(3))
+    dimensions = allowance.take(table.integers(3))
     if kind == MULTI_AXIS:
         return ScalesInTensors(scales, zero_points, block_size, dimensions)
     block_size = dimensions[-1] if dimensions else block_size
@@ -60,19 +59,17 @@ def write_scales_in_tensors(builder: Builder, place: ScalesInTensors) -> tuple[i
     return MULTI_AXIS if place.axes else BLOCKWISE, builder.EndObject()
 
 
-def external_buffers(model: Table, allowance: Allowance) -> dict[int, ExternalBuffer]:
-    def text(table: Table, slot: int) -> str:
-        return (
-            allowance.take(fields.vector(table, slot, "Uint8")).tobytes().decode(errors="replace")
-        )
+def external_buffers(model: FlatTable, allowance: Allowance) -> dict[int, ExternalBuffer]:
+    def text(table: FlatTable, slot: int) -> str:
+        return allowance.take(table.vector(slot, "Uint8")).tobytes().decode(errors="replace")
 
     groups, listed = ModelField.EXTERNAL_GROUPS, ModelField.EXTERNAL_BUFFERS
-    allowance.take_tables(fields.length(model, groups) + fields.length(model, listed))
-    files = [text(group, 0) for group in fields.tables(model, groups)]
+    allowance.take_tables(model.length(groups) + model.length(listed))
+    files = [text(group, 0) for group in model.tables(groups)]
     buffers = {}
-    for table in fields.tables(model, listed):
-        identifier, group = (fields.scalar(table, slot, "Uint32") for slot in (0, 1))
-        offset, length = (fields.scalar(table, slot, "Uint64") for slot in (2, 3))
+    for table in model.tables(listed):
+        identifier, group = (table.scalar(slot, "Uint32") for slot in (0, 1))
+        offset, length = (table.scalar(slot, "Uint64") for slot in (2, 3))
         if (packing := text(table, 4)) not in ("", "unpacked"):
             raise UnsupportedModelError(f"external buffers packed as {packing!r} are not supported")
         file = files[group] if group < len(files) else ""
@@ -85,8 +82,8 @@ class CaseOptions:
 
     name, code, second_union = "StablehloCaseOptions", 23, True
 
-    def read(self, table: Table) -> dict[str, Any]:
-        return {"branch_subgraph_indices": tuple(fields.vector(table, 0, "Int32").tolist())}
+    def read(self, table: FlatTable) -> dict[str, Any]:
+        return {"branch_subgraph_indices": table.integers(0)}
 
     def write(self, builder: Builder, options: Mapping[str, Any]) -> int:
         branches = np.array(options.get("branch_subgraph_indices", ()), "<i4")
@@ -102,7 +99,7 @@ def write_quant_spec(builder: Builder, vector: int) -> None:
     builder.PrependUOffsetTRelativeSlot(5, vector, 0)
 
 
-def extra_options(table_name: str, table: Table) -> dict[str, Any]:
-    if table_name == "FullyConnectedOptions" and (spec := fields.vector(table, 5, "Uint8")).size:
+def extra_options(table_name: str, table: FlatTable) -> dict[str, Any]:
+    if table_name == "FullyConnectedOptions" and (spec := table.vector(5, "Uint8")).size:
         return {"quant_spec": spec.tobytes()}
     return {}

@@ -1,14 +1,12 @@
 """Reads the vocabularies that tensorflow-text keeps in a tensor: a flatbuffer with a trie."""
 
-import struct
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
-from flatbuffers.table import Table
 
 from interp.errors import BrokenModelError
-from interp.formats.tflite import fields
+from interp.formats.tflite.fields import OUT_OF_BOUNDS, FlatTable
 from interp.graph import Array, DType
 from interp.kernels.select_tf.declaring import Job, takes
 
@@ -18,7 +16,7 @@ Stored: TypeAlias = Annotated[Array, takes({DType.UINT8})]
 def _read(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
-    except fields.OUT_OF_BOUNDS as error:
+    except OUT_OF_BOUNDS as error:
         raise BrokenModelError("its vocabulary is damaged") from error
 
 
@@ -26,14 +24,13 @@ class StoredVocabulary:
     """Fields are given by their position in the schema."""
 
     def __init__(self, job: Job, stored: Array) -> None:
-        self.job, data = job, stored.tobytes()
-        self.table = Table(data, _read(struct.unpack_from, "<I", data)[0])
+        self.job, self.table = job, _read(FlatTable, stored.tobytes())
 
     def number(self, slot: int, kind: str = "Int32", default: int = 0) -> Any:
-        return _read(fields.scalar, self.table, slot, kind, default)
+        return _read(self.table.scalar, slot, kind, default)
 
     def vector(self, slot: int, kind: str) -> Any:
-        return _read(fields.vector, self.table, slot, kind)
+        return _read(self.table.vector, slot, kind)
 
     def text(self, slot: int) -> bytes:
         return bytes(self.vector(slot, "Uint8").tobytes())
@@ -42,16 +39,15 @@ class StoredVocabulary:
         count = self.vector(slot, "Uint32").size
         if not 0 <= index < count:
             raise LookupError(f"token {index} is outside a vocabulary of {count}")
-        start = self.table.Vector(self.table.Offset(4 + 2 * slot))
-        text: bytes = _read(self.table.String, start + 4 * index)
+        text: bytes = _read(self.table.listed_text, slot, index)
         self.job.hold(len(text), 40)
         return text
 
     def trie(self, slot: int, in_table: bool = False) -> "Trie":
         if not in_table:
             return Trie(self.job, self.vector(slot, "Uint32"))
-        table = _read(fields.child, self.table, slot)
-        return Trie(self.job, _read(fields.vector, table, 0, "Uint32") if table else np.zeros(0))
+        table = _read(self.table.child, slot)
+        return Trie(self.job, _read(table.vector, 0, "Uint32") if table else np.zeros(0))
 
 
 class Trie:
