@@ -4,8 +4,8 @@ Before Python 3.13, `dataclass(frozen=True)` compiles six methods for each class
 than packing a model's weights. Most of these compile nothing, and mypy keeps them frozen.
 """
 
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
-from functools import cache
+from dataclasses import MISSING, Field, dataclass, field
+from functools import cache, partial
 from operator import attrgetter
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,7 +22,7 @@ _Class = TypeVar("_Class", bound=type[Any])
 
 
 def _repr(self: Any) -> str:
-    shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))
+    shown = (f"{name}={getattr(self, name)!r}" for name in self.__frozen_fields__)
     return f"{type(self).__qualname__}({', '.join(shown)})"
 
 
@@ -35,28 +35,45 @@ def _assigning(count: int) -> CodeType:
     return next(item for item in module.co_consts if isinstance(item, CodeType))
 
 
+_as_dataclass = partial(dataclass, repr=False, eq=False, match_args=False)
+
+
+class _FieldsOnDemand:
+    """Makes its class a dataclass when `replace` or `fields` first asks, as few do."""
+
+    def __init__(self, cls: type[Any]) -> None:
+        self.cls = cls
+
+    def __get__(self, *_: object) -> Any:
+        return _as_dataclass(self.cls, init=False).__dataclass_fields__
+
+
 @dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
 def frozen_by_identity(cls: _Class) -> _Class:
     """Each instance equals only itself, so its fields may be arrays."""
     cls.__doc__ = cls.__doc__ or cls.__name__  # Or one is made, slowly, from the signature.
-    given = (*vars(cls).values(), *(fields(cls) if is_dataclass(cls) else ()))
-    has_factory = any(getattr(each, "default_factory", MISSING) is not MISSING for each in given)
-    is_plain = not (has_factory or hasattr(cls, "__post_init__"))
-    declared = fields(dataclass(init=not is_plain, repr=False, eq=False, match_args=False)(cls))
-    if is_plain:
-        names = tuple(each.name for each in declared)
-        code = _assigning(len(names)).replace(co_names=names, co_varnames=("self", *names))
-        defaults = tuple(each.default for each in declared if each.default is not MISSING)
-        cls.__init__ = FunctionType(code, {}, argdefs=defaults)
-    cls.__repr__ = _repr  # type: ignore[assignment]
+    defaults: dict[str, Any] = {}
+    for base in reversed(cls.__mro__[1:]):
+        defaults |= vars(base).get("__frozen_fields__", {})
+    for name, annotation in cls.__annotations__.items():
+        if "ClassVar[" not in str(annotation):
+            defaults[name] = getattr(cls, name, MISSING)
+    cls.__frozen_fields__, cls.__repr__ = defaults, _repr  # type: ignore[assignment]
+    if Field in map(type, defaults.values()) or hasattr(cls, "__post_init__"):
+        _as_dataclass(cls)
+        return cls
+    names = tuple(defaults)
+    code = _assigning(len(names)).replace(co_names=names, co_varnames=("self", *names))
+    given = tuple(default for default in defaults.values() if default is not MISSING)
+    cls.__init__ = FunctionType(code, {}, argdefs=given)
+    cls.__dataclass_fields__ = _FieldsOnDemand(cls)
     return cls
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(cls: _Class) -> _Class:
     """Instances are compared and hashed by their fields."""
-    names = [each.name for each in fields(frozen_by_identity(cls))]
-    values = attrgetter("__class__", *names)
+    values = attrgetter("__class__", *frozen_by_identity(cls).__frozen_fields__)
 
     def equals(self: Any, other: object) -> bool:
         return type(other) is type(self) and values(self) == values(other)

@@ -3,6 +3,7 @@
 import pickle
 from dataclasses import dataclass, field, replace
 from inspect import signature
+from typing import ClassVar
 
 import pytest
 
@@ -23,6 +24,7 @@ def family(decorate):
 
     @decorate
     class Child(Base):
+        shared: ClassVar[int] = 5
         second: str = "c"
         third: tuple = ()
 

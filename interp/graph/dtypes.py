@@ -53,6 +53,8 @@ class DType(Enum):
         member.bits = bits
         return member
 
+    __hash__ = object.__hash__  # Several times as quick as that of `Enum`.
+
     def __str__(self) -> str:
         return self.name.lower()
 

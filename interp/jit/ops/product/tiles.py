@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Tile:
     widens: bool = False
 
     @classmethod
+    @lru_cache(256)
     def best(
         cls, target: Target, dot: Dot, channels: int, flips: bool = False, corrects: bool = False
     ) -> Tile:
