@@ -72,8 +72,8 @@ def _work_of(runner: Runner, inputs: Sequence[Array]) -> int:
 
     def add(node: PlanNode, operands: Sequence[Array | None], results: Sequence[Array]) -> None:
         nonlocal work
-        work += node.step.multiply_adds(*operands) + node.step.other_work(*operands)
-        work += 4 * _size(results)
+        effort = node.step.effort(*operands)
+        work += effort.multiply_adds + effort.work + 4 * _size(results)
 
     runner.restart()
     with runner.session.hooked(add):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from interp.frozen import dataclass_transform, frozen_by_identity
 from interp.graph import Array, Shape
@@ -11,6 +11,14 @@ from interp.graph import Array, Shape
 # A tuple for one output, a list for any number; None where only running can tell.
 Shapes: TypeAlias = Shape | list[Shape | None] | list[Shape] | None
 Results: TypeAlias = Array | list[Array]
+
+
+class Effort(NamedTuple):
+    """For reports and the limits."""
+
+    multiply_adds: int = 0
+    work: int = 0  # Any other, as the number of multiply-adds that take as long.
+    scratch: int = 0  # Bytes of temporaries that are out of proportion to the operands and outputs.
 
 
 class Context(Protocol):
@@ -80,17 +88,9 @@ class Step(ABC):
         """A form that may change its first operand into its output, if that saves a copy."""
         return self
 
-    def multiply_adds(self, *operands: Any, **_: Any) -> int:
-        """For reports and the work limit."""
-        return 0
-
-    def other_work(self, *operands: Any, **_: Any) -> int:
-        """Effort beyond visiting each element, as the number of multiply-adds that take as long."""
-        return 0
-
-    def scratch_bytes(self, *operands: Any, **_: Any) -> int:
-        """Temporary memory, where it is out of proportion to the operands and outputs."""
-        return 0
+    def effort(self, *operands: Any, **_: Any) -> Effort:
+        """What running it takes, beyond visiting each element."""
+        return Effort()
 
     def state_shapes(self, *operands: Any, **_: Any) -> Mapping[int, Shape]:
         """The shapes that `state` operands must have, by position. They follow the batch size."""

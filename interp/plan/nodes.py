@@ -171,18 +171,17 @@ class PlanNode:
             for shape in (listed if isinstance(listed, list) else [listed])
         )
         sizes = [0 if shape is None else prod(shape) for shape in shapes]
-        multiply_adds, elements = int(step.multiply_adds(*operands)), sum(sizes)
+        (multiply_adds, work, scratch), elements = map(int, step.effort(*operands)), sum(sizes)
         if not step.only_moves and operands and operands[0] is not None:
             elements = max(elements, operands[0].size)
         work_each, bytes_each = self._rates
-        scratch = int(step.scratch_bytes(*operands))
         overhead = _WORK_PER_OPERAND * (len(operands) + len(tensors)) + scratch
         return Cost(
             shapes,
             sum(n * tensor.dtype.numpy.itemsize for n, tensor in zip(sizes, tensors, strict=True)),
             scratch + bytes_each * elements,
             multiply_adds,
-            multiply_adds + int(step.other_work(*operands)) + work_each * elements + overhead,
+            multiply_adds + work + work_each * elements + overhead,
         )
 
     @cached_property

@@ -169,8 +169,9 @@ class Composite(Call):
     def run(self, context: Context, *arguments: Array) -> list[Array]:
         if not self.fits(*arguments):
             return super().run(context, *arguments)
-        context.check_memory(self.named.scratch_bytes(*arguments), "its temporaries")
-        context.spend(self.named.multiply_adds(*arguments))
+        effort = self.named.effort(*arguments)
+        context.check_memory(effort.scratch, "its temporaries")
+        context.spend(effort.multiply_adds)
         return [np.asarray(self.named.run(*arguments))]
 
 

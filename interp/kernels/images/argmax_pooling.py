@@ -13,7 +13,7 @@ from interp.kernels.checks import require_rank, require_same_type, require_shape
 from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.images.pooling import Pool
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 from interp.kernels.windows import Geometry, Window
 
 
@@ -21,8 +21,9 @@ class ArgmaxPool(Pool):
     def shape(self, input: Array) -> list[Shape]:
         return [self.pooled_shape(input)] * 2
 
-    def scratch_bytes(self, input: Array) -> int:
-        return super().scratch_bytes(input) + 4 * self.multiply_adds(input)
+    def effort(self, input: Array) -> Effort:
+        taps, work, padded = super().effort(input)
+        return Effort(taps, work, padded + 4 * taps)
 
     def run(self, input: Array) -> list[Array]:
         height, width = self.window.size
@@ -48,8 +49,8 @@ class MaxUnpool(Step):
             raise InputError(f"input has shape {list(input.shape)}, which holds no pixel")
         return (len(input), *self.geometry(input).input, input.shape[3])
 
-    def scratch_bytes(self, input: Array, positions: Array) -> int:
-        return self.geometry(input).padded_bytes(input.shape)
+    def effort(self, input: Array, positions: Array) -> Effort:
+        return Effort(scratch=self.geometry(input).padded_bytes(input.shape))
 
     def run(self, input: Array, positions: Array) -> Array:
         geometry, taps = self.geometry(input), prod(self.window.size)

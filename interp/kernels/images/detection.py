@@ -15,7 +15,7 @@ from interp.kernels.checks import QUANTIZED, require_rank, require_shape, requir
 from interp.kernels.custom_options import CustomOptions
 from interp.kernels.reductions.searching import least_first
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 _FLOAT, _INTEGER = {DType.FLOAT32}, {DType.INT32}
 _WORK_PER_PAIR = 100
@@ -52,8 +52,9 @@ class NonMaxSuppression(Step):
             single_value("a threshold", threshold)
         return [(int(single_value("max_output_size", limit)),)] * (len(thresholds) - 1) + [()]
 
-    def other_work(self, boxes: Array, scores: Array, limit: Array, *others: Array) -> int:
-        return scores.size * (_WORK_PER_VISIT + _WORK_PER_PAIR * min(scores.size, limit.item()))
+    def effort(self, boxes: Array, scores: Array, limit: Array, *others: Array) -> Effort:
+        each_box = _WORK_PER_VISIT + _WORK_PER_PAIR * min(scores.size, limit.item())
+        return Effort(work=scores.size * each_box)
 
     def run(self, boxes: Array, scores: Array, limit: Array, *thresholds: Array) -> list[Array]:
         most_overlap, least_score, *soft = (value.reshape(()) for value in thresholds)
@@ -141,10 +142,10 @@ class DetectionPostProcess(Step):
         rows = self.max_detections * self.classes_per_box
         return [(1, rows, 4), (1, rows), (1, rows), (1,)]
 
-    def other_work(self, encodings: Array, scores: Array, anchors: Array) -> int:
+    def effort(self, encodings: Array, scores: Array, anchors: Array) -> Effort:
         candidates = len(anchors) * (self.classes if self.per_class else 1)
         pairs = candidates * (self.BLOCK + min(candidates, self.max_detections))
-        return 10 * scores.size + _WORK_PER_PAIR * pairs
+        return Effort(work=10 * scores.size + _WORK_PER_PAIR * pairs)
 
     def run(self, encodings: Array, scores: Array, anchors: Array) -> list[Array]:
         rows = self.max_detections * self.classes_per_box

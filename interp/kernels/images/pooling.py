@@ -11,7 +11,7 @@ from interp.kernels.checks import QUANTIZED, require_positive, require_rank
 from interp.kernels.fused_activation import UNBOUNDED, Bounds, clamp, real_bounds
 from interp.kernels.products.scales import stored_bounds
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 from interp.kernels.windows import Geometry, Window
 
 _TAPS_AT_ONCE = 2**24
@@ -32,16 +32,11 @@ class Pool(Step):
     def shape(self, input: Array) -> Shape | list[Shape]:
         return self.pooled_shape(input)
 
-    def multiply_adds(self, input: Array) -> int:
-        return prod(self.pooled_shape(input)) * prod(self.window.size)
-
-    def other_work(self, input: Array) -> int:
-        # Each tap of each window is a strided run over the channels.
+    def effort(self, input: Array) -> Effort:
         *pixels, channels = self.pooled_shape(input)
-        return prod(pixels) * prod(self.window.size) * (100 + 10 * channels)
-
-    def scratch_bytes(self, input: Array) -> int:
-        return self.geometry(input).padded_bytes(input.shape)
+        runs = prod(pixels) * prod(self.window.size)  # Each tap is a strided run over the channels.
+        padded = self.geometry(input).padded_bytes(input.shape)
+        return Effort(runs * channels, runs * (100 + 10 * channels), padded)
 
     def patches(self, input: Array, fill: float = 0) -> Array:
         geometry = self.geometry(input)

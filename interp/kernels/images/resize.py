@@ -14,7 +14,7 @@ from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import FLOATS, NUMBERS, QUANTIZED, require_rank, require_shape
 from interp.kernels.elementwise.steps import widened
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 _SIZE = Operand("size", {DType.INT32}, decides_shape=True)
 _HALF = np.float32(0.5)
@@ -31,11 +31,12 @@ class Resize(Step):
             raise InputError(f"cannot resize {list(input.shape[1:3])} to {size.tolist()}")
         return (len(input), *size.tolist(), input.shape[3])
 
-    def scratch_bytes(self, input: Array, size: Array) -> int:
+    def effort(self, input: Array, size: Array) -> Effort:
         """Positions, and an image with the new size in one direction only."""
         batch, height, _, channels = input.shape
         new_height, new_width = map(int, size)
-        return int(64 * (new_height + new_width) + 8 * batch * channels * height * new_width)
+        halfway = 8 * batch * channels * height * new_width
+        return Effort(scratch=64 * (new_height + new_width) + halfway)
 
     def spans(self, old: int, new: int) -> tuple[int, int]:
         """The lengths that map onto each other."""

@@ -14,7 +14,7 @@ from interp.kernels.products.patches import sum_patches
 from interp.kernels.products.product import Product
 from interp.kernels.products.rules import ACTIVATIONS, BIASES, WEIGHTS, choose_arithmetic
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 from interp.kernels.windows import Geometry, Window
 
 
@@ -66,11 +66,10 @@ class _Gathering(WindowedProduct):
         self.check_channels(channels, bias)
         return (len(input), *self.geometry(input, weights).output, channels)
 
-    def multiply_adds(self, input: Array, weights: Array, bias: Array | None) -> int:
-        return len(input) * prod(self.geometry(input, weights).output) * weights.size
-
-    def scratch_bytes(self, input: Array, weights: Array, bias: Array | None) -> int:
-        return self.geometry(input, weights).padded_bytes(input.shape)
+    def effort(self, input: Array, weights: Array, bias: Array | None) -> Effort:
+        geometry = self.geometry(input, weights)
+        multiply_adds = len(input) * prod(geometry.output) * weights.size
+        return Effort(multiply_adds, scratch=geometry.padded_bytes(input.shape))
 
     def pack(self, weights: Array) -> Array:
         """[elements of a patch, output channels]"""
@@ -91,8 +90,9 @@ class Convolution(_Gathering):
 class DepthwiseConvolution(_Gathering):
     """Weights are [1, height, width, input channels * depth multiplier]."""
 
-    def other_work(self, input: Array, weights: Array, bias: Array | None) -> int:
-        return 4 * self.multiply_adds(input, weights, bias)  # These do not go through BLAS.
+    def effort(self, input: Array, weights: Array, bias: Array | None) -> Effort:
+        usual = super().effort(input, weights, bias)
+        return usual._replace(work=4 * usual.multiply_adds)  # These do not go through BLAS.
 
     def check_ranks(self, input: Array, weights: Array) -> None:
         super().check_ranks(input, weights)

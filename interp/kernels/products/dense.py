@@ -13,7 +13,7 @@ from interp.kernels.products.product import Product
 from interp.kernels.products.rules import ACTIVATIONS, WEIGHTS, choose_arithmetic
 from interp.kernels.products.ties import settle_ties
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Results, Step
+from interp.kernels.step import Effort, Results, Step
 
 
 def dense_product(input: Array, weights: Array) -> Array:
@@ -46,8 +46,8 @@ class Dense(Product):
             raise InputError(f"input {list(input.shape)} does not consist of rows of {depth}")
         return _layout(input.shape, weights.shape, self.keep_dimensions)[1]
 
-    def multiply_adds(self, input: Array, weights: Array, bias: Array | None) -> int:
-        return input.size * len(weights)
+    def effort(self, input: Array, weights: Array, bias: Array | None) -> Effort:
+        return Effort(input.size * len(weights))
 
     def pack(self, weights: Array) -> Array:
         return self.arithmetic.widen_weights(weights, (1,)).T
@@ -99,8 +99,8 @@ class BatchMatmul(Product):
         self.check_channels(right.shape[-1], None)
         return (*(b if a == 1 else a for a, b in pairs), left.shape[-2], right.shape[-1])
 
-    def multiply_adds(self, left: Array, right: Array) -> int:
-        return prod(self.shape(left, right)) * int(self._oriented(left, right)[0].shape[-1])
+    def effort(self, left: Array, right: Array) -> Effort:
+        return Effort(prod(self.shape(left, right)) * self._oriented(left, right)[0].shape[-1])
 
     def pack(self, weights: Array) -> Array:
         return self.arithmetic.widen_weights(self._oriented(weights, weights)[1], (-2,))

@@ -13,7 +13,7 @@ from interp.kernels.products.matmul import matmul
 from interp.kernels.products.rules import ACTIVATIONS, BIASES, choose_arithmetic
 from interp.kernels.products.ties import settle_ties
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 from interp.kernels.windows import Geometry, Window
 
 
@@ -36,6 +36,10 @@ class Scattering(WindowedProduct):
             )
         self.check_channels(channels, bias)
         return (len(input), *space, channels)
+
+    def effort_for(self, output: Shape, input: Array, weights: Array) -> Effort:
+        padded = self.reverse_geometry(output[1:-1], weights).padded_bytes(output)
+        return Effort(prod(input.shape[:-1]) * weights.size, scratch=padded)
 
     def pack(self, weights: Array) -> Array:
         """[*window, input channels, output channels]"""
@@ -66,12 +70,8 @@ class _ShapedByOperand(Scattering):
             raise InputError(f"output_shape is {list(wanted)}, but the operands give {list(shape)}")
         return shape
 
-    def multiply_adds(self, output_shape: Array, weights: Array, input: Array, *_: object) -> int:
-        return prod(input.shape[:-1]) * weights.size
-
-    def scratch_bytes(self, output_shape: Array, weights: Array, *_: object) -> int:
-        shape = tuple(output_shape.tolist())
-        return self.reverse_geometry(shape[1:-1], weights).padded_bytes(shape)
+    def effort(self, output_shape: Array, weights: Array, input: Array, *_: object) -> Effort:
+        return self.effort_for(tuple(output_shape.tolist()), input, weights)
 
     def run(self, output_shape: Array, weights: Array, input: Array, bias: Array | None) -> Array:
         return self.scatter(tuple(output_shape[1:-1].tolist()), input, weights, bias)
@@ -103,12 +103,8 @@ class TransposedConvolutionWithBias(Scattering):
         self.check_ranks(input, weights)
         return self.checked_shape(self.space(input, weights), input, weights, bias)
 
-    def multiply_adds(self, input: Array, weights: Array, bias: Array | None) -> int:
-        return prod(input.shape[:-1]) * weights.size
-
-    def scratch_bytes(self, input: Array, weights: Array, bias: Array | None) -> int:
-        shape = self.shape(input, weights, bias)
-        return self.reverse_geometry(shape[1:-1], weights).padded_bytes(shape)
+    def effort(self, input: Array, weights: Array, bias: Array | None) -> Effort:
+        return self.effort_for(self.shape(input, weights, bias), input, weights)
 
     def run(self, input: Array, weights: Array, bias: Array | None) -> Array:
         return self.scatter(self.space(input, weights), input, weights, bias)

@@ -24,7 +24,7 @@ from interp.kernels.recurrent.linear import StackedDense, integer_dense, real_de
 from interp.kernels.recurrent.named_operands import REALS, NamedOperand, Slots, positive_scale
 from interp.kernels.recurrent.real import RealArithmetic, clip_of
 from interp.kernels.registry import Operand, Setup
-from interp.kernels.step import Context, EffectStep, Step
+from interp.kernels.step import Context, EffectStep, Effort, Step
 
 BASIC_OPERANDS = (
     Operand("input", REALS | {DType.UINT8}),
@@ -85,8 +85,8 @@ class BasicLstm(EffectStep):
     def state_shapes(self, *operands: Array, **_: Any) -> Mapping[int, Shape]:
         return {slot.position: (len(operands[0]), self.units) for slot in self.states.values()}
 
-    def multiply_adds(self, *operands: Array, **_: Any) -> int:
-        return len(operands[0]) * self.dense.size
+    def effort(self, *operands: Array, **_: Any) -> Effort:
+        return Effort(len(operands[0]) * self.dense.size)
 
 
 def basic_lstm(setup: Setup) -> Step:

@@ -1,14 +1,12 @@
 """`gated_delta_update`: the recurrence of a Gated DeltaNet (Yang, Kautz and Hatamizadeh, 2024)."""
 
-from math import prod
-
 import numpy as np
 
 from interp.errors import InputError
 from interp.graph import Array, DType, Shape
 from interp.kernels.checks import require_rank, require_shape
 from interp.kernels.registry import Operand, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 _OPERANDS = ("queries", "keys", "values", "rates", "log_decays", "memory")
 
@@ -40,11 +38,9 @@ class GatedDeltaRule(Step):
             require_shape(name, operand, *shape)
         return [values.shape, wanted[-1]]
 
-    def multiply_adds(self, queries: Array, keys: Array, values: Array, *_: Array) -> int:
-        return 3 * prod(values.shape) * int(keys.shape[-1])
-
-    def other_work(self, queries: Array, keys: Array, values: Array, *_: Array) -> int:
-        return 50_000 * int(values.shape[2])  # A turn of the loop, however small.
+    def effort(self, queries: Array, keys: Array, values: Array, *_: Array) -> Effort:
+        turns = 50_000 * values.shape[2]  # A turn of the loop takes so long, however small.
+        return Effort(3 * values.size * keys.shape[-1], turns)
 
     def run(
         self,

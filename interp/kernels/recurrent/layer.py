@@ -14,7 +14,7 @@ from interp.kernels.checks import require_rank, require_same_type, require_shape
 from interp.kernels.recurrent.cell import Cell, Signals
 from interp.kernels.recurrent.named_operands import NamedOperand, Operands, Slots
 from interp.kernels.registry import Setup
-from interp.kernels.step import Context, EffectStep
+from interp.kernels.step import Context, EffectStep, Effort
 
 _WORK_PER_STEP, _WORK_PER_GATE = 200_000, 50
 _STEPS_BETWEEN_CHECKPOINTS = 64
@@ -144,19 +144,16 @@ class Layer(EffectStep):
     def takes_sequence(self, *operands: Array | None, **_: Any) -> bool:
         return self.extent(operands)[0] > 1
 
-    def multiply_adds(self, *operands: Array | None, **_: Any) -> int:
+    def effort(self, *operands: Array | None, **_: Any) -> Effort:
         time, batch = self.extent(operands)
-        # A step takes time even when the batch is empty.
-        return time * max(batch, 1) * sum(one.cell.multiply_adds for one in self.directions)
-
-    def other_work(self, *operands: Array | None, **_: Any) -> int:
-        time, batch = self.extent(operands)
-        gates = sum(len(one.cell.gates) * one.cell.units for one in self.directions)
-        return time * (_WORK_PER_STEP * len(self.directions) + _WORK_PER_GATE * batch * gates)
-
-    def scratch_bytes(self, *operands: Array | None, **_: Any) -> int:
-        time, batch = self.extent(operands)
-        return 24 * time * batch * max(len(d.cell.gates) * d.cell.units for d in self.directions)
+        cells = [direction.cell for direction in self.directions]
+        gates = [len(cell.gates) * cell.units for cell in cells]
+        return Effort(
+            # A step takes time even when the batch is empty.
+            time * max(batch, 1) * sum(cell.multiply_adds for cell in cells),
+            time * (_WORK_PER_STEP * len(cells) + _WORK_PER_GATE * batch * sum(gates)),
+            24 * time * batch * max(gates),
+        )
 
 
 def require_declared_shapes(parameters: Sequence[NamedOperand], operands: Operands) -> None:

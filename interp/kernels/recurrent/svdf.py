@@ -19,7 +19,7 @@ from interp.kernels.recurrent.linear import StackedDense, integer_dense, real_de
 from interp.kernels.recurrent.named_operands import BYTES, REALS, NamedOperand, Operands, Slots
 from interp.kernels.recurrent.real import ACTIVATIONS, activation_of
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 _INTEGER_MEMORY = {DType.INT8, DType.INT16}
 
@@ -84,8 +84,8 @@ class Svdf(Step):
     def state_shapes(self, *operands: Any, **_: Any) -> Mapping[int, Shape]:
         return {self.memory.position: (len(operands[0]), self.time_weights.tensor.size)}
 
-    def multiply_adds(self, *operands: Any, **_: Any) -> int:
-        return len(operands[0]) * (self.respond.size + self.time_weights.tensor.size)
+    def effort(self, *operands: Any, **_: Any) -> Effort:
+        return Effort(len(operands[0]) * (self.respond.size + self.time_weights.tensor.size))
 
 
 @operator(

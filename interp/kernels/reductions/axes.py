@@ -18,7 +18,7 @@ from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import FLOATS, NUMBERS, normalize_axis, single_value
 from interp.kernels.elementwise.steps import is_quantized, widened
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 _SEARCHED = Operand("input", NUMBERS | {DType.BOOL})
 _AXES = Operand("axes", {DType.INT32, DType.INT64}, decides_shape=True)
@@ -53,8 +53,8 @@ class Reduction(Step):
     def _layout(self, input: Array, axes: Array) -> tuple[Shape, int, Shape]:
         return _reduced(input.shape, tuple(axes.ravel().tolist()), self.keep_dims)
 
-    def multiply_adds(self, input: Array, axes: Array) -> int:
-        return input.size
+    def effort(self, input: Array, axes: Array) -> Effort:
+        return Effort(input.size)
 
     def run(self, input: Array, axes: Array) -> Array:
         reduced, count, shape = self._layout(input, axes)

@@ -11,7 +11,7 @@ from interp.errors import BrokenModelError, InputError, UnsupportedModelError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.fused_activation import UNBOUNDED, real_bounds
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 LEAST_NORM = 1e-6
 
@@ -81,11 +81,9 @@ class LocalResponseNormalize(RowStep):
     alpha: float
     beta: float
 
-    def multiply_adds(self, input: Array) -> int:
-        return input.size * min(2 * self.radius + 1, 2 * input.shape[-1])
-
-    def other_work(self, input: Array) -> int:
-        return 10 * self.multiply_adds(input)
+    def effort(self, input: Array) -> Effort:
+        terms = input.size * min(2 * self.radius + 1, 2 * input.shape[-1])
+        return Effort(terms, 10 * terms)
 
     def rows(self, input: Array) -> Array:
         squares = np.square(input)

@@ -6,7 +6,7 @@ from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import INDICES, NUMBERS, require_rank, require_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 _SORTING_BYTES = 24  # For each element: its key, its index and the merge buffer.
 _WORK_PER_COMPARISON = 50
@@ -14,13 +14,9 @@ _WORTH_PARTITIONING = 256
 
 
 class _Sorting(Step):
-    def other_work(self, input: Array, *others: Array) -> int:
-        return (
-            _WORK_PER_COMPARISON * input.size * (input.shape[-1] if input.ndim else 0).bit_length()
-        )
-
-    def scratch_bytes(self, input: Array, *others: Array) -> int:
-        return _SORTING_BYTES * input.size
+    def effort(self, input: Array, *others: Array) -> Effort:
+        comparisons = input.size * (input.shape[-1] if input.ndim else 0).bit_length()
+        return Effort(work=_WORK_PER_COMPARISON * comparisons, scratch=_SORTING_BYTES * input.size)
 
 
 class TopK(_Sorting):

@@ -9,7 +9,7 @@ from interp.errors import InputError
 from interp.graph import Array, DType, Shape
 from interp.kernels.checks import DATA, INDICES, require_rank, require_shape, single_value
 from interp.kernels.registry import Operand, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 _WORK_PER_ELEMENT = 200
 _DATA = Operand("data", {DType.FLOAT32, DType.INT32}, like_output=True)
@@ -36,8 +36,8 @@ def _flat_places(name: str, coordinates: Array, shape: Shape) -> Array:
 
 
 class _Combining(Step):
-    def other_work(self, data: Array, *others: Array) -> int:
-        return _WORK_PER_ELEMENT * data.size
+    def effort(self, data: Array, *others: Array) -> Effort:
+        return Effort(work=_WORK_PER_ELEMENT * data.size)
 
 
 @operator("SEGMENT_SUM", _DATA, Operand("segment_ids", INDICES, decides_shape=True))
@@ -133,14 +133,9 @@ class EmbeddingLookupSparse(Step):
             raise InputError("table needs at least 2 dimensions, and dense_shape at least 1")
         return (*dense_shape[:-1].tolist(), *table.shape[1:])
 
-    def multiply_adds(self, ids: Array, *others: Array) -> int:
-        return ids.size * prod(others[-1].shape[1:])
-
-    def other_work(self, *operands: Array) -> int:
-        return _WORK_PER_ELEMENT * self.multiply_adds(*operands)
-
-    def scratch_bytes(self, *operands: Array) -> int:
-        return 8 * self.multiply_adds(*operands)
+    def effort(self, ids: Array, *others: Array) -> Effort:
+        size = ids.size * prod(others[-1].shape[1:])
+        return Effort(size, _WORK_PER_ELEMENT * size, 8 * size)
 
     def run(
         self, ids: Array, indices: Array, dense_shape: Array, weights: Array, table: Array

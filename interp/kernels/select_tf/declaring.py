@@ -20,7 +20,7 @@ from interp.graph.validation import shape_fault
 from interp.kernels.checks import COMPLEX, DATA, FLOATS, INDICES, INTEGERS, NUMBERS, single_value
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.select_tf.attributes import attributes_of, declared_attributes
-from interp.kernels.step import Context, EffectStep, Shapes, Step
+from interp.kernels.step import Context, EffectStep, Effort, Shapes, Step
 
 
 def takes(types: Collection[DType], decides_shape: bool = False) -> Operand:
@@ -149,11 +149,9 @@ class DefinedStep(_Defined, Step):
     def shape(self, *operands: Array) -> Shapes:
         return self.shapes(self.call(*operands))
 
-    def other_work(self, *operands: Array) -> int:
-        return int(self.call(*operands).work) + NUMPY_CALL
-
-    def scratch_bytes(self, *operands: Array) -> int:
-        return int(self.call(*operands).scratch)
+    def effort(self, *operands: Array) -> Effort:
+        outcome = self.call(*operands)
+        return Effort(work=outcome.work + NUMPY_CALL, scratch=outcome.scratch)
 
     def run(self, *operands: Array) -> list[Array]:
         return self.results(self.call(*operands))

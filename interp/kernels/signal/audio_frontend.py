@@ -11,7 +11,7 @@ from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_shape, require_type, single_value
 from interp.kernels.custom_options import CustomOptions
 from interp.kernels.registry import Kernel, Operand, Setup, operator
-from interp.kernels.step import Context, EffectStep, Step
+from interp.kernels.step import Context, EffectStep, Effort, Step
 
 _I16, _I32, _U32, _U64 = DType.INT16, DType.INT32, DType.UINT32, DType.UINT64
 _WORD = 2**32 - 1
@@ -90,11 +90,9 @@ class Rfft(Step):
             raise InputError(f"shape {list(input.shape)} does not fit an FFT of {self.length}")
         return (*input.shape[:-1], self.length + 2)
 
-    def other_work(self, input: Array) -> int:
-        return 200 * prod(self.shape(input)) * self.length.bit_length()
-
-    def scratch_bytes(self, input: Array) -> int:
-        return 200 * prod(self.shape(input))
+    def effort(self, input: Array) -> Effort:
+        size = prod(self.shape(input))
+        return Effort(work=200 * size * self.length.bit_length(), scratch=200 * size)
 
     def run(self, input: Array) -> Array:
         if 0 in input.shape:
@@ -149,8 +147,8 @@ class FilterBank(Step):
             raise InputError(f"the bands reach bin {self.bins.max()} of {input.size}")
         return (self.bounds.size - 2,)
 
-    def multiply_adds(self, input: Array, *tables: Array) -> int:
-        return self.weights.size
+    def effort(self, input: Array, *tables: Array) -> Effort:
+        return Effort(self.weights.size)
 
     def run(self, input: Array, *tables: Array) -> Array:
         totals = np.pad(self.weights * input[self.bins], [(0, 0), (1, 0)]).cumsum(axis=1)

@@ -12,7 +12,7 @@ from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_shape, single_value
 from interp.kernels.custom_options import CustomOptions
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 _FLOAT = {DType.FLOAT32}
 
@@ -20,17 +20,11 @@ _FLOAT = {DType.FLOAT32}
 class _Transform(Step):
     """A step whose cost is that of the FFT that fills its output."""
 
-    def _bins(self, *operands: Array) -> int:
+    def effort(self, *operands: Array) -> Effort:
         shape = self.shape(*operands)
         assert isinstance(shape, tuple)
-        return prod(shape)
-
-    def other_work(self, *operands: Array) -> int:
-        bins = self._bins(*operands)
-        return 20 * bins * bins.bit_length()
-
-    def scratch_bytes(self, *operands: Array) -> int:
-        return 64 * self._bins(*operands)
+        bins = prod(shape)
+        return Effort(work=20 * bins * bins.bit_length(), scratch=64 * bins)
 
 
 @operator(
@@ -133,13 +127,10 @@ class Mfcc(Step):
             raise InputError(f"spectrogram has {spectrogram.shape[2]} frequencies, but needs 2")
         return (*spectrogram.shape[:2], self.coefficients)
 
-    def multiply_adds(self, spectrogram: Array, sample_rate: Array) -> int:
-        *frames, bins = spectrogram.shape
-        return int(prod(frames) * self.bands * (bins + self.coefficients))
-
-    def scratch_bytes(self, spectrogram: Array, sample_rate: Array) -> int:
-        *frames, bins = spectrogram.shape
-        return 32 * self.bands * int(prod(frames) + bins + self.coefficients) + 8 * spectrogram.size
+    def effort(self, spectrogram: Array, sample_rate: Array) -> Effort:
+        frames, width = prod(spectrogram.shape[:-1]), spectrogram.shape[-1] + self.coefficients
+        scratch = 32 * self.bands * (frames + width) + 8 * spectrogram.size
+        return Effort(frames * self.bands * width, scratch=scratch)
 
     def run(self, spectrogram: Array, sample_rate: Array) -> Array:
         rate, bins = sample_rate.item(), spectrogram.shape[2]

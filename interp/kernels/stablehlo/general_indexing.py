@@ -10,7 +10,7 @@ from interp.graph import Array, Shape, Tensor
 from interp.kernels.checks import DATA, INDICES
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.stablehlo.reduce_window import COMBINABLE, body_function
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 
 @frozen
@@ -86,11 +86,9 @@ class WindowGather(Step):
         self.windows.check(operand, indices)
         return self.windows.shape(operand, indices, self.sizes)
 
-    def other_work(self, operand: Array, indices: Array) -> int:
-        return 15 * self.scratch_bytes(operand, indices)
-
-    def scratch_bytes(self, operand: Array, indices: Array) -> int:
-        return 8 * operand.ndim * prod(self.shape(operand, indices))
+    def effort(self, operand: Array, indices: Array) -> Effort:
+        coordinates = operand.ndim * prod(self.shape(operand, indices))
+        return Effort(work=120 * coordinates, scratch=8 * coordinates)
 
     def run(self, operand: Array, indices: Array) -> Array:
         shape = self.shape(operand, indices)
@@ -133,11 +131,9 @@ class WindowScatter(Step):
                 return operand.shape
         raise InputError(f"updates of shape {list(updates.shape)} do not fit the indices")
 
-    def other_work(self, operand: Array, indices: Array, updates: Array) -> int:
-        return 400 * operand.ndim * updates.size
-
-    def scratch_bytes(self, operand: Array, indices: Array, updates: Array) -> int:
-        return 16 * (operand.ndim + 1) * updates.size
+    def effort(self, operand: Array, indices: Array, updates: Array) -> Effort:
+        coordinates = operand.ndim * updates.size
+        return Effort(work=400 * coordinates, scratch=16 * (coordinates + updates.size))
 
     def run(self, operand: Array, indices: Array, updates: Array) -> Array:
         result = operand.copy()

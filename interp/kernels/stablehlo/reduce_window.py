@@ -10,7 +10,7 @@ from interp.errors import InputError, UnsupportedModelError
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, NUMBERS, require_rank, single_value
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 COMBINABLE = NUMBERS | {DType.BOOL}
 
@@ -122,12 +122,10 @@ class ReduceWindow(Step):
         axes = zip(padded, self.window, self.strides, self.dilations, strict=True)
         return tuple(max((n - (size - 1) * gap - 1) // step + 1, 0) for n, size, step, gap in axes)
 
-    def other_work(self, input: Array, initial: Array, *_: Array) -> int:
+    def effort(self, input: Array, initial: Array, *_: Array) -> Effort:
         visits = prod(self.shape(input, initial)) * prod(self.window)
-        return 40 * visits + self.scratch_bytes(input, initial)
-
-    def scratch_bytes(self, input: Array, initial: Array, *_: Array) -> int:
-        return prod(self.spread.shape(input, initial)) * input.itemsize
+        padded = prod(self.spread.shape(input, initial)) * input.itemsize
+        return Effort(work=40 * visits + padded, scratch=padded)
 
     def run(self, input: Array, initial: Array, *_: Array) -> Array:
         shape = self.shape(input, initial)

@@ -10,7 +10,7 @@ from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import DATA, require_rank, require_shape, require_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Context, EffectStep, Step
+from interp.kernels.step import Context, EffectStep, Effort, Step
 
 _ENTRY_TYPES = {DType.STRING, DType.INT32, DType.INT64, DType.FLOAT32}
 _TABLE = Operand("table", {DType.RESOURCE})
@@ -68,8 +68,8 @@ class ImportTable(EffectStep):
         require_shape("values", values, *keys.shape)
         return []
 
-    def scratch_bytes(self, handle: Array, keys: Array, values: Array) -> int:
-        return _BYTES_PER_ENTRY * keys.size
+    def effort(self, handle: Array, keys: Array, values: Array) -> Effort:
+        return Effort(scratch=_BYTES_PER_ENTRY * keys.size)
 
     def run(self, context: Context, handle: Array, keys: Array, values: Array) -> list[Array]:
         table = _table(context, handle, self.types)
@@ -100,11 +100,8 @@ class FindInTable(EffectStep):
             raise InputError("default_value is empty")
         return keys.shape
 
-    def other_work(self, handle: Array, keys: Array, default: Array) -> int:
-        return _WORK_PER_KEY * keys.size
-
-    def scratch_bytes(self, handle: Array, keys: Array, default: Array) -> int:
-        return 48 * keys.size
+    def effort(self, handle: Array, keys: Array, default: Array) -> Effort:
+        return Effort(work=_WORK_PER_KEY * keys.size, scratch=48 * keys.size)
 
     def run(self, context: Context, handle: Array, keys: Array, default: Array) -> Array:
         table, missing = _table(context, handle, self.types), default.flat[0]

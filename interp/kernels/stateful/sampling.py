@@ -10,7 +10,7 @@ from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import require_rank, require_same_type, require_type, single_value
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Context, EffectStep, Step
+from interp.kernels.step import Context, EffectStep, Effort, Step
 
 _SCRATCH_PER_WORD = 40
 _WORK_PER_WORD = 400
@@ -39,6 +39,10 @@ class RandomStream:
         return philox(self.seed, counters(start, blocks), self.seed2).reshape(-1)[:count]
 
 
+def _drawing(words: int) -> Effort:
+    return Effort(work=_WORK_PER_WORD * words, scratch=_SCRATCH_PER_WORD * words)
+
+
 def _unit_floats(words: Array) -> Array:
     return (words & 0x7FFFFF).astype(np.float32) * np.float32(2**-23)
 
@@ -51,11 +55,8 @@ class RandomFill(EffectStep):
         require_rank("shape", shape, 1)
         return tuple(shape.tolist())
 
-    def other_work(self, shape: Array) -> int:
-        return _WORK_PER_WORD * prod(shape.tolist())
-
-    def scratch_bytes(self, shape: Array) -> int:
-        return _SCRATCH_PER_WORD * prod(shape.tolist())
+    def effort(self, shape: Array) -> Effort:
+        return _drawing(prod(shape.tolist()))
 
     def run(self, context: Context, shape: Array) -> Array:
         count = prod(shape.tolist())
@@ -87,11 +88,10 @@ class Multinomial(EffectStep):
             raise InputError("logits has no classes to draw from")
         return (len(logits), int(single_value("num_samples", num_samples)))
 
-    def other_work(self, logits: Array, num_samples: Array) -> int:
-        return 2 * _WORK_PER_WORD * len(logits) * (int(num_samples.item()) + 10)
-
-    def scratch_bytes(self, logits: Array, num_samples: Array) -> int:
-        return 2 * _SCRATCH_PER_WORD * len(logits) * int(num_samples.item()) + 32 * logits.size
+    def effort(self, logits: Array, num_samples: Array) -> Effort:
+        words = 2 * len(logits) * int(num_samples.item())
+        work = _WORK_PER_WORD * (words + 20 * len(logits))
+        return Effort(work=work, scratch=_SCRATCH_PER_WORD * words + 32 * logits.size)
 
     def run(self, context: Context, logits: Array, num_samples: Array) -> Array:
         rows, samples = len(logits), num_samples.item()
@@ -133,11 +133,8 @@ class RngBitGenerator(Step):
             raise InputError(f"initial_state has shape {list(state.shape)}, but needs [2]")
         return [state.shape, self.output_shape]
 
-    def other_work(self, state: Array) -> int:
-        return _WORK_PER_WORD * self.words
-
-    def scratch_bytes(self, state: Array) -> int:
-        return _SCRATCH_PER_WORD * self.words
+    def effort(self, state: Array) -> Effort:
+        return _drawing(self.words)
 
     def run(self, state: Array) -> list[Array]:
         key, first, *upper = state.tolist()

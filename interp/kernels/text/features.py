@@ -9,7 +9,7 @@ from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, DType, Shape, Tensor, storage
 from interp.kernels.checks import DATA, require_positive, require_rank, require_shape
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Context, EffectStep, Step
+from interp.kernels.step import Context, EffectStep, Effort, Step
 
 _STRING_OVERHEAD = 48  # Bytes that Python needs for a string, besides its characters.
 
@@ -79,13 +79,9 @@ class LshProjection(Step):
             require_shape("weights", weights, len(input))
         return (len(seeds) if self.sparse else seeds.size,)
 
-    def other_work(self, seeds: Array, input: Array, weights: Array | None) -> int:
-        return (
-            seeds.size * (2_000_000 + 1_000 * len(input)) * (1 + input.nbytes // len(input) // 64)
-        )
-
-    def scratch_bytes(self, seeds: Array, input: Array, weights: Array | None) -> int:
-        return 3 * input.nbytes + 256 * len(input)
+    def effort(self, seeds: Array, input: Array, weights: Array | None) -> Effort:
+        each_seed = (2_000_000 + 1_000 * len(input)) * (1 + input.nbytes // len(input) // 64)
+        return Effort(work=seeds.size * each_seed, scratch=3 * input.nbytes + 256 * len(input))
 
     def run(self, seeds: Array, input: Array, weights: Array | None) -> Array:
         # A row is an equal share of the stored bytes, even where those are a table of strings.

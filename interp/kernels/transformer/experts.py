@@ -11,7 +11,7 @@ from interp.kernels.checks import require_type
 from interp.kernels.custom_options import CustomOptions
 from interp.kernels.elementwise.functions import FUNCTIONS
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 _REAL = {DType.FLOAT32}
 _WEIGHT_TYPES = {"fp32": DType.FLOAT32, "int8": DType.INT8, "int4": DType.INT4}
@@ -53,8 +53,8 @@ class MixtureOfExperts(Step):
             raise InputError(f"{shapes} are not tokens of {width} with {self.active} experts each")
         return input.shape
 
-    def multiply_adds(self, input: Array, *_: Array) -> int:
-        return 3 * input.size * self.active * self.gate.shape[0]
+    def effort(self, input: Array, *_: Array) -> Effort:
+        return Effort(3 * input.size * self.active * self.gate.shape[0])
 
     def run(self, input: Array, shares: Array, chosen: Array, *constants: Array) -> Array:
         _, experts, width = self.gate.shape

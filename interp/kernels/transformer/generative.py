@@ -9,7 +9,7 @@ from interp.formats.tflite.flexbuffer import read_options
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.reductions.softmax import Softmax
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Step
+from interp.kernels.step import Effort, Step
 
 _REAL = {DType.FLOAT32}
 _OPTIONS = ("scale", "logit_cap")
@@ -39,12 +39,9 @@ class ScaledAttention(Step):
     def factor(self, depth: int) -> float:
         return depth**-0.5 if self.scale is None else self.scale
 
-    def multiply_adds(self, queries: Array, keys: Array, *_: Array) -> int:
-        return 2 * queries.size * int(keys.shape[1])
-
-    def scratch_bytes(self, queries: Array, keys: Array, *_: Array) -> int:
-        """Four copies of the scores."""
-        return 16 * prod(queries.shape[:3]) * int(keys.shape[1])
+    def effort(self, queries: Array, keys: Array, *_: Array) -> Effort:
+        scores = prod(queries.shape[:3]) * keys.shape[1]  # Of which there are four copies.
+        return Effort(2 * scores * queries.shape[3], scratch=16 * scores)
 
     def run(self, queries: Array, keys: Array, values: Array, mask: Array | None = None) -> Array:
         (batch, rows, heads, depth), (_, length, groups, _) = queries.shape, keys.shape
