@@ -27,15 +27,22 @@ class Slice(Viewing):
         return [input[(*key, ...)]]
 
 
+@operator(
+    "STRIDED_SLICE", MOVED, parameter("begin"), parameter("end"), parameter("strides"), version=8
+)
 class StridedSlice(Viewing):
     """Python's indexing. Bit i of each mask qualifies entry i of begin, end and strides."""
 
-    begin_mask: int
-    end_mask: int
-    ellipsis_mask: int
-    new_axis_mask: int
-    shrink_axis_mask: int
-    offset: bool  # `end` counts from `begin`.
+    begin_mask: int = 0
+    end_mask: int = 0
+    ellipsis_mask: int = 0
+    new_axis_mask: int = 0
+    shrink_axis_mask: int = 0
+    offset: bool = False  # `end` counts from `begin`.
+
+    def __post_init__(self) -> None:
+        if (ellipses := self.ellipsis_mask) & (ellipses - 1):
+            raise BrokenModelError(f"ellipsis_mask is {ellipses}, but may have only one bit set")
 
     def views(self, input: Array, begin: Array, end: Array, strides: Array) -> list[Array]:
         starts = integers("begin", begin)
@@ -75,17 +82,6 @@ class StridedSlice(Viewing):
         if taken and not (0 <= first < size and 0 <= taken[-1] < size):
             raise InputError(f"an offset of {stop} from {start} leaves an axis of size {size}")
         return slice(first, taken.stop if taken.stop >= 0 else None, step) if taken else slice(0)
-
-
-@operator(
-    "STRIDED_SLICE", MOVED, parameter("begin"), parameter("end"), parameter("strides"), version=8
-)
-def strided_slice(setup: Setup, input: Tensor, *bounds: Tensor) -> Step:
-    kinds = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
-    masks = {f"{kind}_mask": setup.option(f"{kind}_mask") for kind in kinds}
-    if (ellipses := masks["ellipsis_mask"]) & (ellipses - 1):
-        raise BrokenModelError(f"ellipsis_mask is {ellipses}, but may have only one bit set")
-    return StridedSlice(**masks, offset=bool(setup.option("offset")))
 
 
 def _output_count(setup: Setup, input: Tensor, option: str) -> int:

@@ -2,10 +2,12 @@
 
 A function's keyword-only parameters are the attributes that it implements. Each has the type of
 its annotation or else of its default. A `Literal` lists the only values that are implemented.
+One that is annotated with a dataclass stands for that class's fields, which operators can share.
 """
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import MISSING, fields, is_dataclass
 from inspect import Parameter, signature
 from typing import Any, Literal, TypeAlias, get_args, get_origin
 
@@ -16,6 +18,8 @@ from interp.formats.tflite.flex import read_attributes
 from interp.formats.tflite.option_tables import tensor_type
 from interp.graph import DType, Node
 
+Declared: TypeAlias = Mapping[str, tuple[Any, Any]]  # Each attribute's type and default.
+_NONE = Parameter.empty
 Ints: TypeAlias = tuple[int, ...]
 Padding: TypeAlias = Literal["SAME", "VALID"]
 AnyPadding: TypeAlias = Literal["SAME", "VALID", "EXPLICIT"]
@@ -28,26 +32,40 @@ _REDUNDANT = re.compile(
 )
 
 
-def declared_attributes(function: Callable[..., Any]) -> dict[str, Parameter]:
-    parameters = signature(function).parameters
-    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+def declared_attributes(function: Callable[..., Any]) -> Declared:
+    return {
+        name: (type(each.default) if each.annotation is _NONE else each.annotation, each.default)
+        for name, each in signature(function).parameters.items()
+        if each.kind is each.KEYWORD_ONLY
+    }
 
 
-def attributes_of(node: Node, declared: Mapping[str, Parameter]) -> dict[str, Any]:
+def _fields_of(group: Any) -> Declared:
+    return {f.name: (f.type, _NONE if f.default is MISSING else f.default) for f in fields(group)}
+
+
+def attributes_of(node: Node, declared: Declared) -> dict[str, Any]:
     found = read_attributes(node.custom_options)
+    known = set[str]()
+    for name, (kind, _) in declared.items():
+        known.update(_fields_of(kind) if is_dataclass(kind) else [name])
     for name in found:
-        if name not in declared and not _REDUNDANT.fullmatch(name):
+        if name not in known and not _REDUNDANT.fullmatch(name):
             raise UnsupportedModelError(f"its attribute {name!r:.60} is not implemented")
+    return _values(found, declared)
+
+
+def _values(found: Mapping[str, Any], declared: Declared) -> dict[str, Any]:
     values = {}
-    for name, parameter in declared.items():
-        is_bare = parameter.annotation is parameter.empty
-        kind = type(parameter.default) if is_bare else parameter.annotation
-        if name in found:
+    for name, (kind, default) in declared.items():
+        if isinstance(kind, type) and is_dataclass(kind):
+            values[name] = kind(**_values(found, _fields_of(kind)))
+        elif name in found:
             values[name] = _as(kind, name, found[name])
-        elif parameter.default is parameter.empty:
+        elif default is _NONE:
             raise BrokenModelError(f"its attribute {name!r} is missing")
         else:
-            values[name] = parameter.default
+            values[name] = default
     return values
 
 

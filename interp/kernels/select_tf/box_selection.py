@@ -63,29 +63,7 @@ def _select(
     return np.array(chosen, np.int32), np.array(kept_scores, np.float32)
 
 
-@select_tf("NonMaxSuppressionV5")
-def soft_suppression(
-    job: Job,
-    boxes: Floats,
-    scores: Floats,
-    max_output_size: Indices,
-    iou_threshold: Floats,
-    score_threshold: Floats,
-    soft_nms_sigma: Floats,
-    *,
-    pad_to_max_output_size: bool = False,
-) -> list[Array]:
-    require_rank("scores", scores, 1)
-    require_shape("boxes", boxes, scores.size, 4)
-    limit = number("max_output_size", max_output_size)
-    settings = (number("a threshold", t) for t in (iou_threshold, score_threshold, soft_nms_sigma))
-    found = _select(job, _intersection_over_union(boxes), scores, limit, *settings)
-    missing = (limit - len(found[0])) * pad_to_max_output_size
-    job.hold(16 * missing)
-    return [*(np.pad(values, (0, missing)) for values in found), np.array(len(found[0]))]
-
-
-@select_tf("NonMaxSuppressionV4")
+@select_tf("NonMaxSuppressionV4 NonMaxSuppressionV5")
 def counted_suppression(
     job: Job,
     boxes: Floats,
@@ -93,11 +71,18 @@ def counted_suppression(
     max_output_size: Indices,
     iou_threshold: Floats,
     score_threshold: Floats,
-    *,
+    *soft_nms_sigma: Floats,
     pad_to_max_output_size: bool = False,
 ) -> list[Array]:
-    operands = boxes, scores, max_output_size, iou_threshold, score_threshold, np.zeros(())
-    return soft_suppression(job, *operands, pad_to_max_output_size=pad_to_max_output_size)[::2]
+    require_rank("scores", scores, 1)
+    require_shape("boxes", boxes, scores.size, 4)
+    limit = number("max_output_size", max_output_size)
+    settings = (number("a threshold", t) for t in (iou_threshold, score_threshold, *soft_nms_sigma))
+    found = _select(job, _intersection_over_union(boxes), scores, limit, *settings)
+    missing = (limit - len(found[0])) * pad_to_max_output_size
+    job.hold(16 * missing)
+    padded = (np.pad(values, (0, missing)) for values in found[: 1 + len(soft_nms_sigma)])
+    return [*padded, np.array(len(found[0]))]
 
 
 @select_tf("NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3")

@@ -1,7 +1,6 @@
 """Twins that are one builtin node, or that only move elements about."""
 
 import re
-from inspect import Parameter
 from typing import Any, Literal
 
 from flatbuffers import flexbuffers
@@ -16,7 +15,7 @@ from interp.kernels.select_tf.twin_graph import TWINS, Symbol, Twin, TwinGraph, 
 def _direct(name: str, op: str = "", /, **defaults: Any) -> None:
     """The builtin takes the same operands, and these attributes as options of the same names."""
     op = op or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()
-    declared = {k: Parameter(k, Parameter.KEYWORD_ONLY, default=v) for k, v in defaults.items()}
+    declared = {name: (type(default), default) for name, default in defaults.items()}
     TWINS[name] = Twin(lambda g, *operands, **options: g.last(op, *operands, **options), declared)
 
 

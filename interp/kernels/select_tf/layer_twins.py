@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from interp.errors import UnsupportedModelError
+from interp.frozen import frozen
 from interp.graph import DType, Shape
 from interp.kernels.checks import FLOATS, require_type
 from interp.kernels.select_tf.attributes import AnyPadding, Ints, Padding, explicit_margins, spatial
@@ -130,42 +131,32 @@ def _filter_shape(filter: Symbol) -> Shape:
     return filter.shape
 
 
+@frozen
+class _Convolving:
+    strides: Ints
+    padding: AnyPadding
+    explicit_paddings: Ints = ()
+    data_format: Format2D = "NHWC"
+    dilations: Ints = (1, 1, 1, 1)
+
+    def write(self, op: str, input: Symbol, *parameters: Symbol, **options: Any) -> Symbol:
+        image = _padded(input, self.data_format, self.explicit_paddings)
+        options |= _window(self.data_format, self.padding, self.strides, self.dilations)
+        return _in_format(input.graph, self.data_format, op, image, *parameters, **options)
+
+
 @twin("Conv2D")
-def conv_2d(
-    g: TwinGraph,
-    input: Symbol,
-    filter: Symbol,
-    *,
-    strides: Ints,
-    padding: AnyPadding,
-    explicit_paddings: Ints = (),
-    data_format: Format2D = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
-) -> Symbol:
-    image, weights = _padded(input, data_format, explicit_paddings), filter.transposed(3, 0, 1, 2)
+def conv_2d(g: TwinGraph, input: Symbol, filter: Symbol, *, window: _Convolving) -> Symbol:
     bias = _no_bias(filter, _filter_shape(filter)[3])
-    options = _window(data_format, padding, strides, dilations)
-    return _in_format(g, data_format, "CONV_2D", image, weights, *bias, **options)
+    return window.write("CONV_2D", input, filter.transposed(3, 0, 1, 2), *bias)
 
 
 @twin("DepthwiseConv2dNative")
-def depthwise_conv_2d(
-    g: TwinGraph,
-    input: Symbol,
-    filter: Symbol,
-    *,
-    strides: Ints,
-    padding: AnyPadding,
-    explicit_paddings: Ints = (),
-    data_format: Format2D = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
-) -> Symbol:
+def depthwise(g: TwinGraph, input: Symbol, filter: Symbol, *, window: _Convolving) -> Symbol:
     height, width, channels, multiplier = _filter_shape(filter)
-    image = _padded(input, data_format, explicit_paddings)
     weights = filter.reshaped((1, height, width, channels * multiplier))
     bias = _no_bias(filter, channels * multiplier)
-    options = _window(data_format, padding, strides, dilations) | {"depth_multiplier": multiplier}
-    return _in_format(g, data_format, "DEPTHWISE_CONV_2D", image, weights, *bias, **options)
+    return window.write("DEPTHWISE_CONV_2D", input, weights, *bias, depth_multiplier=multiplier)
 
 
 @twin("Conv3D")

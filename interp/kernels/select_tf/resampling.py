@@ -8,6 +8,7 @@ import numpy as np
 
 from interp.arithmetic.fixed_point import round_half_away
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.kernels.checks import require_rank, require_shape
 from interp.kernels.images.sampling_grid import bilinear_at, pixels_at
@@ -139,9 +140,18 @@ def _resized(job: Job, images: Array, size: Array, taps: Taps) -> Outcome:
     return Outcome(shape, compute, scratch=256 * (sum(shape[1:3]) + sum(images.shape[1:3])))
 
 
-def _step(old: int, new: int, align_corners: bool) -> Any:
-    spare = align_corners and new > 1
-    return np.float32(old - spare) / np.float32(new - spare)
+@frozen
+class _Grid:
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    @property
+    def half(self) -> np.float32:
+        return np.float32(0.5 * self.half_pixel_centers)
+
+    def step(self, old: int, new: int) -> Any:
+        spare = self.align_corners and new > 1
+        return np.float32(old - spare) / np.float32(new - spare)
 
 
 def _cubic(x: Array, a: float = -0.5) -> Any:
@@ -150,21 +160,13 @@ def _cubic(x: Array, a: float = -0.5) -> Any:
 
 
 @select_tf("ResizeBicubic")
-def resize_bicubic(
-    job: Job,
-    images: Reals,
-    size: Sizes,
-    *,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
-) -> Outcome:
+def resize_bicubic(job: Job, images: Reals, size: Sizes, *, grid: _Grid) -> Outcome:
     def taps(axis: int, old: int, new: int) -> tuple[Array, Array]:
-        half = np.float32(0.5 * half_pixel_centers)
-        places = (np.arange(new, dtype=np.float32) + half) * _step(old, new, align_corners) - half
+        places = (np.arange(new, dtype=np.float32) + grid.half) * grid.step(old, new) - grid.half
         whole, near = np.floor(places)[:, None], np.arange(-1, 3)
         distances = np.abs(np.rint((places[:, None] - whole) * 1024) / 1024 - near)
         sources = whole.astype(np.int64) + near
-        if not half_pixel_centers:
+        if not grid.half_pixel_centers:
             return sources, _cubic(distances, -0.75)
         weights = _cubic(distances) * ((sources >= 0) & (sources < old))
         return sources, weights / weights.sum(axis=1, keepdims=True)
@@ -175,7 +177,7 @@ def resize_bicubic(
 @select_tf("ResizeArea")
 def resize_area(job: Job, images: Reals, size: Sizes, *, align_corners: bool = False) -> Outcome:
     def taps(axis: int, old: int, new: int) -> tuple[Array, Array]:
-        step = _step(old, new, align_corners)
+        step = _Grid(align_corners).step(old, new)
         edges = np.arange(new + 1, dtype=np.float32)[:, None] * step
         sources = edges[:-1].astype(np.int64) + np.arange(ceil(step) + 1)
         covered = np.minimum(sources + 1, edges[1:]) - np.maximum(sources, edges[:-1])
@@ -253,18 +255,9 @@ def _spread_back(
 
 
 @select_tf("ResizeBilinearGrad")
-def bilinear_gradient(
-    grads: Floats,
-    original_image: Floats,
-    *,
-    align_corners: bool = False,
-    half_pixel_centers: bool = False,
-) -> Outcome:
+def bilinear_gradient(grads: Floats, original_image: Floats, *, grid: _Grid) -> Outcome:
     def matrix(old: int, new: int) -> Array:
-        half = 0.5 * half_pixel_centers
-        places = np.clip(
-            (np.arange(new) + half) * _step(old, new, align_corners) - half, 0, old - 1
-        )
+        places = np.clip((np.arange(new) + grid.half) * grid.step(old, new) - grid.half, 0, old - 1)
         return np.asarray(np.maximum(1 - np.abs(places[:, None] - np.arange(old)), 0))
 
     require_rank("original_image", original_image, 4)
@@ -272,14 +265,10 @@ def bilinear_gradient(
 
 
 @select_tf("ResizeNearestNeighborGrad")
-def nearest_gradient(
-    grads: Floats, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Outcome:
+def nearest_gradient(grads: Floats, size: Sizes, *, grid: _Grid) -> Outcome:
     def matrix(old: int, new: int) -> Array:
-        centres = np.arange(new, dtype=np.float32) + np.float32(0.5 * half_pixel_centers)
-        places = np.floor(
-            centres * _step(old, new, align_corners) + np.float32(0.5 * align_corners)
-        )
+        centres = np.arange(new, dtype=np.float32) + grid.half
+        places = np.floor(centres * grid.step(old, new) + np.float32(0.5 * grid.align_corners))
         return np.asarray(np.minimum(places, old - 1)[:, None] == np.arange(old))
 
     return _spread_back(grads, sizes("size", size, 2), matrix)

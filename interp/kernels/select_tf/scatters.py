@@ -56,23 +56,11 @@ _scatter("TensorScatterMin", np.minimum.at)
 
 @select_tf("TensorStridedSliceUpdate")
 def update_slice(
-    input: Data,
-    begin: Sizes,
-    end: Sizes,
-    strides: Sizes,
-    value: Data,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    input: Data, begin: Sizes, end: Sizes, strides: Sizes, value: Data, *, masks: StridedSlice
 ) -> Outcome:
-    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
-
     def compute() -> Array:
         result = input.copy()
-        StridedSlice(*masks, offset=False).views(result, begin, end, strides)[0][...] = value
+        masks.views(result, begin, end, strides)[0][...] = value
         return result
 
     return Outcome(input.shape, compute)
@@ -80,22 +68,10 @@ def update_slice(
 
 @select_tf("StridedSliceGrad")
 def slice_gradient(
-    shape: Sizes,
-    begin: Sizes,
-    end: Sizes,
-    strides: Sizes,
-    dy: Numbers,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    shape: Sizes, begin: Sizes, end: Sizes, strides: Sizes, dy: Numbers, *, masks: StridedSlice
 ) -> Outcome:
     zeros = np.broadcast_to(np.zeros((), dy.dtype), sizes("shape", shape))
-    masks = {"begin_mask": begin_mask, "end_mask": end_mask, "ellipsis_mask": ellipsis_mask}
-    masks |= {"new_axis_mask": new_axis_mask, "shrink_axis_mask": shrink_axis_mask}
-    return update_slice(zeros, begin, end, strides, dy, **masks)
+    return update_slice(zeros, begin, end, strides, dy, masks=masks)
 
 
 @select_tf("MirrorPadGrad")

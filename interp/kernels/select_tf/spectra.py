@@ -29,17 +29,16 @@ def _transform(function: Callable[..., Any], input: Array, lengths: Shape, last:
 
 
 def _register(suffix: str, count: int) -> None:
+    def whole(function: Callable[..., Any], input: Array) -> Outcome:
+        return _transform(function, input, ((1,) * count + input.shape)[-count:], input.shape[-1])
+
     @select_tf(f"FFT{suffix}")
     def forward(input: Inexact) -> Outcome:
-        return _transform(
-            np.fft.fftn, input, ((1,) * count + input.shape)[-count:], input.shape[-1]
-        )
+        return whole(np.fft.fftn, input)
 
     @select_tf(f"IFFT{suffix}")
     def inverse(input: Inexact) -> Outcome:
-        return _transform(
-            np.fft.ifftn, input, ((1,) * count + input.shape)[-count:], input.shape[-1]
-        )
+        return whole(np.fft.ifftn, input)
 
     @select_tf(f"RFFT{suffix}")
     def real_forward(input: Floats, fft_length: Sizes) -> Outcome:

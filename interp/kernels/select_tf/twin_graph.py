@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from inspect import Parameter
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,7 +14,7 @@ from interp.frozen import frozen
 from interp.graph import DType, Node, Shape, Tensor
 from interp.kernels.checks import INDICES, require_type
 from interp.kernels.registry import OPERATORS
-from interp.kernels.select_tf.attributes import declared_attributes
+from interp.kernels.select_tf.attributes import Declared, declared_attributes
 
 Term: TypeAlias = "Symbol | float | Sequence[Any] | np.ndarray[Any, Any]"
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -30,7 +29,7 @@ _FIRST_VERSIONS = {"BROADCAST_TO": 2}
 @frozen
 class Twin:
     write: Callable[..., Any]  # From a `TwinGraph` and the operands to the outputs.
-    attributes: Mapping[str, Parameter]
+    attributes: Declared
 
 
 TWINS: dict[str, Twin] = {}

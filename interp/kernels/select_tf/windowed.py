@@ -8,24 +8,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph import Array, Shape
 from interp.kernels.checks import require_rank, require_shape
 from interp.kernels.movement.base import sizes
-from interp.kernels.select_tf.attributes import (
-    AnyPadding,
-    Ints,
-    Padding,
-    explicit_margins,
-    spatial,
-)
-from interp.kernels.select_tf.declaring import (
-    NUMPY_CALL,
-    Floats,
-    Outcome,
-    Reals,
-    Sizes,
-    select_tf,
-)
+from interp.kernels.select_tf.attributes import AnyPadding, Ints, Padding, explicit_margins, spatial
+from interp.kernels.select_tf.declaring import NUMPY_CALL, Floats, Outcome, Reals, Sizes, select_tf
 from interp.kernels.windows import Geometry, Window
 
 ChannelsLast: TypeAlias = Literal["NHWC", "NDHWC"]
@@ -48,6 +36,26 @@ def _geometry(
     padded = Window(size, stride, dilation, "VALID").over(extents)
     interior = (slice(None), *(slice(at, at + n) for at, n in zip(before, space, strict=True)))
     return replace(padded, input=space, before=before, after=after, interior=interior)
+
+
+@frozen
+class _Pooling:
+    ksize: Ints
+    strides: Ints
+    padding: Padding
+    data_format: ChannelsLast = "NHWC"
+
+    def over(self, image: Shape) -> Geometry:
+        return _geometry(image, self.ksize, self.strides, self.padding)
+
+
+@frozen
+class _Convolving:
+    strides: Ints
+    padding: AnyPadding
+    explicit_paddings: Ints = ()
+    data_format: ChannelsLast = "NHWC"
+    dilations: Ints = ()
 
 
 def _taps(geometry: Geometry, padded: Array) -> Iterator[Array]:
@@ -123,29 +131,15 @@ def dilation(
 
 
 @select_tf("MaxPool3D")
-def max_pool(
-    input: Floats,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: Padding,
-    data_format: ChannelsLast = "NDHWC",
-) -> Outcome:
-    geometry = _geometry(input.shape, ksize, strides, padding)
+def max_pool(input: Floats, *, window: _Pooling) -> Outcome:
+    geometry = window.over(input.shape)
     shape = _pooled_shape(geometry, input.shape)
     return _outcome(geometry, input.shape, shape, lambda: _maxima(geometry, input)[0])
 
 
 @select_tf("AvgPool3D")
-def average_pool(
-    input: Floats,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: Padding,
-    data_format: ChannelsLast = "NDHWC",
-) -> Outcome:
-    geometry = _geometry(input.shape, ksize, strides, padding)
+def average_pool(input: Floats, *, window: _Pooling) -> Outcome:
+    geometry = window.over(input.shape)
 
     def compute() -> Any:
         return sum(_taps(geometry, geometry.pad(input))) / _counts(geometry)
@@ -155,14 +149,9 @@ def average_pool(
 
 @select_tf("MaxPoolWithArgmax")
 def max_pool_with_places(
-    input: Floats,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: Padding,
-    include_batch_in_index: bool = False,
+    input: Floats, *, window: _Pooling, include_batch_in_index: bool = False
 ) -> Outcome:
-    geometry = _geometry(input.shape, ksize, strides, padding)
+    geometry = window.over(input.shape)
 
     def compute() -> list[Array]:
         best, first = _maxima(geometry, input)
@@ -199,17 +188,9 @@ def max_pool_gradient(
 
 
 @select_tf("AvgPoolGrad AvgPool3DGrad")
-def average_pool_gradient(
-    orig_input_shape: Sizes,
-    grad: Floats,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: Padding,
-    data_format: ChannelsLast = "NHWC",
-) -> Outcome:
+def average_pool_gradient(orig_input_shape: Sizes, grad: Floats, *, window: _Pooling) -> Outcome:
     image = sizes("orig_input_shape", orig_input_shape)
-    geometry = _geometry(image, ksize, strides, padding)
+    geometry = window.over(image)
     require_shape("grad", grad, *_pooled_shape(geometry, image))
 
     def compute() -> Array:
@@ -227,9 +208,10 @@ def _by_group(values: Array, groups: int) -> Array:
 
 
 def _convolution_gradients(name: str, suffix: str = "", depthwise: bool = False) -> None:
-    def layout(image: Shape, filter: Shape, dy: Array, *window: Any) -> tuple[Geometry, int]:
+    def layout(image: Shape, filter: Shape, dy: Array, window: _Convolving) -> tuple[Geometry, int]:
         """The geometry, and the number of groups. A depthwise filter has one for each channel."""
-        geometry = _geometry(image, (1, *filter[:-2], 1), *window)
+        placing = window.strides, window.padding, window.dilations, window.explicit_paddings
+        geometry = _geometry(image, (1, *filter[:-2], 1), *placing)
         groups = image[-1] if depthwise else image[-1] // filter[-2]
         channels = filter[-1] * (filter[-2] if depthwise else 1)
         require_shape("out_backprop", dy, image[0], *geometry.output, channels)
@@ -237,18 +219,10 @@ def _convolution_gradients(name: str, suffix: str = "", depthwise: bool = False)
 
     @select_tf(f"{name}BackpropFilter{suffix}")
     def filter_gradient(
-        input: Floats,
-        filter_sizes: Sizes,
-        out_backprop: Floats,
-        *,
-        strides: Ints,
-        padding: AnyPadding,
-        explicit_paddings: Ints = (),
-        data_format: ChannelsLast = "NHWC",
-        dilations: Ints = (),
+        input: Floats, filter_sizes: Sizes, out_backprop: Floats, *, window: _Convolving
     ) -> Outcome:
-        shape, window = sizes("filter_sizes", filter_sizes), (strides, padding, dilations)
-        geometry, groups = layout(input.shape, shape, out_backprop, *window, explicit_paddings)
+        shape = sizes("filter_sizes", filter_sizes)
+        geometry, groups = layout(input.shape, shape, out_backprop, window)
 
         def compute() -> Array:
             dy, taps = _by_group(out_backprop, groups), _taps(geometry, geometry.pad(input))
@@ -259,20 +233,12 @@ def _convolution_gradients(name: str, suffix: str = "", depthwise: bool = False)
 
     @select_tf(f"{name}BackpropInput{suffix}")
     def input_gradient(
-        input_sizes: Sizes,
-        filter: Floats,
-        out_backprop: Floats,
-        *,
-        strides: Ints,
-        padding: AnyPadding,
-        explicit_paddings: Ints = (),
-        data_format: ChannelsLast = "NHWC",
-        dilations: Ints = (),
+        input_sizes: Sizes, filter: Floats, out_backprop: Floats, *, window: _Convolving
     ) -> Outcome:
-        image, window = sizes("input_sizes", input_sizes), (strides, padding, dilations)
+        image = sizes("input_sizes", input_sizes)
         if len(image) == 2:
             image = (len(out_backprop), *image, filter.shape[-2])
-        geometry, groups = layout(image, filter.shape, out_backprop, *window, explicit_paddings)
+        geometry, groups = layout(image, filter.shape, out_backprop, window)
 
         def compute() -> Array:
             dy, shape = _by_group(out_backprop, groups), _pooled_shape(geometry, image)

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from interp.errors import InputError, UnsupportedModelError
+from interp.frozen import frozen
 from interp.graph import Array
 from interp.kernels.checks import require_rank
 from interp.kernels.select_tf.declaring import Indices, Job, Outcome, Strings, select_tf
@@ -30,48 +31,35 @@ def _mended(code: int, is_bad: bool, errors: str, replacement: int) -> list[int]
     return [code] if not is_bad else [replacement] if errors == "replace" else []
 
 
-def _decoded(
-    job: Job, text: bytes, encoding: str, errors: str, replacement: int, spare_controls: bool
-) -> list[Piece]:
-    if encoding.upper().replace("-", "") != "UTF8":
-        raise UnsupportedModelError(f"input_encoding is {encoding!r:.40}, but must be UTF-8")
-    return [
-        Piece(replacement if code < 0x20 and not spare_controls else code, start, end)
-        for given, start, end in characters(job, text)
-        for code in _mended(given, given == MALFORMED, errors, replacement)
-    ]
+@frozen
+class _Decoding:
+    input_encoding: str
+    errors: OnErrors = "replace"
+    replacement_char: int = 0xFFFD
+    replace_control_characters: bool = False
+
+    def __call__(self, job: Job, text: bytes) -> list[Piece]:
+        encoding, mark = self.input_encoding, self.replacement_char
+        if encoding.upper().replace("-", "") != "UTF8":
+            raise UnsupportedModelError(f"input_encoding is {encoding!r:.40}, but must be UTF-8")
+        return [
+            Piece(mark if code < 0x20 and self.replace_control_characters else code, start, end)
+            for given, start, end in characters(job, text)
+            for code in _mended(given, given == MALFORMED, self.errors, mark)
+        ]
 
 
 @select_tf("UnicodeDecode UnicodeDecodeWithOffsets")
-def decode(
-    job: Job,
-    input: Strings,
-    *,
-    input_encoding: str,
-    errors: OnErrors = "replace",
-    replacement_char: int = 0xFFFD,
-    replace_control_characters: bool = False,
-) -> list[Array]:
-    settings = input_encoding, errors, replacement_char, not replace_control_characters
-    rows = [_decoded(job, text, *settings) for text in input.flat]
+def decode(job: Job, input: Strings, *, decoded: _Decoding) -> list[Array]:
+    rows = [decoded(job, text) for text in input.flat]
     codes, splits = ragged_rows([[piece.code for piece in row] for row in rows], np.int64)
     return [splits, codes, offsets(rows)[0]][: len(job.dtypes)]
 
 
 @select_tf("UnicodeTranscode")
-def transcode(
-    job: Job,
-    input: Strings,
-    *,
-    input_encoding: str,
-    output_encoding: Encoding,
-    errors: OnErrors = "replace",
-    replacement_char: int = 0xFFFD,
-    replace_control_characters: bool = False,
-) -> Outcome:
+def recode(job: Job, input: Strings, *, decoded: _Decoding, output_encoding: Encoding) -> Outcome:
     def recoded(text: bytes) -> bytes:
-        settings = input_encoding, errors, replacement_char, not replace_control_characters
-        return "".join(chr(p.code) for p in _decoded(job, text, *settings)).encode(output_encoding)
+        return "".join(chr(piece.code) for piece in decoded(job, text)).encode(output_encoding)
 
     return each(recoded, input)
 
