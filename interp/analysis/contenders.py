@@ -15,6 +15,7 @@ from interp.graph import Model, Tensor
 from interp.graph.interface import interface_of
 from interp.interpreter import Interpreter
 from interp.pipeline import Failure, Prediction, Preparation, run_files
+from interp.pipeline.sources import settled
 
 Labels: TypeAlias = str | os.PathLike[str] | Sequence[str] | None
 Results: TypeAlias = Sequence[Prediction | Failure]  # One for each model.
@@ -61,7 +62,7 @@ def load_contenders(
 
 def as_list(data: Any) -> list[Any]:
     """A list or a tuple holds several files or arrays, and anything else is one."""
-    return list(data) if isinstance(data, list | tuple) else [data]
+    return list(map(settled, data if isinstance(data, list | tuple) else [data]))
 
 
 def counterparts(ours: Sequence[str], theirs: Sequence[str]) -> list[tuple[str | None, str | None]]:
@@ -83,7 +84,8 @@ def side_by_side(
     labels: Labels = None,
 ) -> Iterator[Results]:
     """Each model reads the files for itself, since their sizes and scales may differ."""
-    arranged = (_arranged(contenders[0], c, files, named or {}, feed or {}) for c in contenders)
+    named = {name: settled(source) for name, source in (named or {}).items()}
+    arranged = (_arranged(contenders[0], c, files, named, feed or {}) for c in contenders)
     runs = [
         run_files(
             contender.open(),

@@ -19,6 +19,7 @@ from interp.analysis.quantization_noise import (
 from interp.analysis.schedules import refuse_unused
 from interp.cli import sample_options
 from interp.cli.comparison_tables import tabulate
+from interp.cli.inputs import refuse_overwriting
 from interp.cli.options import (
     Engine,
     engine_options,
@@ -106,7 +107,7 @@ def command(
     Example:
       interp compare models/digits_bilstm.tflite --against xnnpack --html report.html
     """
-    sample_options.refuse_overwriting([html] if html else [], model, [*files, against])
+    refuse_overwriting([html] if html else [], model, [*files, against])
     if as_json:
         refuse_unused("to --json, which lists every node", all=show_all or None)
     shared: dict[str, Any] = {

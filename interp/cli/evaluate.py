@@ -19,12 +19,11 @@ from interp.analysis.evaluation.wording import (
     summary_table,
 )
 from interp.cli import options
-from interp.cli.inputs import split_arguments
+from interp.cli.inputs import refuse_overwriting, split_arguments
 from interp.cli.interruption import Interruption
 from interp.cli.output import note, print_json
 from interp.cli.page import framed
 from interp.cli.progress import progress_bar
-from interp.cli.sample_options import refuse_overwriting
 from interp.cli.terminal_tables import print_lines, print_table
 from interp.errors import InputError
 from interp.formats.files import atomic_write
@@ -101,7 +100,7 @@ def command(
     """
     if max_drop is not None and choices["against"] is None:
         raise click.UsageError("--max-drop needs a model to drop from; name it with --against")
-    others = filter(None, (choices[key] for key in ("truth", "labels", "against")))
+    others = (choices[key] for key in ("truth", "labels", "against"))
     refuse_overwriting([Path(html)] if html else [], Path(model), [*data, *others])
     files, named = split_arguments(interface_of(load_model(model), choices["signature"]), data)
     interruption = Interruption()
@@ -114,11 +113,10 @@ def command(
     if html:
         with atomic_write(html) as page:
             page.write(framed(result.headline, result.html()).encode())
-    for line in (
-        *(f"prepared {text}" for text in result.preparation),
-        *(f"note: {text}" for text in result.notes),
-    ):
-        note(line)
+    for text in result.preparation:
+        note(f"prepared {text}")
+    for text in result.notes:
+        note(f"note: {text}")
     for failure in result.failures[:_MOST_FAILURES]:
         note(f"Error: {failure}")
     if as_json:

@@ -9,6 +9,7 @@ import click
 
 from interp.analysis.extraction import companion_paths, extract
 from interp.cli import sample_options
+from interp.cli.inputs import refuse_overwriting
 from interp.cli.options import (
     arithmetic_option,
     checkpoint_option,
@@ -56,7 +57,7 @@ def command(
     if chosen is None:
         raise click.BadParameter(f"{nodes!r} is not like 3 or 3:7", param_hint="--nodes")
     first, last = int(chosen[1]), int(chosen[2] or chosen[1])
-    sample_options.refuse_overwriting(companion_paths(output), model, files)
+    refuse_overwriting(companion_paths(output), model, files)
     inputs = sample_options.given_inputs(model, files, preparation, signature, takes_one=True)
     piece = extract(model, first, last, inputs, signature=signature, **choices)
     written = piece.save(output)

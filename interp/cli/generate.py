@@ -9,6 +9,7 @@ import click
 from interp.cli.options import arithmetic_option, backend_option, json_option, limit_options
 from interp.cli.output import note, print_json, printable
 from interp.language import generate
+from interp.pipeline.text import read_lines
 
 
 @click.command("generate")
@@ -39,7 +40,9 @@ def command(model: Path, prompt: str, no_template: bool, as_json: bool, **option
     Example:
       interp generate smollm2.litertlm "Why is the sky blue?" --max-tokens 100
     """
-    prompt = sys.stdin.read() if prompt == "-" else prompt
+    if prompt == "-":
+        prompt = "".join(read_lines(sys.stdin.buffer.read()))
+        prompt = prompt if no_template else prompt.removesuffix("\n")
     reply = generate(model, prompt, template=not no_template, **options)
     for piece in reply:
         if not as_json:

@@ -5,10 +5,14 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from interp.errors import InputError
+from interp.formats.bundles import holding_file
 from interp.graph.interface import Interface
+from interp.pipeline.folders import files_in
+from interp.pipeline.readers import READERS
 
 
 def split_arguments(
@@ -39,3 +43,14 @@ def _value_or_path(text: str) -> Any:
 
 def _path_or_stream(text: str) -> Any:
     return sys.stdin.buffer if text == "-" else text
+
+
+def refuse_overwriting(outputs: Sequence[Path], model: Path, files: Sequence[str | None]) -> None:
+    named = [name for file in filter(None, files) for name in (file, file.partition("=")[2])]
+    for output in filter(Path.is_file, outputs):
+        inside = (
+            file for name in filter(os.path.isdir, named) for file in files_in(name, READERS)[0]
+        )
+        read = filter(os.path.isfile, [str(holding_file(model)), *named, *inside])
+        if any(map(output.samefile, read)):
+            raise InputError(f"{str(output)!r} would overwrite an input; choose another name")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import click
 
 from interp.cli import options
-from interp.cli.inputs import split_arguments
+from interp.cli.inputs import refuse_overwriting, split_arguments
 from interp.cli.interruption import Interruption
 from interp.cli.options import Engine, engine_options, json_option
 from interp.cli.output import note
@@ -19,9 +19,7 @@ from interp.cli.run_reports import JsonReport, TextReport
 from interp.cli.scene_lines import Drawings, draw_option
 from interp.graph.interface import interface_of
 from interp.interpreter import Interpreter
-from interp.pipeline import Preparation, run_files
-from interp.pipeline.folders import files_in
-from interp.pipeline.readers import READERS
+from interp.pipeline import run_files
 from interp.pipeline.samples import sample_inputs
 from interp.pipeline.saving import saving
 
@@ -52,17 +50,10 @@ def command(
     files: tuple[str, ...],
     output: str | None,
     as_json: bool,
-    signature: str | None,
-    labels: str | None,
-    locale: str | None,
-    top: int | None,
-    threshold: float | None,
     draw: str | None,
-    stream: bool | None,
-    feed: dict[str, str],
     seed: int,
     engine: Engine,
-    preparation: Preparation,
+    **choices: Any,
 ) -> None:
     """Run a model on pictures, sound, tables, text or arrays.
 
@@ -78,37 +69,25 @@ def command(
       interp run keywords.tflite meeting.wav --hop 0.1s --threshold 0.9
     """
     interpreter = Interpreter(model, **engine.keywords)
-    graph = interpreter.session.model
+    graph, signature = interpreter.session.model, choices["signature"]
     interface = interface_of(graph, signature)
     sources, named = split_arguments(interface, files)
-    if output:
-        _check_output(output, [model, labels, preparation.features, *sources, *named.values()])
+    refuse_overwriting([Path(output)] if output else [], Path(model), [*files, choices["labels"]])
     drawings = Drawings(draw, [*sources, *named.values()]) if draw else None
     if signature is None and len(graph.signatures) > 1:
         note(f"running the first subgraph; --signature chooses among {list(graph.signatures)}")
     if not files and interface.inputs:
-        if preparation.mean or preparation.std:
+        if choices["preparation"].mean or choices["preparation"].std:
             raise click.UsageError("--mean and --std apply to input files, and none was given")
         note(f"no input was given, so the inputs are random values (seed {seed})")
         values = sample_inputs(graph, seed, interface.subgraph, limits=engine.limits)
         named = dict(zip(interface.inputs, values, strict=True))
-    results = run_files(
-        interpreter,
-        sources,
-        named,
-        preparation=preparation,
-        signature=signature,
-        labels=labels,
-        locale=locale,
-        top=top,
-        stream=stream,
-        threshold=threshold,
-        feed=feed,
-    )
+    results = run_files(interpreter, sources, named, **choices)
+    shown = choices["threshold"], bool(output or draw)
     report = (
-        JsonReport(model, None if files else seed, threshold, bool(output or draw))
+        JsonReport(model, None if files else seed, *shown)
         if as_json
-        else TextReport(top, threshold, bool(output or draw))
+        else TextReport(choices["top"], *shown)
     )
     partial, interruption = True, Interruption()
     try:
@@ -129,12 +108,3 @@ def command(
         report.note(f"interrupted after {report.samples} sample(s), so the results are partial")
         sys.exit(1)
     sys.exit(2 if report.failures else 0)
-
-
-def _check_output(output: str, inputs: list[Any]) -> None:
-    if not os.path.exists(output):
-        return
-    for path in (path for path in inputs if isinstance(path, str) and os.path.exists(path)):
-        inside = files_in(path, READERS)[0] if os.path.isdir(path) else [path]
-        if any(os.path.exists(file) and os.path.samefile(output, file) for file in inside):
-            raise click.BadParameter("it would overwrite an input", param_hint="--output")

@@ -11,8 +11,6 @@ from interp.cli.inputs import split_arguments
 from interp.cli.options import Command
 from interp.cli.output import note
 from interp.cli.remarks import RemarkPrinter
-from interp.errors import InputError
-from interp.formats.bundles import holding_file
 from interp.formats.loading import Source
 from interp.graph.interface import interface_of
 from interp.pipeline import Preparation
@@ -65,11 +63,3 @@ def was_typed(name: str) -> bool:
 def note_if_random(files: Sequence[str], seed: int | None) -> None:
     if not files:
         note(f"No inputs were given, so they are random (seed {seed or 0}).")
-
-
-def refuse_overwriting(outputs: Sequence[Path], model: Path, files: Sequence[str]) -> None:
-    read = [Path(name) for file in files for name in (file, file.partition("=")[2])]
-    read.append(holding_file(model))
-    for output in outputs:
-        if output.is_file() and any(path.is_file() and output.samefile(path) for path in read):
-            raise InputError(f"{str(output)!r} is being read; choose another name for the output")

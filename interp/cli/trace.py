@@ -11,6 +11,7 @@ from interp.analysis.firmware import firmware_test
 from interp.analysis.schedules import refuse_unused
 from interp.analysis.tracing import trace
 from interp.cli import sample_options
+from interp.cli.inputs import refuse_overwriting
 from interp.cli.options import (
     arithmetic_option,
     checkpoint_option,
@@ -72,7 +73,7 @@ def command(
     Example:
       interp trace models/digits_bilstm.tflite models/digits_sample.npy -o golden
     """
-    sample_options.refuse_overwriting([output], model, files)
+    refuse_overwriting([output], model, files)
     preparation = replace(preparation, raw=raw_inputs)
     inputs = sample_options.given_inputs(model, files, preparation, signature, feed)
     choices: dict[str, Any] = {"stream": stream, "steps": steps, "seed": seed, "limits": limits}

@@ -11,13 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import BrokenModelError, InputError
+from interp.extras import from_extra
 from interp.formats import bundles
-from interp.language.vocabulary import (
-    HuggingFaceVocabulary,
-    SentencePieceVocabulary,
-    Vocabulary,
-    library,
-)
+from interp.language.vocabulary import HuggingFaceVocabulary, SentencePieceVocabulary, Vocabulary
 
 _LARGEST_TOKENIZER = 2**29
 
@@ -62,7 +58,7 @@ class Conventions:
         def refuse(message: str) -> None:
             raise ValueError(message)
 
-        environment = library("jinja2.sandbox").ImmutableSandboxedEnvironment(
+        environment = from_extra("generate", "jinja2.sandbox").ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         try:
@@ -177,13 +173,15 @@ class _Message:
     """A protocol buffer's fields, by number."""
 
     def __init__(self, content: bytes) -> None:
-        message = library("google.protobuf.empty_pb2").Empty()
+        message = from_extra("generate", "google.protobuf.empty_pb2").Empty()
         try:
             message.ParseFromString(content)
-        except library("google.protobuf.message").DecodeError:
+        except from_extra("generate", "google.protobuf.message").DecodeError:
             raise BrokenModelError("the bundle's settings are damaged") from None
         self._fields: dict[int, list[Any]] = defaultdict(list)
-        for entry in library("google.protobuf.unknown_fields").UnknownFieldSet(message):
+        for entry in from_extra("generate", "google.protobuf.unknown_fields").UnknownFieldSet(
+            message
+        ):
             self._fields[entry.field_number].append(entry.data)
 
     def _strings(self, number: int) -> list[bytes]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from interp.errors import BrokenModelError, UnsupportedModelError
+from interp.errors import BrokenModelError
+from interp.extras import from_extra
 
 
 class Vocabulary(Protocol):
@@ -26,19 +26,9 @@ class Vocabulary(Protocol):
         """The tokens that end a text, if the tokenizer says."""
 
 
-def library(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        raise UnsupportedModelError(
-            "generating text needs the extra [generate]: "
-            "pip install tokenizers sentencepiece jinja2"
-        ) from None
-
-
 class HuggingFaceVocabulary:
     def __init__(self, content: bytes) -> None:
-        load = library("tokenizers").Tokenizer.from_str
+        load = from_extra("generate", "tokenizers").Tokenizer.from_str
         try:
             self._tokenizer = _ready(load(content.decode("utf-8-sig")))
         except Exception as error:  # noqa: BLE001  The library raises nothing narrower.
@@ -77,7 +67,7 @@ def _ready(tokenizer: Any) -> Any:
 
 class SentencePieceVocabulary:
     def __init__(self, content: bytes) -> None:
-        self._processor = library("sentencepiece").SentencePieceProcessor()
+        self._processor = from_extra("generate", "sentencepiece").SentencePieceProcessor()
         try:
             self._processor.LoadFromSerializedProto(content)
         except (RuntimeError, OSError, ValueError):

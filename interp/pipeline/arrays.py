@@ -72,7 +72,7 @@ def from_values(values: Any, slot: Slot) -> Samples:
     return Samples(Kind.TENSOR, 1, iter([filled]), [f"filled with {values!r}"])
 
 
-def _load_json(path: Path) -> Any:
+def load_json(path: Path) -> Any:
     try:
         return json.loads("".join(read_lines(path)))
     except InterpError:
@@ -82,7 +82,7 @@ def _load_json(path: Path) -> Any:
 
 
 def read_json(path: Path, slot: Slot) -> Samples:
-    values = _load_json(path)
+    values = load_json(path)
     if isinstance(values, dict):
         values = values[_key_for(slot, list(values))]
     return from_values(values, slot)
@@ -91,7 +91,7 @@ def read_json(path: Path, slot: Slot) -> Samples:
 def names_in(path: Path, is_json: bool = False) -> list[str]:
     """The names of the arrays in a .npz or a JSON object."""
     if is_json:
-        return list(values) if isinstance(values := _load_json(path), dict) else []
+        return list(values) if isinstance(values := load_json(path), dict) else []
     with numpy_errors(), zipfile.ZipFile(path) as archive:
         return [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
 

@@ -26,7 +26,7 @@ from interp.pipeline.input_values import Remarks, convert
 from interp.pipeline.predictions import Failure
 from interp.pipeline.readers import READERS, read_source
 from interp.pipeline.sentences import holds_sentences
-from interp.pipeline.slots import Kind, Preparation, Samples, Slot
+from interp.pipeline.slots import Kind, Place, Preparation, Samples, Slot
 from interp.pipeline.sources import (
     is_image,
     is_open_file,
@@ -51,33 +51,12 @@ _RECORDINGS = (*_TABLES, *_SOUNDS, *_BUNDLES, ".npy")
 class Sample:
     """One value for each input of a model, ready to run."""
 
-    source: str
-    """The files that it came from."""
-
-    position: int | None
-    """Its place among their samples, from 0; None if they hold just one."""
-
-    first: bool
-    """Whether it is the first that could be read from those files. State starts afresh here."""
-
-    span: range | None
-    """The table's rows, the sound's samples or the stack's items that it is made of, from 0."""
-
-    start_seconds: float | None
-    end_seconds: float | None
-
-    caption: str | None
-    """The time in its first row of a table, or its sentence."""
-
-    continues: bool
-    """Whether it is a window on a recording."""
-
-    inputs: dict[str, Array]
-    """By the input's name, in the type that the model stores."""
-
-    real: dict[str, Array]
-    """The same before they were quantised: what a float model of the same network takes."""
-
+    source: str  # The files that it came from.
+    position: int | None  # Among their samples, from 0; None if they hold just one.
+    first: bool  # Whether it is the first that could be read from them, where state starts afresh.
+    place: Place
+    inputs: dict[str, Array]  # By the input's name, in the type that the model stores.
+    real: dict[str, Array]  # Before they were quantised, as a float model would take them.
     preparation: list[str]
     warnings: list[str]
     progress: float
@@ -112,28 +91,15 @@ class Feeder:
             self.warnings.append(f"{error}, so it was not used")
         self.scenes = SceneReader(self.subgraph, self.interface, model.archive, limits)
         batched = rows_are_independent(self.subgraph)
+        choices = preparation, limits, batched, bool(stream), self.scenes.fit
         tokenizer = cache(lambda described: Tokenizer(described, self.unpack))
         self.slots: dict[str, Slot] = {}
         for position, (name, index) in enumerate(self.interface.inputs.items()):
-            tensor, metadata = (
-                self.subgraph.tensors[index],
-                self.metadata.get(index, TensorMetadata()),
-            )
-            role = (
-                Role.of(f"{metadata.name} {name}") if len(self.interface.inputs) > 1 else Role.IDS
-            )
+            metadata = self.metadata.get(index, TensorMetadata())
+            role = Role.of(f"{metadata.name} {name}" if len(self.interface.inputs) > 1 else "")
             tokens = (tokenizer(metadata.tokenizer), role) if metadata.tokenizer else None
             self.slots[name] = Slot(
-                name,
-                position,
-                tensor,
-                metadata,
-                preparation,
-                limits,
-                batched,
-                bool(stream),
-                self.scenes.fit,
-                tokens,
+                name, position, self.subgraph.tensors[index], metadata, *choices, tokens
             )
         # A model that remembers what it has heard must hear each frame once.
         remembers = any(
@@ -238,7 +204,8 @@ class Feeder:
         source = " ".join(filter(None, dict.fromkeys(map(name_of, job.values()))))
         try:
             slots = {name: slot for name, slot in self.slots.items() if name in job}
-            main = next((n for n in slots if n not in optional and _may_be_long(job[n])), None)
+            recordings = (n for n in slots if not isinstance(job[n], int | float))
+            main = next((name for name in recordings if name not in optional), None)
             read = {name: self._read(job[name], slots[name], name == main) for name in slots}
             counts = {name: samples.count for name, samples in read.items()}
             if len(set(counts.values()) - {1}) > 1:
@@ -263,16 +230,7 @@ class Feeder:
                     yield Failure(source, position, error, progress)
                     continue
                 yield Sample(
-                    source,
-                    position,
-                    first,
-                    **vars(place),
-                    inputs=inputs,
-                    real=real,
-                    preparation=notes,
-                    warnings=warnings,
-                    progress=progress,
-                    origins=read,
+                    source, position, first, place, inputs, real, notes, warnings, progress, read
                 )
                 first = False
         except InterpError as error:
@@ -290,10 +248,6 @@ class Feeder:
                     f"{self._damage}; say how to scale the input with --mean and --std"
                 )
             return samples
-
-
-def _may_be_long(source: Any) -> bool:
-    return not isinstance(source, int | float)
 
 
 def _normalising(

@@ -10,7 +10,7 @@ import numpy as np
 from interp.errors import InputError
 from interp.graph import Array, DType, Tensor
 from interp.pipeline.pixels import PixelScale, pixel_scale, real_range
-from interp.pipeline.plausibility import check_clipping, require_numbers
+from interp.pipeline.plausibility import check_clipping, require_numbers, require_pixel_units
 from interp.pipeline.slots import Kind, Samples, Slot
 from interp.runtime.arguments import checked_value
 
@@ -32,6 +32,8 @@ def convert(array: Array, samples: Samples, slot: Slot, remarks: Remarks) -> tup
     quantised = tensor.quantization is not None and tensor.dtype.numpy.kind in "iu"
     with np.errstate(all="ignore"):
         if preparation.mean or preparation.std:
+            if samples.kind is Kind.PICTURE:
+                require_pixel_units(preparation)
             array = _normalised(array, preparation.mean, preparation.std, samples, remarks)
         elif preparation.raw and samples.kind is Kind.PICTURE and tensor.dtype is DType.INT8:
             # TFLite Micro's examples keep their int8 inputs in pictures this way.
@@ -96,7 +98,9 @@ def _by_default(
         remarks.notes.append(f"as {dtype} PCM")
         steps = np.rint((array.astype(np.float64) + 1) * (highest - lowest + 1) / 2) + lowest
         return np.asarray(np.clip(steps, lowest, highest))
-    if samples.kind is not Kind.TENSOR and (metadata.mean or metadata.std):
+    # An array of bytes for an input of real numbers holds pixels.
+    is_pixels = array.dtype == np.uint8 and (quantised or dtype.numpy.kind == "f")
+    if (samples.kind is not Kind.TENSOR or is_pixels) and (metadata.mean or metadata.std):
         array = _normalised(array, metadata.mean, metadata.std, samples, remarks)
         remarks.notes[-1] += " from the model's metadata"
     elif samples.kind is Kind.PICTURE:

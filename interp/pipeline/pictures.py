@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InputError, InterpError
+from interp.extras import from_extra
 from interp.graph import Array
-from interp.pipeline.extras import media_module
 from interp.pipeline.shape_fitting import align
 from interp.pipeline.slots import Kind, Samples, Slot
 from interp.pipeline.vision.framing import Framing
@@ -78,7 +78,7 @@ def _layout(slot: Slot, width: int, height: int) -> _Layout:
 @contextmanager
 def _opened(source: Any) -> Iterator[Any]:
     """`source` is a path, or a PIL image that belongs to the caller."""
-    pillow = media_module("PIL.Image")
+    pillow = from_extra("media", "PIL.Image")
     pillow.init()
     try:
         if isinstance(source, pillow.Image):
@@ -123,7 +123,7 @@ def _upright(file: Any, slot: Slot, notes: list[str]) -> Any:
         notes += ["turned upright"] * (stated in _TURNS)
     elif turn := _TURNS.get(file.getexif().get(_ORIENTATION)):
         # `exif_transpose` also writes the other tags again, which fails if one is odd.
-        picture = picture.transpose(media_module("PIL.Image").Transpose[turn])
+        picture = picture.transpose(from_extra("media", "PIL.Image").Transpose[turn])
         notes.append("turned upright")
     return picture
 
@@ -139,7 +139,7 @@ def _in_eight_bits(picture: Any, notes: list[str]) -> Any:
     notes.append(f"reduced from {bits} bits to 8")
     grey = np.rint(values * (255 / (2 ** int(bits) - 1))).astype(np.uint8)
     white_is_zero = tags.get(_PHOTOMETRIC) == 0
-    return media_module("PIL.Image").fromarray(255 - grey if white_is_zero else grey)
+    return from_extra("media", "PIL.Image").fromarray(255 - grey if white_is_zero else grey)
 
 
 def _original(source: Any, page: int | None, slot: Slot) -> Any:
@@ -192,7 +192,7 @@ def _fitted(picture: Any, original: Callable[[], Any], slot: Slot, samples: Samp
 
 
 def _recoloured(picture: Any, mode: str, notes: list[str]) -> Any:
-    pillow = media_module("PIL.Image")
+    pillow = from_extra("media", "PIL.Image")
     original = picture.mode
     if mode != "RGBA" and (picture.mode[-1] in "Aa" or "transparency" in picture.info):
         picture = picture.convert("RGBA")

@@ -7,7 +7,7 @@ import numpy as np
 from interp.errors import InputError
 from interp.graph import Array, DType
 from interp.pipeline.pixels import real_range
-from interp.pipeline.slots import Kind, Slot
+from interp.pipeline.slots import Kind, Preparation, Slot
 
 _FEWEST = 8  # Values from which a share means something.
 _WAVEFORM_AT_MOST = 8  # No input for a waveform from -1 to 1 has a range that reaches this far.
@@ -31,6 +31,13 @@ def require_waveform_range(slot: Slot) -> None:
     if high > _WAVEFORM_AT_MOST or -low < high / _WAVEFORM_AT_MOST:
         pcm = " (if it takes 16-bit PCM values, pass --std 0.000030518)" * (-low > 1024)
         raise InputError(f"sound from -1 to 1 does not suit {_range_of(slot)}: {_FEATURES}{pcm}")
+
+
+def require_pixel_units(given: Preparation) -> None:
+    """PyTorch's figures are for pixels from 0 to 1."""
+    if 0 < max(given.mean, default=0) < 1 and max(given.std, default=1) < 1:
+        mean, std = (",".join(f"{255 * x:g}" for x in each) for each in (given.mean, given.std))
+        raise InputError(f"pixels run from 0 to 255 here, so pass --mean {mean} --std {std}")
 
 
 def check_clipping(real: Array, clipped: int, kind: Kind, slot: Slot) -> list[str]:

@@ -43,15 +43,8 @@ def run_files(
     if feed and stream is False:
         raise InputError("--feed carries state from sample to sample, which --no-stream forbids")
     seeking_events = threshold is not None and not feed
-    feeder = Feeder(
-        session.model,
-        session.program.settings,
-        interpreter.engine,
-        signature,
-        preparation or Preparation(),
-        stream,
-        seeking_events,
-    )
+    choices = signature, preparation or Preparation(), stream, seeking_events
+    feeder = Feeder(session.model, session.program.settings, interpreter.engine, *choices)
     reader = OutputReader(feeder, labels, locale, top, threshold)
     feedback = Feedback(feeder, feed or {})
     run = _Run(interpreter, feeder, reader, feedback, stream)
@@ -86,20 +79,17 @@ class _Run:
         outputs, scene = self.reader.read(sample, stored)
         for name in self.feedback.sources.values():
             outputs[name] = replace(outputs[name], is_state=True)
+        place = replace(sample.place, continues=True) if self.feedback.sources else sample.place
         return Prediction(
             source=sample.source,
             sample=sample.position,
-            start_seconds=sample.start_seconds,
             preparation=sample.preparation + self.reader.notes,
             warnings=sample.warnings,
             outputs=outputs,
             progress=sample.progress,
-            span=sample.span,
             scene=scene,
-            end_seconds=sample.end_seconds,
-            caption=sample.caption,
-            continues=sample.continues or bool(self.feedback.sources),
             batch=self._batch(sample.inputs, stored),
+            **vars(place),
         )
 
     def _invoke(self, values: Mapping[str, Array]) -> dict[str, Array]:
@@ -122,4 +112,4 @@ class _Run:
         if len(slot.wanted) == 1 and not inputs[slot.name].dtype.hasobject:
             return 1  # A waveform.
         sizes = {values.shape[:1] for values in (inputs[slot.name], *outputs.values())}
-        return max(*sizes.pop(), 1, 1) if len(sizes) == 1 else 1
+        return max((*sizes.pop(), 1)) if len(sizes) == 1 else 1

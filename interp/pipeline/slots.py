@@ -160,7 +160,6 @@ class Samples:
     captions: Iterator[str] | None = None  # For each row, its time or its sentence.
 
     def places(self) -> Iterator[Place]:
-        """Where each sample lies in the file."""
         if self.window is None:
             yield from repeat(Place(), self.count)
             return
@@ -174,8 +173,10 @@ class Samples:
 
 @dataclass(frozen=True)
 class Place:
-    span: range | None = None
+    """Where a sample lies in its file."""
+
+    span: range | None = None  # The rows, the sound's samples or the stack's items, from 0.
     start_seconds: float | None = None
     end_seconds: float | None = None
-    caption: str | None = None
+    caption: str | None = None  # The time in its first row of a table, or its sentence.
     continues: bool = False  # Whether it is a window on a recording, and follows the one before.

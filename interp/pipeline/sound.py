@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InputError, InterpError
+from interp.extras import from_extra
 from interp.formats.tflite.flex import read_attributes
 from interp.graph import Array, Shape, Subgraph
 from interp.graph.model import ABSENT
-from interp.pipeline.extras import media_module
 from interp.pipeline.plausibility import require_waveform_range
 from interp.pipeline.shape_fitting import Cut, align, taking
 from interp.pipeline.slots import Kind, Samples, Slot
@@ -24,6 +24,7 @@ from interp.pipeline.sound_files import decode_sound
 SUFFIXES = ".aif .aiff .au .caf .flac .mp3 .oga .ogg .opus .wav .wave"
 _RATES = range(1000, 768_001)
 _MICROFRONTEND_RATE = 16000  # The default of that operator.
+_LOUDEST = 16  # Mixing takes floats a little past 1.
 _STUDIO_RATE = 44100  # Recorders use this and more, and few models do.
 
 
@@ -47,6 +48,8 @@ def read_sound(path: Path, slot: Slot) -> Samples:
     frames = own_rate = own_channels = 0
     for block, own_rate in decode_sound(path):  # noqa: B007
         frames, own_channels = frames + len(block), block.shape[1]
+        if np.abs(block).max() > _LOUDEST and not (slot.preparation.std or slot.preparation.raw):
+            raise InputError("its floats go far past -1 to 1; if they are PCM, pass --std 32768")
     if not frames:
         raise InputError("it holds no sound")
     channels, notes = slot.metadata.channels or 1, [f"{frames / own_rate:.2f} s of sound"]
@@ -119,7 +122,7 @@ def _window(length: int, channels: int, slot: Slot) -> tuple[int, Shape, bool]:
 def _interleaved(path: Path, own_rate: int, rate: int, channels: int) -> Iterator[Array]:
     resampler = None
     if rate != own_rate:
-        resampler = media_module("soxr").ResampleStream(own_rate, rate, channels)
+        resampler = from_extra("media", "soxr").ResampleStream(own_rate, rate, channels)
     for block, _ in decode_sound(path):
         if block.shape[1] != channels:
             block = block.mean(axis=1, keepdims=True).repeat(channels, axis=1)

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from interp.errors import InputError
+from interp.extras import from_extra
 from interp.graph import Array
-from interp.pipeline.extras import media_module
 
 _BLOCK, _SHORTEST_FRAME = 2**16, 576
 _OGG_HEADER, _OGG_BEGINS = 27, 0x02
@@ -139,12 +139,14 @@ def _parts(file: BinaryIO, named_mp3: bool) -> Iterator[_Part]:
 @cache
 def _decoder() -> Any:
     # soundfile seeks after each read if it may, which fails where the length is unknown.
-    return type("Decoder", (media_module("soundfile").SoundFile,), {"seekable": lambda _: False})
+    return type(
+        "Decoder", (from_extra("media", "soundfile").SoundFile,), {"seekable": lambda _: False}
+    )
 
 
 @contextmanager
 def _sound_errors() -> Iterator[None]:
-    soundfile = media_module("soundfile")
+    soundfile = from_extra("media", "soundfile")
     try:
         yield
     except soundfile.LibsndfileError as error:
@@ -158,7 +160,7 @@ def decode_sound(path: Path) -> Iterator[tuple[Array, int]]:
         for part in _parts(file, path.suffix.lower() == ".mp3"):
             try:
                 sound = _decoder()(part)
-            except media_module("soundfile").LibsndfileError:
+            except from_extra("media", "soundfile").LibsndfileError:
                 if first and part.size <= _SCRAP:
                     return
                 raise
@@ -176,7 +178,7 @@ def _blocks(sound: Any, part: _Part) -> Iterator[Array]:
         is_ending = part.claimed > part.size and part.size - part.position < 4 * _BLOCK
         try:
             block = sound.read(_SHORTEST_FRAME if is_ending else _BLOCK, "float32", always_2d=True)
-        except media_module("soundfile").LibsndfileError:
+        except from_extra("media", "soundfile").LibsndfileError:
             if is_ending:
                 return
             raise

@@ -29,7 +29,7 @@ def _decoded(file: BinaryIO, words_matter: bool) -> io.TextIOWrapper:
     encoding = best.encoding if best else "cp1252"
     unlikely = best is None or (best.chaos > _MOST_CHAOS and not best.bom)
     if words_matter and unlikely and encoding != "utf_8":
-        raise InputError("its text is neither Unicode nor Windows-1252; save it as UTF-8")
+        raise InputError("it is not text in Unicode or Windows-1252; save it as UTF-8 text or CSV")
     file.seek(0)
     return io.TextIOWrapper(file, encoding, errors="replace")
 

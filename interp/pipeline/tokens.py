@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from interp.errors import BrokenModelError
+from interp.extras import from_extra
 from interp.formats.tflite.metadata import TokenizerKind, TokenizerMetadata
 from interp.graph import Array
-from interp.pipeline.extras import text_module
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -86,7 +86,7 @@ def _required(vocabulary: dict[str, int], token: str) -> int:
 
 
 def _regex(delimiter: str, vocabulary: dict[str, int]) -> _Scheme:
-    re2 = text_module("re2")
+    re2 = from_extra("text", "re2")
     try:
         pattern = re2.compile(delimiter)
     except re2.error:
@@ -102,7 +102,7 @@ def _regex(delimiter: str, vocabulary: dict[str, int]) -> _Scheme:
 
 
 def _wordpiece(vocabulary: dict[str, int]) -> _Scheme:
-    library = text_module("tokenizers")
+    library = from_extra("text", "tokenizers")
     _required(vocabulary, "[UNK]")
     pieces = library.Tokenizer(library.models.WordPiece(vocabulary, unk_token="[UNK]"))
     pieces.normalizer = library.normalizers.BertNormalizer(lowercase=False, strip_accents=False)
@@ -117,7 +117,7 @@ def _wordpiece(vocabulary: dict[str, int]) -> _Scheme:
 
 
 def _sentencepiece(content: bytes) -> _Scheme:
-    pieces: Any = text_module("sentencepiece").SentencePieceProcessor()
+    pieces: Any = from_extra("text", "sentencepiece").SentencePieceProcessor()
     try:
         pieces.LoadFromSerializedProto(content)
     except (RuntimeError, OSError):

@@ -1,6 +1,7 @@
 """`interp evaluate`. The models give their inputs back, so the data are the predictions."""
 
 import json
+import os
 import signal
 import tracemalloc
 from contextlib import nullcontext
@@ -148,6 +149,24 @@ def test_other_numbers_do_not_stand_in_for_a_missing_truth(heading, row):
     with pytest.raises(InputError, match=f"no column is headed .* --truth y.csv:{column}"):
         scored(MODEL, "x.npy", "y.csv")
     assert scored(MODEL, "x.npy", f"y.csv:{column}").confusion == CONFUSION
+
+
+def test_the_truth_may_lie_among_the_data_or_be_the_data():
+    class_folders("aaa")
+    Path("set/0 truth.txt").write_text(lines("{n}"))
+    result = scored(MODEL, "set", "set/0 truth.txt")
+    assert (result.confusion, result.failed) == (CONFUSION, 0)
+    assert scored(MODEL, "x.npy", "x.npy").errors.largest == 0
+
+
+def test_two_models_share_a_pipe():
+    reading, writing = os.pipe()
+    os.write(writing, Path("x.npy").read_bytes())
+    os.close(writing)
+    Path("y.txt").write_text(lines("{n}"))
+    with open(reading, "rb") as pipe:
+        result = scored(MODEL, pipe, "y.txt", against=MODEL)
+    assert result.confusion == result.against.confusion == CONFUSION
 
 
 def test_the_truth_beside_the_data_in_one_archive():

@@ -90,6 +90,15 @@ def test_json_and_streamed_text_agree(tokenizer_json):
     assert [c for c in shown if c in "ABCXYZ"] == [c for c in found["text"] if c in "ABCXYZ"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_prompt_may_be_saved_on_windows(encoding):
+    def tokens(prompt, **given):
+        arguments = small("llm_hf_dyn8.litertlm"), prompt, "--no-template", "--max-tokens", 0
+        return json.loads(command(*arguments, "--json", **given).stdout)["prompt_tokens"]
+
+    assert tokens("-", input="Un café\r\nnoir".encode(encoding)) == tokens("Un café\nnoir")
+
+
 def test_a_reply_ends_when_the_cache_is_full(folder):
     result = command(small("llm_hf_f32.tflite"), "\n!" * 30, "--tokenizer", folder, "--json")
     assert (len(json.loads(result.stdout)["tokens"]), result.exit_code) == (5, 0)

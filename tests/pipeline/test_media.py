@@ -234,6 +234,23 @@ def test_a_doubtful_rate_is_refused_where_the_model_names_none(sound):
     assert "at 8000 Hz, the first sound at 44100 Hz" in str(second.error)
 
 
+def test_floats_that_hold_pcm_values_are_refused(tmp_path):
+    pytest.importorskip("soundfile").write(tmp_path / "a.wav", [0, 16384.0], 8000, "FLOAT")
+    assert "--std 32768" in refusal(echo((2,)), tmp_path / "a.wav")
+    assert_array_equal(fed(echo((2,)), tmp_path / "a.wav", std=32768), [[0, 0.5]])
+
+
+def test_a_mean_and_std_for_pixels_from_0_to_1_are_refused():
+    model, path = echo((1, 8, 8)), shared("tasks/grey102.png")
+    assert "pass --mean 127.5 --std 51" in refusal(model, path, mean=0.5, std=0.2)
+
+
+def test_an_array_of_pixels_is_normalised_as_the_metadata_says():
+    model = shared("corpus/mobilenet_v1_025_224_float.tflite").read_bytes()
+    pixels = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
+    assert_array_equal(fed(model, pixels), fed(model, (pixels - 127.5) / 127.5))
+
+
 def test_sound_as_pcm(sound):
     samples = np.int16([-32768, -1, 0, 32767])
     assert_array_equal(fed(echo((4,), dtype=DType.INT16), sound(samples)), [samples])

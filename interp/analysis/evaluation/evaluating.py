@@ -24,7 +24,7 @@ from interp.analysis.evaluation.truth_origins import TruthOrigin
 from interp.analysis.running import ModelFile
 from interp.errors import InputError
 from interp.pipeline import Preparation
-from interp.pipeline.sources import naming
+from interp.pipeline.sources import name_of, naming
 
 
 def evaluate(
@@ -66,6 +66,8 @@ def evaluate(
         shown = ", ".join(folders.passed_over[:3]) + ", ..." * (len(folders.passed_over) > 3)
         board.note(f"passed over {len(folders.passed_over)} file(s) in no class folder: {shown}")
     results = side_by_side(models, sources, named, feed, preparation, stream, progress)
+    given = set(map(name_of, sources))
+    results = (each for each in results if not origin.is_stray(each[0].source, given))
     first = board.first_good(results)
 
     outputs: list[ScoredOutput] = []

@@ -80,11 +80,8 @@ class ScoredOutput:
             cells = [cell for cell in opening.flat if cell]
             if 2 * sum(bool(possible_marks(cell)) for cell in cells) < len(cells):
                 return "classification"
-            if not all(map(possible_marks, opening.flat)):
-                opening = opening[[all(map(possible_marks, row)) for row in opening]]
-            opening = np.array(
-                [[parse_number(c, max(possible_marks(c))) for c in r] for r in opening]
-            )
+            rows = (row for row in opening if all(map(possible_marks, row)))
+            opening = np.array([[parse_number(c, max(possible_marks(c))) for c in r] for r in rows])
         is_binary = np.isin(opening, (0, 1)).all()
         if opening.ndim > 1 and opening.shape[1] > 1:
             is_class = is_binary and (opening.sum(axis=1) == 1).all()

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from interp.analysis.evaluation import truths
 from interp.analysis.evaluation.class_names import ClassNames
@@ -48,25 +46,23 @@ class TruthOrigin:
         suffixes = tables.SUFFIXES.split()
         has_columns = paths and all(p.is_dir() or p.suffix.lower() in suffixes for p in paths)
         if not has_columns or Path(file or text).suffix.lower() in (*_ARRAYS, *suffixes):
-            raise InputError(f"the truth {text!r} is neither a file nor a column of the data")
+            raise InputError(f"the truth {text!r} is neither a file nor a column of a data file")
         return cls(column=text, is_in_data=True)
 
+    def is_stray(self, source: str, given: Collection[str]) -> bool:
+        """A file of truths may lie in a folder of the data, and is then no sample."""
+        if self.path is None or not source or source in given:
+            return False
+        return os.path.realpath(source) == os.path.realpath(self.path)
+
     def open(
-        self,
-        first: Prediction,
-        names: ClassNames,
-        width: int,
-        sources: Sequence[Any],
+        self, first: Prediction, names: ClassNames, width: int, sources: Sequence[Any]
     ) -> truths.Truths:
         if self.path is None and self.column is not None:
             with naming(first.source):
                 return truths.InColumn(self.column, first)
         if self.path is None:
-            try:
-                values = np.asarray(self.values)
-            except ValueError:
-                raise InputError("the rows of the truth differ in length") from None
-            return truths.InOrder(truths.as_rows(values, width))
+            return truths.InOrder(truths.as_rows(self.values, width))
         with naming(os.fspath(self.path)):
             if self.path.suffix.lower() in _ARRAYS:
                 values = truths.load_array(self.path, self.column)

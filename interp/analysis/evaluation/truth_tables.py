@@ -140,8 +140,8 @@ class TruthTable:
         columns = sorted({*columns, *(k for k in present if _holds_categories(data, k))})
         if len(columns) > 1:
             raise InputError(
-                f"any of its columns {[k + 1 for k in columns][:12]} could be the truth; name "
-                f"one by heading or number, as in --truth {self._path.name}:{columns[-1] + 1}"
+                f"any of its columns {[k + 1 for k in columns][:12]} could be the truth; give "
+                f"a line a sample and name one, as in --truth {self._path.name}:{columns[-1] + 1}"
             )
         return columns or (present or self.other_columns)[-1:]
 

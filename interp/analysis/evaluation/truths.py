@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import os
-import zipfile
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
@@ -18,8 +16,9 @@ from interp.analysis.evaluation.truth_tables import TruthTable
 from interp.errors import InputError
 from interp.graph import Array
 from interp.pipeline import Prediction
-from interp.pipeline.arrays import numpy_errors
+from interp.pipeline.arrays import load_json, names_in, numpy_errors
 from interp.pipeline.folders import files_in, is_hidden, natural_order
+from interp.pipeline.sources import naming
 from interp.pipeline.tables import read_column
 
 _OPENING_ROWS = 1000
@@ -188,33 +187,24 @@ class ClassFolders:
 
     def check(self, names: ClassNames) -> None:
         for prefix, name in self._prefixes.items():
-            try:
+            with naming(f"the class folder {prefix}"):
                 names.require(name)
-            except InputError as error:
-                error.add_context(prefix, "; each folder must be named after a class")
-                raise
 
     def take(self, result: Prediction, rows: int) -> Array:
         prefix = next(prefix for prefix in self._prefixes if result.source.startswith(prefix))
         return _text([[self._prefixes[prefix]]] * rows)
 
 
-def load_array(path: Path, key: str | None) -> Array:
+def load_array(path: Path, key: str | None) -> Any:
+    if path.suffix.lower() == ".json":
+        values = load_json(path)
+        return values[_key(list(values), key)] if isinstance(values, dict) else values
     with numpy_errors():
         if path.suffix.lower() == ".npy":
-            return np.asarray(np.load(path, mmap_mode="r"))
-        if path.suffix.lower() == ".npz":
-            if not zipfile.is_zipfile(path):
-                raise InputError("it is not a readable NumPy file")
-            with np.load(path) as archive:
-                return np.asarray(archive[_key(list(archive), key)])
-    try:
-        values = json.loads(path.read_bytes())
-        return np.array(values[_key(list(values), key)] if isinstance(values, dict) else values)
-    except InputError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"it is not a JSON array: {error}") from None
+            return np.load(path, mmap_mode="r")
+        key = _key(names_in(path), key)
+        with np.load(path) as archive:
+            return archive[key]
 
 
 def _key(keys: Sequence[str], key: str | None) -> str:
@@ -223,8 +213,12 @@ def _key(keys: Sequence[str], key: str | None) -> str:
     raise InputError(f"name one of its arrays {list(keys)[:20]}, as in --truth FILE:NAME")
 
 
-def as_rows(values: Array, width: int) -> Array:
+def as_rows(given: Any, width: int) -> Array:
     """One truth in each row, unless its last axis is as wide as the model's output."""
+    try:
+        values = np.asarray(given)
+    except ValueError:
+        raise InputError("the rows of the truth differ in length") from None
     if values.dtype.kind in "OSU":
         items = (v.decode(errors="replace") if isinstance(v, bytes) else v for v in values.flat)
         return _text([[str(item).strip()] for item in items])

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.errors import UnsupportedModelError
 from interp.graph import Array
 from interp.kernels.select_tf.declaring import Job, Outcome
 from interp.kernels.select_tf.ragged import ragged_rows
@@ -83,12 +81,3 @@ def offsets(spans: Sequence[Sequence[Sequence[Any]]]) -> list[Array]:
     return [
         ragged_rows([[span[k] for span in row] for row in spans], np.int64)[0] for k in (-2, -1)
     ]
-
-
-def text_library(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise UnsupportedModelError(
-            "it needs the extra [text]: pip install google-re2 sentencepiece"
-        ) from None

@@ -7,10 +7,11 @@ from time import thread_time_ns
 from typing import Any
 
 from interp.errors import InputError
+from interp.extras import from_extra
 from interp.graph import Array
 from interp.kernels.select_tf.declaring import Job, Outcome, Strings, number, select_tf
 from interp.kernels.select_tf.ragged import ragged_rows
-from interp.kernels.text.characters import each, offsets, text_library
+from interp.kernels.text.characters import each, offsets
 
 _WORK_PER_NANOSECOND = 10
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
@@ -19,7 +20,7 @@ _ONE_CHARACTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{1,3}|.|", re.DOTALL)
 
 @lru_cache(maxsize=32)
 def _compiled(pattern: bytes) -> Any:
-    re2 = text_library("re2")
+    re2 = from_extra("text", "re2")
     options = re2.Options()
     options.log_errors = False
     try:

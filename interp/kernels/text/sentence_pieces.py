@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
+from interp.extras import from_extra
 from interp.graph import Array, DType
 from interp.kernels.select_tf.declaring import (
     Data,
@@ -22,7 +23,7 @@ from interp.kernels.select_tf.declaring import (
     select_tf,
 )
 from interp.kernels.select_tf.ragged import ragged_rows, rows_of
-from interp.kernels.text.characters import strings, text_library
+from interp.kernels.text.characters import strings
 from interp.kernels.text.stored_tables import Stored, StoredVocabulary
 
 _SPACE_MARK = "\u2581".encode()
@@ -131,7 +132,7 @@ class SerializedModel:
 
 @lru_cache(maxsize=8)
 def _loaded(content: bytes) -> Any:
-    processor = text_library("sentencepiece").SentencePieceProcessor()
+    processor = from_extra("text", "sentencepiece").SentencePieceProcessor()
     try:
         processor.LoadFromSerializedProto(content)
     except (RuntimeError, OSError) as error:
