@@ -54,3 +54,8 @@ def normalize_axis(axis: int, rank: int, name: str = "axis") -> int:
     if not -rank <= axis < rank:
         raise InputError(f"{name} {axis} is out of range for {rank} dimensions")
     return int(axis) % rank
+
+
+def one_axis(axis: Array, rank: int) -> int:
+    """From an operand that names it."""
+    return normalize_axis(int(single_value("axis", axis)), rank)

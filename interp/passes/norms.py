@@ -21,7 +21,7 @@ from interp.kernels.movement.reshaping import Reshaping
 from interp.kernels.products.arithmetic import DynamicRangeArithmetic
 from interp.kernels.reductions.axes import Reduce
 from interp.passes.wiring import Fused, Wiring
-from interp.plan.nodes import PlanNode, placeholder
+from interp.plan.nodes import PlanNode
 from interp.plan.plan import TensorTable
 
 _WIDTHS = range(16, 2**14 + 1)
@@ -123,7 +123,7 @@ def _summed_width(table: TensorTable, node: PlanNode, is_turned: bool) -> int | 
     if not isinstance(step := node.step, Reduce) or step.name not in ("sum", "mean"):
         return None
     shape, listed = table.shape(node.inputs[0]), table.fixed_value(node.inputs[1])
-    axes = [axis for axis in step.axes(placeholder(shape, DType.BOOL), listed) if shape[axis] != 1]
+    axes = [axis for axis in step.axes(shape, listed) if shape[axis] != 1]
     if len(axes) != 1 or shape[axes[0]] not in _WIDTHS or 0 in shape:
         return None
     fits = prod(shape[: axes[0]]) == 1 if is_turned else axes[0] == len(shape) - 1

@@ -17,7 +17,7 @@ from interp.passes.strides import Strides, view_of
 from interp.passes.wiring import Wiring
 from interp.plan.budget import Budget
 from interp.plan.building import PlanBuilder, derived_node
-from interp.plan.nodes import PlanNode, placeholder
+from interp.plan.nodes import PlanNode
 from interp.plan.plan import Plan, TensorTable
 from interp.plan.structures import Block
 
@@ -103,9 +103,7 @@ def _in_rows(table: TensorTable, node: PlanNode, rows: int) -> list[bool] | None
         return only_first if table.shape(node.inputs[1])[0] == width else None
     if isinstance(step, Reduce):
         listed = table.fixed_value(node.inputs[1])
-        axes = {
-            axis for axis in step.axes(placeholder(shape, DType.BOOL), listed) if shape[axis] > 1
-        }
+        axes = {axis for axis in step.axes(shape, listed) if shape[axis] > 1}
         return only_first if width == 1 and axes == {len(shape) - 1} else None
     if type(step) is not Function or (width > 1 and table.shape(output)[-1] != width):
         return None

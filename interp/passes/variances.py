@@ -8,7 +8,6 @@ from interp.kernels.elementwise.steps import Function
 from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.reductions.axes import Reduce
 from interp.passes.wiring import Fused, Wiring
-from interp.plan.nodes import placeholder
 
 
 class Variance(Fused):
@@ -23,9 +22,7 @@ def fuse_variances(wiring: Wiring) -> None:
         user, shape = wiring.sole_consumer(node.outputs[0]), wiring.shape(node.outputs[0])
         if not (user and isinstance(user.step, Reduce) and user.step.name == "mean"):
             continue
-        listed = wiring.value(user.inputs[1])
-        assert listed is not None
-        axes = user.step.axes(placeholder(shape, DType.BOOL), listed)
+        axes = user.step.axes(shape, wiring.fixed_value(user.inputs[1]))
         reduced = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
         fits = tuple(map(wiring.shape, node.inputs)) == (shape, reduced)
         if fits and step.bounds == UNBOUNDED and wiring.dtype(node.inputs[0]) is DType.FLOAT32:

@@ -4,6 +4,7 @@ A position is a tap's number in the window, counted row by row and held as a flo
 """
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +19,8 @@ from interp.kernels.windows import Geometry, Window
 
 
 class ArgmaxPool(Pool):
-    def shape(self, input: Array) -> list[Shape]:
-        return [self.pooled_shape(input)] * 2
+    def shape(self, input: Array) -> Any:
+        return [super().shape(input)] * 2
 
     def effort(self, input: Array) -> Effort:
         taps, work, padded = super().effort(input)

@@ -9,7 +9,6 @@ from itertools import islice
 import numpy as np
 
 from interp.errors import BrokenModelError, InputError
-from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
 from interp.kernels.checks import QUANTIZED, require_rank, require_shape, require_type, single_value
 from interp.kernels.custom_options import CustomOptions
@@ -103,25 +102,12 @@ def non_max_suppression(setup: Setup, *_: Tensor) -> Step:
     return NonMaxSuppression()
 
 
-@frozen
-class _Reading:
-    """How an operand's stored numbers become float32."""
-
-    scale: float = 1.0
-    zero_point: int = 0
-
-    def __call__(self, stored: Array) -> Array:
-        if stored.dtype.kind == "f":
-            return stored
-        return (stored.astype(np.float32) - np.float32(self.zero_point)) * np.float32(self.scale)
-
-
 class DetectionPostProcess(Step):
     """Decodes an SSD's boxes and keeps the best that do not overlap. Unused rows are zero."""
 
-    read_encodings: _Reading
-    read_scores: _Reading
-    read_anchors: _Reading
+    encodings: Tensor
+    scores: Tensor
+    anchors: Tensor
     scales: Array  # y, x, height, width
     classes: int
     max_detections: int
@@ -152,7 +138,7 @@ class DetectionPostProcess(Step):
         boxes, labels, values = (np.zeros((rows, *rest), np.float32) for rest in [(4,), (), ()])
         table = scores[0, :, -self.classes :]
         # A candidate is a box with one of its classes, or a box with its best class.
-        ranked = self.read_scores(table.T.ravel() if self.per_class else table.max(axis=1))
+        ranked = self.scores.dequantize(table.T.ravel() if self.per_class else table.max(axis=1))
         found = list(islice(self._survivors(ranked, encodings[0], anchors), self.max_detections))
         count = len(found)
         label, box = np.divmod(np.array(found, np.intp), max(len(anchors), 1))
@@ -160,15 +146,15 @@ class DetectionPostProcess(Step):
         if self.per_class:
             places, best = np.arange(count)[:, None], label[:, None]
         else:
-            best = least_first(-self.read_scores(box_scores), self.classes_per_box)
+            best = least_first(-self.scores.dequantize(box_scores), self.classes_per_box)
             places = np.arange(count)[:, None] * self.classes_per_box + np.arange(best.shape[1])
         boxes[places], labels[places] = corners[:, None], best
-        values[places] = self.read_scores(np.take_along_axis(box_scores, best, 1))
+        values[places] = self.scores.dequantize(np.take_along_axis(box_scores, best, 1))
         return [boxes[None], labels[None], values[None], np.array([count])]
 
     def _decode(self, encodings: Array, anchors: Array) -> Array:
-        change = self.read_encodings(encodings[:, :4]) / self.scales
-        anchor = self.read_anchors(anchors)
+        change = self.encodings.dequantize(encodings[:, :4]) / self.scales
+        anchor = self.anchors.dequantize(anchors)
         centre = (change[:, :2] * anchor[:, 2:] + anchor[:, :2]).astype(np.float32)
         half = (0.5 * np.exp(change[:, 2:]) * anchor[:, 2:]).astype(np.float32)
         return np.concatenate([centre - half, centre + half], axis=1)
@@ -205,14 +191,6 @@ class DetectionPostProcess(Step):
             kept_boxes, kept_labels = rivals[kept], rival_labels[kept]
 
 
-def _reading(tensor: Tensor) -> _Reading:
-    if tensor.dtype is DType.FLOAT32:
-        return _Reading()
-    if tensor.scale <= 0:
-        raise BrokenModelError(f"{tensor} has scale {tensor.scale}, which must be positive")
-    return _Reading(tensor.scale, tensor.zero_point)
-
-
 @operator(
     "TFLite_Detection_PostProcess",
     *(
@@ -224,15 +202,18 @@ def _reading(tensor: Tensor) -> _Reading:
     custom=True,
 )
 def detection_post_process(setup: Setup, boxes: Tensor, scores: Tensor, anchors: Tensor) -> Step:
+    for tensor in (boxes, scores, anchors):
+        if tensor.dtype in QUANTIZED and tensor.scale <= 0:
+            raise BrokenModelError(f"{tensor} has scale {tensor.scale}, which must be positive")
     options = CustomOptions(setup)
     most_overlap = options.real("nms_iou_threshold")
     if not 0 < most_overlap <= 1:
         raise BrokenModelError(f"nms_iou_threshold is {most_overlap}, but must be in (0, 1]")
     regular = options.flag("use_regular_nms")
     return DetectionPostProcess(
-        _reading(boxes),
-        _reading(scores),
-        _reading(anchors),
+        boxes,
+        scores,
+        anchors,
         np.array([options.real(f"{axis}_scale") for axis in "yxhw"], np.float32).astype(np.float64),
         options.integer("num_classes", least=1),
         options.integer("max_detections"),

@@ -25,15 +25,12 @@ class Pool(Step):
     def geometry(self, input: Array) -> Geometry:
         return self.window.over(input.shape[1:3])
 
-    def pooled_shape(self, input: Array) -> Shape:
+    def shape(self, input: Array) -> Shape:
         require_rank("input", input, 4)
         return (len(input), *self.geometry(input).output, input.shape[3])
 
-    def shape(self, input: Array) -> Shape | list[Shape]:
-        return self.pooled_shape(input)
-
     def effort(self, input: Array) -> Effort:
-        *pixels, channels = self.pooled_shape(input)
+        *pixels, channels = Pool.shape(self, input)
         runs = prod(pixels) * prod(self.window.size)  # Each tap is a strided run over the channels.
         padded = self.geometry(input).padded_bytes(input.shape)
         return Effort(runs * channels, runs * (100 + 10 * channels), padded)

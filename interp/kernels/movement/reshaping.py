@@ -8,7 +8,7 @@ from typing import Any
 from interp.errors import InputError
 from interp.graph import Array, Shape, Tensor
 from interp.graph.validation import MAX_RANK
-from interp.kernels.checks import INDICES, normalize_axis, single_value
+from interp.kernels.checks import INDICES, normalize_axis, one_axis
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Step
 
@@ -72,5 +72,5 @@ class Squeeze(Reshaping):
 @operator("EXPAND_DIMS", _INPUT, Operand("axis", INDICES, decides_shape=True))
 class ExpandDims(Reshaping):
     def shape(self, input: Array, axis: Array) -> Shape:
-        position = normalize_axis(int(single_value("axis", axis)), input.ndim + 1)
+        position = one_axis(axis, input.ndim + 1)
         return (*input.shape[:position], 1, *input.shape[position:])

@@ -5,7 +5,7 @@ from typing import Any
 
 from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, Tensor
-from interp.kernels.checks import normalize_axis, require_same_type, single_value
+from interp.kernels.checks import normalize_axis, one_axis, require_same_type
 from interp.kernels.movement.base import MOVED, Viewing, along, integers, parameter
 from interp.kernels.registry import Setup, operator
 from interp.kernels.step import Step
@@ -92,10 +92,6 @@ def _output_count(setup: Setup, input: Tensor, option: str) -> int:
     return count
 
 
-def _axis_of(input: Array, axis: Array) -> int:
-    return normalize_axis(int(single_value("axis", axis)), input.ndim)
-
-
 def _pieces(input: Array, axis: int, lengths: list[int]) -> list[Array]:
     edges = pairwise(accumulate(lengths, initial=0))
     return [along(input, axis, slice(start, stop)) for start, stop in edges]
@@ -105,7 +101,7 @@ class Split(Viewing):
     count: int
 
     def views(self, axis: Array, input: Array) -> list[Array]:
-        position = _axis_of(input, axis)
+        position = one_axis(axis, input.ndim)
         length, left_over = divmod(input.shape[position], self.count)
         if left_over:
             raise InputError(
@@ -123,7 +119,7 @@ class SplitBySizes(Viewing):
     count: int
 
     def views(self, input: Array, size_splits: Array, axis: Array) -> list[Array]:
-        position = _axis_of(input, axis)
+        position = one_axis(axis, input.ndim)
         lengths = list(integers("size_splits", size_splits, self.count))
         if -1 in lengths:
             lengths[lengths.index(-1)] = input.shape[position] - sum(lengths) - 1

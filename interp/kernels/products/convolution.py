@@ -115,15 +115,15 @@ class Convolution3D(_Gathering):
 class PointwiseDense(Dense):
     """A dynamic-range 1 x 1 convolution as XNNPACK runs it: each pixel has its own scale."""
 
-    def output_shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
+    def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
         require_rank("input", input, 4)
-        return super().output_shape(input, weights[:, 0, 0], bias)
+        return super().shape(input, weights[:, 0, 0], bias)
 
     def pack(self, weights: Array) -> Array:
         return super().pack(weights.reshape(len(weights), weights.shape[-1]))
 
-    def multiply(self, input: Array, weights: Array, bias: Array | None) -> Array:
-        return super().multiply(input, weights[:, 0, 0], bias)
+    def run(self, input: Array, weights: Array, bias: Array | None) -> Array:
+        return super().run(input, weights[:, 0, 0], bias)
 
 
 _OPERANDS = (

@@ -13,7 +13,7 @@ from interp.kernels.products.product import Product
 from interp.kernels.products.rules import ACTIVATIONS, WEIGHTS, choose_arithmetic
 from interp.kernels.products.ties import settle_ties
 from interp.kernels.registry import Operand, Setup, operator
-from interp.kernels.step import Effort, Results, Step
+from interp.kernels.step import Effort, Step
 
 
 def dense_product(input: Array, weights: Array) -> Array:
@@ -31,13 +31,7 @@ class Dense(Product):
 
     keep_dimensions: bool
 
-    def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape | list[Shape]:
-        return self.output_shape(input, weights, bias)
-
-    def run(self, input: Array, weights: Array, bias: Array | None) -> Results:
-        return self.multiply(input, weights, bias)
-
-    def output_shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
+    def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
         require_rank("weights", weights, 2)
         units, depth = weights.shape
         self.check_channels(units, bias)
@@ -52,7 +46,7 @@ class Dense(Product):
     def pack(self, weights: Array) -> Array:
         return self.arithmetic.widen_weights(weights, (1,)).T
 
-    def multiply(self, input: Array, weights: Array, bias: Array | None) -> Array:
+    def run(self, input: Array, weights: Array, bias: Array | None) -> Array:
         rows_shape, output_shape = _layout(input.shape, weights.shape, self.keep_dimensions)
         rows, matrix, scales = self.widen(input.reshape(rows_shape), weights)
         sums = matmul(rows, matrix)

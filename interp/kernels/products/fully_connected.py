@@ -1,6 +1,7 @@
 """FULLY_CONNECTED, with the rarer ways in which it stores weights and quantises activations."""
 
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -44,8 +45,8 @@ class CurvedDense(Dense):
 class ShuffledDense(Dense):
     """Weights are stored signed, in tiles of 4 units by 16. The second output is scratch space."""
 
-    def shape(self, input: Array, weights: Array, bias: Array | None) -> list[Shape]:
-        shape = self.output_shape(input, weights, bias)
+    def shape(self, input: Array, weights: Array, bias: Array | None) -> Any:
+        shape = super().shape(input, weights, bias)
         if len(weights) % 4 or weights.shape[1] % 16:
             raise InputError(f"weights of {list(weights.shape)} are not whole tiles of [4, 16]")
         return [shape, input.shape]
@@ -55,17 +56,17 @@ class ShuffledDense(Dense):
         tiles = (weights ^ 0x80).reshape(units // 4, depth // 16, 4, 16)
         return super().pack(tiles.swapaxes(1, 2).reshape(units, depth))
 
-    def run(self, input: Array, weights: Array, bias: Array | None) -> list[Array]:
-        return [self.multiply(input, weights, bias), input ^ 0x80]
+    def run(self, input: Array, weights: Array, bias: Array | None) -> Any:
+        return [super().run(input, weights, bias), input ^ 0x80]
 
 
 class BlockwiseDense(Dense):
     """Each block of weights has its own scale, so the weights are multiplied as real numbers."""
 
-    def output_shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
+    def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
         if weights.shape != self.weights.shape:
             raise InputError(f"the scales of {self.weights} do not fit {list(weights.shape)}")
-        return super().output_shape(input, weights, bias)
+        return super().shape(input, weights, bias)
 
     def pack(self, weights: Array) -> Array:
         return self.weights.dequantize(weights).T
@@ -84,10 +85,10 @@ class IntegerBlockwiseDense(BlockwiseDense):
         scales, zero_points = self.weights.quantization.spread(weights.shape)
         return np.asarray((weights.astype(np.int64) - zero_points) * scales.astype(np.float64)).T
 
-    def output_shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
+    def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
         if bias is not None and self.bias_scales.size not in (1, bias.size):
             raise InputError(f"bias has {self.bias_scales.size} scales for {bias.size} values")
-        return super().output_shape(input, weights, bias)
+        return super().shape(input, weights, bias)
 
     def widen(self, input: Array, weights: Array) -> tuple[Array, Array, Array | None]:
         return super().widen(input.astype(np.int16) - self.input.zero_point, weights)

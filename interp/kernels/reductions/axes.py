@@ -15,7 +15,7 @@ from interp.arithmetic.requantize import Requantizer, Rounding
 from interp.errors import BrokenModelError, InputError
 from interp.frozen import frozen
 from interp.graph import Array, DType, Shape, Tensor
-from interp.kernels.checks import FLOATS, NUMBERS, normalize_axis, single_value
+from interp.kernels.checks import FLOATS, NUMBERS, normalize_axis, one_axis
 from interp.kernels.elementwise.steps import is_quantized, widened
 from interp.kernels.registry import Operand, Setup, operator
 from interp.kernels.step import Effort, Step
@@ -43,21 +43,21 @@ def _reduced(shape: Shape, listed: Shape, keep_dims: bool) -> tuple[Shape, int, 
 class Reduction(Step):
     keep_dims: bool
 
-    def axes(self, input: Array, axes: Array) -> Shape:
+    def axes(self, shape: Shape, axes: Array) -> Shape:
         """In order and without repeats. A scalar has nothing to reduce, whatever is asked."""
-        return self._layout(input, axes)[0]
+        return self._layout(shape, axes)[0]
 
     def shape(self, input: Array, axes: Array) -> Shape:
-        return self._layout(input, axes)[2]
+        return self._layout(input.shape, axes)[2]
 
-    def _layout(self, input: Array, axes: Array) -> tuple[Shape, int, Shape]:
-        return _reduced(input.shape, tuple(axes.ravel().tolist()), self.keep_dims)
+    def _layout(self, shape: Shape, axes: Array) -> tuple[Shape, int, Shape]:
+        return _reduced(shape, tuple(axes.ravel().tolist()), self.keep_dims)
 
     def effort(self, input: Array, axes: Array) -> Effort:
         return Effort(input.size)
 
     def run(self, input: Array, axes: Array) -> Array:
-        reduced, count, shape = self._layout(input, axes)
+        reduced, count, shape = self._layout(input.shape, axes)
         return np.asarray(self.reduce(input, reduced, count)).reshape(shape)
 
     @abstractmethod
@@ -185,17 +185,13 @@ _reduction("REDUCE_ANY", "max", {DType.BOOL})
 _reduction("REDUCE_ALL", "min", {DType.BOOL})
 
 
-def one_axis(input: Array, axis: Array) -> int:
-    return normalize_axis(int(single_value("axis", axis)), input.ndim)
-
-
 class ArgExtreme(Step):
     """The first position of the greatest or least value. NaN is passed over."""
 
     greatest: bool
 
     def shape(self, input: Array, axis: Array) -> Shape:
-        along = one_axis(input, axis)
+        along = one_axis(axis, input.ndim)
         shape = input.shape[:along] + input.shape[along + 1 :]
         if not input.shape[along] and prod(shape):
             raise InputError(f"input has shape {list(input.shape)}: axis {along} is empty")
@@ -204,7 +200,7 @@ class ArgExtreme(Step):
     def run(self, input: Array, axis: Array) -> Array:
         if not input.size:
             return np.zeros(self.shape(input, axis))
-        along, find = one_axis(input, axis), np.argmax if self.greatest else np.argmin
+        along, find = one_axis(axis, input.ndim), np.argmax if self.greatest else np.argmin
         if input.dtype.kind == "f" and (missing := np.isnan(input)).any():
             input = np.where(missing, -np.inf if self.greatest else np.inf, input)
         return np.asarray(find(input, along))
@@ -222,11 +218,11 @@ class CumulativeSum(Step):
     reverse: bool = False
 
     def shape(self, input: Array, axis: Array) -> Shape:
-        one_axis(input, axis)
+        one_axis(axis, input.ndim)
         return input.shape
 
     def run(self, input: Array, axis: Array) -> Array:
-        along, direction = one_axis(input, axis), -1 if self.reverse else 1
+        along, direction = one_axis(axis, input.ndim), -1 if self.reverse else 1
         terms = np.moveaxis(widened(input), along, 0)[::direction]
         sums = np.zeros_like(terms)
         skip = int(self.exclusive)

@@ -5,12 +5,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from interp.jit.emit import F32, F64, I64, U8, U32, Type, Value, float_functions
-from interp.kernels.elementwise.functions import (
-    GELU_CUBIC,
-    GELU_REACH,
-    GELU_SLOPE,
-    NORMAL_TAIL,
-)
+from interp.kernels.elementwise.functions import GELU_CUBIC, GELU_REACH, GELU_SLOPE, NORMAL_TAIL
 
 VectorFunction = Callable[..., Value]
 
@@ -19,8 +14,8 @@ def _test(compare: VectorFunction) -> VectorFunction:
     return lambda x, y: compare(x, y).to(U8)
 
 
-def _keeping_nan(choose: VectorFunction) -> VectorFunction:
-    return lambda x, y: y.differs(y).select(y, choose(x, y))
+def max_or_nan(x: Value, y: Value) -> Value:
+    return y.differs(y).select(y, x.max(y))
 
 
 def _quotient(x: Value, y: Value, rounding: str) -> Value:
@@ -61,8 +56,8 @@ _SHARED: dict[str, VectorFunction] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "floor_divide": lambda x, y: _quotient(x, y, "floor"),
-    "maximum": _keeping_nan(Value.max),
-    "minimum": _keeping_nan(Value.min),
+    "maximum": max_or_nan,
+    "minimum": lambda x, y: y.differs(y).select(y, x.min(y)),
     "squared_difference": lambda x, y: (x - y) * (x - y),
     "prelu": lambda x, slope: (x < 0).select(x * slope, x),
     "equal": _test(Value.equals),

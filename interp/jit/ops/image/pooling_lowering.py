@@ -12,6 +12,7 @@ from interp.jit.emit import F32, F64, I32, Code, Microkernel, Pointer, Type, Val
 from interp.jit.emit.rows import lanes_for, store_ahead
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.elementwise.translation import clamp_arguments
+from interp.jit.ops.elementwise.vector_functions import max_or_nan
 from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.images.pooling import AveragePool, L2Pool, MaxPool, Pool
 from interp.kernels.windows import Geometry
@@ -73,12 +74,12 @@ class Pooling(Microkernel):
 
     def _greatest(self, code: Code, taps: Iterator[Value]) -> Value:
         if self.unrolled:
-            return reduce(_max_or_nan, taps)
+            return reduce(max_or_nan, taps)
         type = self.element
         least = -inf if type.is_float else type.range[0]
         best = Variable(code.constant(type.vector(self.lanes), least))
         for tap in taps:
-            best.value = _max_or_nan(best.value, tap)
+            best.value = max_or_nan(best.value, tap)
         return best.value
 
     def _mean(self, count: Value, taps: Iterator[Value]) -> Value:
@@ -93,10 +94,6 @@ class Pooling(Microkernel):
         nudged = abs(total.value).to(F64) + ((count >> 1).to(F64) + 0.5)
         size = (nudged * (1.0 / count.to(F64))).to(I32)
         return (total.value < 0).select(-size, size).to(self.element)
-
-
-def _max_or_nan(best: Value, tap: Value) -> Value:
-    return tap.differs(tap).select(tap, best.max(tap))
 
 
 def _inside(code: Code, position: Value, axis: str, step: Value) -> Span:

@@ -328,12 +328,10 @@ def lower_post_process(scope: Scope, node: PlanNode, step: DetectionPostProcess)
     room = min(candidates, step.max_detections)
     _require_few(candidates)
     arguments: dict[str, Argument] = {"per_class": step.per_class} if step.per_class else {}
-    readings = (step.read_encodings, step.read_scores, step.read_anchors)
-    for name, index, reading in zip(
-        ("encodings", "scores", "anchors"), node.inputs, readings, strict=True
-    ):
-        arguments[name] = scope.read(index)
-        arguments |= {f"{name}_zero": float(reading.zero_point), f"{name}_scale": reading.scale}
+    for name, index in zip(("encodings", "scores", "anchors"), node.inputs, strict=True):
+        arguments[name], tensor = scope.read(index), getattr(step, name)
+        if tensor.dtype.numpy.kind != "f":
+            arguments |= {f"{name}_zero": float(tensor.zero_point), f"{name}_scale": tensor.scale}
     arguments["scores"] = scope.read(node.inputs[1]) + (scores_pitch - step.classes) * scores.size
     arguments |= {f"{axis}_scale": scale for axis, scale in zip("yxhw", step.scales, strict=True)}
     names = ("boxes", "labels", "values", "found")

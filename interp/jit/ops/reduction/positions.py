@@ -1,16 +1,16 @@
 """ARG_MAX and ARG_MIN, on a tensor seen as [outer, count, inner]."""
 
 import operator
-from math import inf, prod
+from math import inf
 
 from interp.frozen import frozen
 from interp.graph import DType
 from interp.jit.emit import I32, I64, Code, Microkernel, Type, Value, Variable
 from interp.jit.emit.rows import fold_row, lanes_for
-from interp.jit.ops.reduction.reduce import COMBINE, column_block, identity
+from interp.jit.ops.reduction.reduce import COMBINE, around_axis, column_block, identity
 from interp.jit.scope import NotCompiled, Scope, lowering
-from interp.kernels.reductions.axes import ArgExtreme, one_axis
-from interp.plan.nodes import PlanNode, placeholder
+from interp.kernels.reductions.axes import ArgExtreme
+from interp.plan.nodes import PlanNode
 
 
 @frozen
@@ -31,10 +31,8 @@ class FindInRows(_Finding):
 
     def emit(self, code: Code) -> None:
         count, lanes, worst = code.integer("count"), self.lanes, self.worst(code)
-        input, output = (
-            code.pointer("input", worst.type.scalar),
-            code.pointer("output", self.output),
-        )
+        input = code.pointer("input", worst.type.scalar)
+        output = code.pointer("output", self.output)
         combine = COMBINE[self.name]
         for row in code.items():
             values = input + row * count
@@ -54,10 +52,8 @@ class FindInColumns(_Finding):
 
     def emit(self, code: Code) -> None:
         count, inner, worst = code.integer("count"), code.integer("inner"), self.worst(code)
-        input, output = (
-            code.pointer("input", worst.type.scalar),
-            code.pointer("output", self.output),
-        )
+        input = code.pointer("input", worst.type.scalar)
+        output = code.pointer("output", self.output)
         beats = operator.gt if self.name == "max" else operator.lt
         for item in code.items():
             outer, column = column_block(item, inner, self.lanes)
@@ -72,11 +68,8 @@ class FindInColumns(_Finding):
 
 @lowering(ArgExtreme)
 def lower_arg_extreme(scope: Scope, node: PlanNode, step: ArgExtreme) -> None:
-    (input, axis), (output,) = node.inputs, node.outputs
-    assert axis is not None
-    shape, dtype = scope.shape(input), scope.dtype(input)
-    along = one_axis(placeholder(shape, dtype), scope.fixed_value(axis))
-    outer, count, inner = prod(shape[:along]), shape[along], prod(shape[along + 1 :])
+    (input, _), (output,) = node.inputs, node.outputs
+    (outer, count, inner), dtype = around_axis(scope, node), scope.dtype(input)
     if count >= 2**31:
         raise NotCompiled("its axis is too long")
     if inner == 1:

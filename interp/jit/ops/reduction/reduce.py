@@ -12,9 +12,10 @@ from interp.jit.emit import F32, Code, Microkernel, Pointer, Type, Value, Variab
 from interp.jit.emit.rows import Combine, fold, lanes_for
 from interp.jit.native.buffers import Address
 from interp.jit.scope import NotCompiled, Scope, lowering
+from interp.kernels.checks import one_axis
 from interp.kernels.reductions.axes import Reduce, Reduction, extremes
 from interp.passes.variances import Variance
-from interp.plan.nodes import PlanNode, placeholder
+from interp.plan.nodes import PlanNode
 
 COMBINE: dict[str, Combine] = {
     "sum": operator.add,
@@ -98,6 +99,13 @@ def column_block(item: Value, inner: Value, lanes: int) -> tuple[Value, Value]:
     return item // blocks, item % blocks * lanes
 
 
+def around_axis(scope: Scope, node: PlanNode) -> tuple[int, int, int]:
+    """(outer, count, inner) of the first operand, around the axis that the second names."""
+    shape = scope.shape(node.inputs[0])
+    along = one_axis(scope.fixed_value(node.inputs[1]), len(shape))
+    return prod(shape[:along]), shape[along], prod(shape[along + 1 :])
+
+
 def _stages(shape: Shape, axes: Shape, width: int = 0) -> list[tuple[int, int, int]]:
     """(outer, count, inner) for each run of neighbouring axes, from the first."""
     longer = [(axis in axes, size) for axis, size in enumerate(shape) if size != 1]
@@ -156,8 +164,8 @@ def reduce_into(
 
 def _axes(scope: Scope, node: PlanNode) -> Shape:
     input, axes = node.inputs
-    assert isinstance(node.step, Reduction) and axes is not None
-    return node.step.axes(placeholder(scope.shape(input), DType.BOOL), scope.fixed_value(axes))
+    assert isinstance(node.step, Reduction)
+    return node.step.axes(scope.shape(input), scope.fixed_value(axes))
 
 
 def terms_in(scope: Scope, node: PlanNode) -> int:

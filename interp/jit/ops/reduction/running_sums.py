@@ -1,12 +1,10 @@
 """CUMSUM, in the order and the precision of its kernel."""
 
-from math import prod
-
 from interp.frozen import frozen
 from interp.jit.emit import Code, Microkernel, Type, Variable
 from interp.jit.emit.rows import lanes_for
-from interp.jit.ops.reduction.reduce import column_block
-from interp.jit.scope import NotCompiled, Scope, lowering
+from interp.jit.ops.reduction.reduce import around_axis, column_block
+from interp.jit.scope import Scope, lowering
 from interp.kernels.reductions.axes import CumulativeSum
 from interp.plan.nodes import PlanNode
 
@@ -35,12 +33,8 @@ class RunningSum(Microkernel):
 
 @lowering(CumulativeSum)
 def lower_cumulative_sum(scope: Scope, node: PlanNode, step: CumulativeSum) -> None:
-    (input, axis), (output,) = node.inputs, node.outputs
-    if (given := scope.value(axis)) is None:
-        raise NotCompiled("its axis is not constant")
-    shape, element = scope.shape(input), Type.of(scope.dtype(input))
-    along = given.item() % len(shape)
-    outer, count, inner = prod(shape[:along]), shape[along], prod(shape[along + 1 :])
+    (input, _), (output,) = node.inputs, node.outputs
+    (outer, count, inner), element = around_axis(scope, node), Type.of(scope.dtype(input))
     lanes = 1 if inner == 1 else lanes_for(inner, element, scope.target, 2)
     scope.call(
         RunningSum(element, lanes, step.exclusive),

@@ -1,13 +1,12 @@
 """TOPK_V2, with few branches that depend on the data."""
 
 import operator
-from functools import partial
 
 from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from interp.frozen import frozen
 from interp.jit.emit import I32, I64, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.heap import order_keys
-from interp.jit.emit.rows import fold
+from interp.jit.emit.rows import each_bit, fold
 from interp.jit.scope import NotCompiled, Scope, lowering
 from interp.kernels.reductions.searching import TopK
 from interp.plan.nodes import PlanNode
@@ -109,12 +108,10 @@ class SelectTop(Microkernel):
         count, kept = code.integer("count"), Variable(code.index(0))
         for offset in code.range(0, count, lanes):
             hits = ((keys + offset).load(lanes) <= bound) & code.first_lanes(count - offset, lanes)
-            left = Variable(hits.bit_mask().to(I64))
-            with code.repeat_while(partial(_any_left, left)):
-                place = offset + left.value.trailing_zeros()
+            for lane in each_bit(hits.bit_mask().to(I64)):
+                place = offset + lane
                 keys[kept.value], places[kept.value] = keys[place], place.to(I32)
                 kept.value += 1
-                left.value &= left.value - 1
         return kept.value
 
     def _keep_k(self, keys: Pointer, places: Pointer, candidates: Value) -> None:
@@ -126,10 +123,6 @@ class SelectTop(Microkernel):
             keys[kept.value], places[kept.value] = key, places[n]
             kept.value += ((key < last) | (key.equals(last) & (ties.value > 0))).to(I64)
             ties.value -= key.equals(last).to(I64)
-
-
-def _any_left(bits: Variable) -> Value:
-    return bits.value.differs(0)
 
 
 @lowering(TopK)
