@@ -19,8 +19,10 @@ from interp.cli.remarks import RemarkPrinter
 from interp.cli.scene_lines import scene_json, scene_lines
 from interp.errors import InputError
 from interp.graph import Array
-from interp.pipeline import Choice, Detection, Event, Failure, Output, Prediction
+from interp.pipeline import Choice, Event, Failure, Output, Prediction
 from interp.pipeline.events import EventFinder, classes_over
+from interp.pipeline.reprs import some
+from interp.pipeline.vision.scenes import title_of
 
 _VALUES_SHOWN, _CLASSES_SHOWN, _CAPTION_SHOWN = 10, 10, 40
 
@@ -111,12 +113,12 @@ class TextReport(_Report):
     def _count(self, result: Prediction) -> None:
         ranked = next((output.top for output in result.outputs.values() if output.top), [])
         best = [row[0] for row in ranked]
-        self._tally.update(map(_name, result.scene.detections or () if result.scene else best))
+        self._tally.update(map(title_of, result.scene.detections or () if result.scene else best))
 
     def _print_events(self, events: list[Event]) -> None:
         for event in events:
             self._events += 1
-            self._tally[_name(event)] += 1
+            self._tally[title_of(event)] += 1
             self._print(printable(_event_line(event)))
 
     def finish(self, partial: bool) -> None:
@@ -128,19 +130,14 @@ class TextReport(_Report):
         summary = _counted(self.samples, "sample")
         if self._events >= 0:
             summary = f"{_counted(self._events, 'event')} in {summary}"
-        counts = [f"{name} ({count})" for name, count in self._tally.most_common(_CLASSES_SHOWN)]
-        counts += ["..."] * (len(self._tally) > _CLASSES_SHOWN)
-        summary += f": {', '.join(counts)}" * bool(counts)
+        counts = [f"{name} ({count})" for name, count in self._tally.most_common()]
+        summary += f": {some(counts, _CLASSES_SHOWN)}" * bool(counts)
         summary += f"; {self.failures} refused" * bool(self.failures) + " (partial)" * partial
         self._print(printable(summary))
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def _name(found: Choice | Event | Detection) -> str:
-    return found.label or f"class {found.index}"
 
 
 def _caption(text: str | None) -> str:

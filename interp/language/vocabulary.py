@@ -3,27 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from interp.errors import BrokenModelError
 from interp.extras import from_extra
-
-
-class Vocabulary(Protocol):
-    def encode(self, text: str) -> list[int]: ...
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        """Special and unknown tokens give no text."""
-
-    def token(self, piece: str) -> int | None: ...
-
-    def piece(self, token: int) -> str: ...
-
-    def opening(self, start: int | None) -> list[int]:
-        """The tokens that every text begins with. `start` is the one that its model names."""
-
-    def endings(self) -> list[int]:
-        """The tokens that end a text, if the tokenizer says."""
 
 
 class HuggingFaceVocabulary:
@@ -38,6 +21,7 @@ class HuggingFaceVocabulary:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def decode(self, tokens: Sequence[int]) -> str:
+        """Special and unknown tokens give no text."""
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
 
     def token(self, piece: str) -> int | None:
@@ -48,6 +32,7 @@ class HuggingFaceVocabulary:
         return self._tokenizer.id_to_token(token) or ""
 
     def opening(self, start: int | None) -> list[int]:
+        """The tokens that every text begins with. `start` is the one that its model names."""
         plain, framed = self.encode("a"), list(self._tokenizer.encode("a").ids)
         return framed[: framed.index(plain[0])] if plain else []
 
@@ -94,3 +79,6 @@ class SentencePieceVocabulary:
 
     def endings(self) -> list[int]:
         return [token for token in (self._processor.eos_id(),) if token >= 0]
+
+
+Vocabulary = HuggingFaceVocabulary | SentencePieceVocabulary

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from interp.errors import InputError
+from interp.pipeline.reprs import some
 
 _TIME = r"(t|ts|time|timestamp|date|datetime|millis|micros|elapsed)([ _]?[(\[]?[num]?s(ec)?[)\]]?)?"
 CLOCK = re.compile(_TIME, re.IGNORECASE)
@@ -16,8 +17,7 @@ _MOST_NAMED = 40
 
 
 def option_for(names: Sequence[str]) -> str:
-    shown = ",".join(names[:_MOST_NAMED]) + ",..." * (len(names) > _MOST_NAMED)
-    return f"--columns {shlex.quote(shown)}"
+    return f"--columns {shlex.quote(some(names, _MOST_NAMED, ','))}"
 
 
 def _by_axis(names: Sequence[str]) -> list[str]:

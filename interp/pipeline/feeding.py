@@ -25,17 +25,10 @@ from interp.pipeline.independence import rows_are_independent
 from interp.pipeline.input_values import Remarks, convert
 from interp.pipeline.predictions import Failure
 from interp.pipeline.readers import READERS, read_source
+from interp.pipeline.reprs import some
 from interp.pipeline.sentences import holds_sentences
 from interp.pipeline.slots import Kind, Place, Preparation, Samples, Slot
-from interp.pipeline.sources import (
-    is_image,
-    is_open_file,
-    is_path,
-    name_of,
-    naming,
-    settled,
-    suffix_of,
-)
+from interp.pipeline.sources import is_one, is_path, name_of, naming, settled, suffix_of
 from interp.pipeline.tokens import Role, Tokenizer
 from interp.pipeline.vision.heads import SceneReader
 from interp.plan.preparing import Settings
@@ -123,9 +116,7 @@ class Feeder:
         self, files: Any, named: Mapping[str, Any], optional: Collection[str] = ()
     ) -> Iterator[Sample | Failure]:
         """Files do not fill the `optional` inputs, which samples lack unless they are named."""
-        alone = isinstance(files, np.ndarray | bytes) or is_path(files)
-        alone = alone or is_image(files) or is_open_file(files)
-        sources = self._expanded([files] if alone else files)
+        sources = self._expanded([files] if is_one(files) else files)
         shared = {self.interface.input_named(name): settled(item) for name, item in named.items()}
         if len(shared) < len(named):
             raise InputError(f"two of {list(named)} name the same input")
@@ -151,7 +142,7 @@ class Feeder:
                 with naming(source):
                     inside, others = files_in(os.fspath(source), READERS)
                 if inside and others:
-                    shown = ", ".join(others[:3] + ["..."] * (len(others) > 3))
+                    shown = some(others, 3)
                     self.warnings.append(f"passed over {len(others)} other file(s): {shown}")
             expanded += inside or [settled(source)]
         return expanded
@@ -169,7 +160,7 @@ class Feeder:
             if getattr(preparation, option) and kinds.isdisjoint(served):
                 raise InputError(f"--{option} applies to {what}, and no input is one")
 
-    def _jobs(self, files: Sequence[Any], free: Sequence[str]) -> list[Job]:
+    def _jobs(self, files: Sequence[Any], free: list[str]) -> list[Job]:
         """The files fill the free inputs in turn, unless each file fills them all."""
         if not free and not files:
             return [{}]
@@ -182,6 +173,9 @@ class Feeder:
                 f"{len(files)}; give a file for each in order, NAME=FILE or NAME=NUMBER, "
                 "or a .npz that has them all by name"
             )
+        stems = [Path(name_of(file)).stem for file in files[: len(free)]]
+        if stems != free and sorted(stems) == sorted(free):
+            raise InputError(f"the inputs are in the order {free}, unlike the files; use NAME=FILE")
         starts = range(0, len(files), len(free))
         return [dict(zip(free, files[k : k + len(free)], strict=True)) for k in starts]
 

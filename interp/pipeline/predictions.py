@@ -10,8 +10,8 @@ import numpy as np
 from interp.errors import InterpError
 from interp.graph import Array, Tensor
 from interp.pipeline.labels import miscounted
-from interp.pipeline.reprs import html_table, html_text, short
-from interp.pipeline.vision.scenes import Scene
+from interp.pipeline.reprs import html_table, html_text, sample_name, short
+from interp.pipeline.vision.scenes import Scene, name_of
 
 _SHOWN_BY_DEFAULT = 5
 
@@ -120,7 +120,7 @@ class Prediction:
 
     @property
     def _place(self) -> str:
-        place = self.source + ("" if self.sample is None else f"[{self.sample}]")
+        place = sample_name(self.source, self.sample)
         return place and f"{place}: "
 
     @property
@@ -151,8 +151,7 @@ class Labels:
     identifiers: Sequence[str] = ()
 
     def name(self, index: float) -> str | None:
-        known = 0 <= index < len(self.names) and index == int(index)
-        return (self.names[int(index)] or None) if known else None
+        return name_of(self.names, int(index)) if float(index).is_integer() else None
 
 
 def assign_labels(

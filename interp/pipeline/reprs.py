@@ -43,6 +43,14 @@ def html_picture(picture: Any) -> str:
     return f'<img alt="" src="data:image/jpeg;base64,{b64encode(file.getvalue()).decode()}">'
 
 
+def some(items: Sequence[str], most: int, separator: str = ", ") -> str:
+    return separator.join([*items[:most], *["..."] * (len(items) > most)])
+
+
+def sample_name(source: str, sample: int | None) -> str:
+    return source if sample is None else f"{source}[{sample}]"
+
+
 def short(value: Any) -> str:
     """A value as `repr` gives it, but with only the size of what is large."""
     if isinstance(value, np.ndarray):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from interp.errors import InputError, InterpError
@@ -15,6 +15,7 @@ from interp.pipeline.plausibility import require_numbers
 from interp.pipeline.predictions import Failure, Prediction
 from interp.pipeline.reporting import GivenLabels, OutputReader
 from interp.pipeline.slots import Preparation
+from interp.runtime.session import Session
 
 
 def run_files(
@@ -47,24 +48,19 @@ def run_files(
     feeder = Feeder(session.model, session.program.settings, interpreter.engine, *choices)
     reader = OutputReader(feeder, labels, locale, top, threshold)
     feedback = Feedback(feeder, feed or {})
-    run = _Run(interpreter, feeder, reader, feedback, stream)
+    session.executor.prepared(feeder.interface.subgraph)
+    run = _Run(session, feeder, reader, feedback, stream)
     return map(run.result, feeder.samples(files, named or {}, feedback.sources))
 
 
+@dataclass
 class _Run:
-    def __init__(
-        self,
-        interpreter: Interpreter,
-        feeder: Feeder,
-        reader: OutputReader,
-        feedback: Feedback,
-        stream: bool | None,
-    ) -> None:
-        self.session, self.interface = interpreter.session, feeder.interface
-        self.feeder, self.reader, self.feedback, self.stream = feeder, reader, feedback, stream
-        self.bindings = self.session.bindings[self.interface.subgraph]
-        self.session.executor.prepared(self.interface.subgraph)
-        self.afresh = False  # Whether no sample of the present file has run yet.
+    session: Session
+    feeder: Feeder
+    reader: OutputReader
+    feedback: Feedback
+    stream: bool | None
+    afresh: bool = False  # Whether no sample of the present file has run yet.
 
     def result(self, sample: Sample | Failure) -> Prediction | Failure:
         if isinstance(sample, Failure):
@@ -97,9 +93,10 @@ class _Run:
             require_numbers(name, value, ", or pass --raw to run it as it is")
         if self.afresh:
             self.feedback.forget()
-        inputs = {self.interface.inputs[n]: v for n, v in self.feedback.filled(values).items()}
-        stream = False if self.afresh else self.stream
-        stored = self.session.run(self.bindings, inputs, self.interface.outputs, stream)
+        ports, stream = self.feeder.interface, False if self.afresh else self.stream
+        inputs = {ports.inputs[name]: value for name, value in self.feedback.filled(values).items()}
+        bindings = self.session.bindings[ports.subgraph]
+        stored = self.session.run(bindings, inputs, ports.outputs, stream)
         self.afresh = False
         self.feedback.remember(stored)
         return stored

@@ -19,6 +19,7 @@ from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.graph import Array, Shape
 from interp.pipeline.predictions import Failure, Prediction
+from interp.pipeline.reprs import sample_name
 from interp.pipeline.spreadsheets import Sheet
 
 SOURCES, PARTIAL = "_sources", "_partial"
@@ -71,11 +72,9 @@ class Collection:
         self.several |= prediction.progress < 1
         if isinstance(prediction, Failure):
             return
-        sample = "" if prediction.sample is None else f"[{prediction.sample}]"
         arrays = {(True, name): output.values for name, output in prediction.outputs.items()}
-        for key, values in (
-            arrays | {(False, SOURCES): np.array(prediction.source + sample)}
-        ).items():
+        arrays[False, SOURCES] = np.array(sample_name(prediction.source, prediction.sample))
+        for key, values in arrays.items():
             if values.dtype.hasobject:  # Saving objects would need pickle to load them.
                 values = values.astype(np.bytes_)
             if key not in self.spools:

@@ -64,9 +64,8 @@ def from_sentences(read: Callable[[], Iterator[str]], slot: Slot) -> Samples:
         cut, lines = require_cut(cut_array((count,), slot), slot, f"{count} lines"), read()
         arrays = cut.arrays(lambda size: np.array(list(islice(lines, size)), object))
         notes, captions = cut.notes((count,)), read() if cut.count == count else None
-        return Samples(
-            Kind.TENSOR, cut.count, arrays, notes, window=count // cut.count, captions=captions
-        )
+        window = count // cut.count
+        return Samples(Kind.TENSOR, cut.count, arrays, notes, window=window, captions=captions)
     tokenizer, role = slot.tokens
     if not slot.wanted or set(slot.wanted[:-1]) - {1, -1}:
         raise slot.misfit("text", "text needs an input with one long axis, for the tokens")

@@ -15,6 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from interp.errors import InputError, InterpError
 
 # How a file without a name begins. The readers of pictures and sound tell their formats apart.
@@ -80,15 +82,17 @@ def is_image(source: Any) -> bool:
     return pillow is not None and isinstance(source, pillow.Image)
 
 
-def is_open_file(source: Any) -> bool:
-    return callable(getattr(source, "read", None))
+def is_one(files: Any) -> bool:
+    """Whether it is one source, not several."""
+    is_content = isinstance(files, np.ndarray | bytes) or is_image(files)
+    return is_content or is_path(files) or hasattr(files, "read")
 
 
 def settled(source: Any) -> Any:
     """The source in a form that can be read at any time, and more than once."""
     source = io.BytesIO(source) if isinstance(source, bytes) else source
     with naming(source):
-        if is_open_file(source):
+        if hasattr(source, "read"):
             try:
                 return TemporaryCopy(source)
             except ValueError as error:  # It is closed, or not text.

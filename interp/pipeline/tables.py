@@ -23,6 +23,7 @@ from interp.pipeline.headings import (
     split_headings,
     split_rows,
 )
+from interp.pipeline.reprs import some
 from interp.pipeline.shape_fitting import cut_rows, require_cut, taking
 from interp.pipeline.slots import Kind, Preparation, Samples, Slot
 from interp.pipeline.text import read_lines
@@ -118,8 +119,7 @@ class _Table:
 
     def describe(self, count: int) -> str:
         def listed(columns: Sequence[int]) -> str:
-            names = [self.headings.get(k, f"column {k + 1}") for k in columns[:_COLUMNS_NAMED]]
-            return ", ".join(names + ["..."] * (len(columns) > _COLUMNS_NAMED))
+            return some([self.headings.get(k, f"column {k + 1}") for k in columns], _COLUMNS_NAMED)
 
         text = f"{count} rows of {len(self.columns)} columns"
         text += f" ({listed(self.columns)})" * bool(self.headings) + f" from line {self.first.line}"
@@ -226,8 +226,9 @@ def read_table(path: Path, slot: Slot) -> Samples:
         if cut:
             name = next(table.headings[k] for k in spare if k in table.columns)
             raise InputError(
-                f"the model would be fed the column {name!r}, so another may be missing; "
-                f"if that is meant, pass {option_for(table.names(table.columns))}"
+                f"it fits with the column {name!r}, which may be no input, or stand for a missing "
+                f"one; pass {option_for(table.names(rest))}, "
+                f"or to feed it {option_for(table.names(table.columns))}"
             )
         table.columns, cut = rest, cut_rows(count, len(rest), slot)
     shape, described = (count, len(table.columns)), table.describe(count)

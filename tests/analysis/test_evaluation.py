@@ -257,6 +257,7 @@ def test_two_classes_from_one_number():
     x, truth = np.array([[-2], [0.2], [0.3], [3]], np.float32), [0, 1, 0, 1]
     for model in (one_operator("LOGISTIC", 1), echo((1, 1))):
         assert scored(model, x, truth).confusion == ((1, 1), (0, 2))
+    assert scored(echo((1, 1)), np.float32([[0.1], [0.9], [0.2], [0.6]]), truth).accuracy == 1
 
 
 @pytest.mark.parametrize("batch", [5, -1])

@@ -210,3 +210,12 @@ def test_a_failure_does_not_hold_on_to_its_sample():
     del values
     gc.collect()
     assert found[0].error and held() is None
+
+
+def test_files_that_are_named_after_other_inputs_are_refused(tmp_path):
+    x, y = tmp_path / "x.npy", tmp_path / "y.npy"
+    np.save(x, 1)
+    np.save(y, 2)
+    assert fed(echo((1,), (1,)), x, y) == [1]
+    with pytest.raises(InputError, match="use NAME=FILE"):
+        results(echo((1,), (1,)), y, x)

@@ -162,8 +162,8 @@ def test_data_that_counts_from_zero_is_no_second_row_of_headings(table):
         ("az,ay,ax", "--columns ax,ay,az, or for the file's order --columns az,ay,ax"),
         ("Y (g),X (g),Z (g)", "--columns 'X (g),Y (g),Z (g)'"),
         ("gyroZ,gyroX,gyroY", "--columns gyroX,gyroY,gyroZ"),
-        ("time,a,b", "another may be missing; if that is meant, pass --columns time,a,b"),
-        ("a,b,Label", "fed the column 'Label'"),
+        ("time,a,b", "a missing one; pass --columns a,b, or to feed it --columns time,a,b"),
+        ("a,b,Label", "fits with the column 'Label'"),
     ],
 )
 def test_columns_that_may_be_meant_otherwise_must_be_named(table, headings, advice):

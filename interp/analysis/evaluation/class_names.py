@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from interp.errors import InputError
 from interp.pipeline.numerals import parse_number, possible_marks
+from interp.pipeline.reprs import some
 
 _SHOWN = 12
 _WORDNET_ID = re.compile(r"(n\d{8})\s+(.*)")
@@ -70,7 +71,7 @@ class ClassNames:
                 f"the truth {text[:60]!r} is not a number; if it is a class, give the model's "
                 "class names, in its order, with --labels"
             )
-        shown = ", ".join([*self.names[:_SHOWN], *["..."] * (len(self.names) > _SHOWN)])
+        shown = some(self.names, _SHOWN)
         raise InputError(f"the truth {text[:60]!r} is none of the model's labels: {shown}")
 
 

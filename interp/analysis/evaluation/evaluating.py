@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, get_args
 
 import numpy as np
@@ -24,7 +24,10 @@ from interp.analysis.evaluation.truth_origins import TruthOrigin
 from interp.analysis.running import ModelFile
 from interp.errors import InputError
 from interp.pipeline import Preparation
+from interp.pipeline.reprs import some
 from interp.pipeline.sources import name_of, naming
+
+_OPENING_SAMPLES = 32
 
 
 def evaluate(
@@ -63,11 +66,11 @@ def evaluate(
     sources = folders.folders if folders else sources
     board = Scoreboard()
     if folders and folders.passed_over:
-        shown = ", ".join(folders.passed_over[:3]) + ", ..." * (len(folders.passed_over) > 3)
+        shown = some(folders.passed_over, 3)
         board.note(f"passed over {len(folders.passed_over)} file(s) in no class folder: {shown}")
     results = side_by_side(models, sources, named, feed, preparation, stream, progress)
     given = set(map(name_of, sources))
-    results = (each for each in results if not origin.is_stray(each[0].source, given))
+    results = filter(lambda each: not origin.is_stray(each[0].source, given), results)
     first = board.first_good(results)
 
     outputs: list[ScoredOutput] = []
@@ -76,7 +79,7 @@ def evaluate(
         if outputs:
             name = dict(counterparts(list(first[0].outputs), list(result.outputs)))[outputs[0].name]
         with naming(contender.name):
-            outputs.append(ScoredOutput.choose(contender.model, signature, result, name, labels))
+            outputs.append(ScoredOutput.choose(contender, result, name, labels))
     if len(outputs) > 1 and outputs[0].width == outputs[1].width:
         outputs = [
             replace(o, names=o.names or outputs[0].names or outputs[1].names) for o in outputs
@@ -87,9 +90,12 @@ def evaluate(
     answers = folders or origin.open(first[0], names[0], outputs[0].width, sources)
     task = task or ("classification" if folders else outputs[0].task(answers.opening))
     numbers = NumberReader(answers.opening, preparation.decimal)
+    if task == "classification" and any(output.form == "logit" for output in outputs):
+        opening = list(islice(results, _OPENING_SAMPLES))
+        results = chain(opening, results)
+        for k, seen in enumerate(zip(first, *opening, strict=True)):
+            outputs[k] = outputs[k].as_shown_by(seen, board.notes)
     scorers = [Scorer(*each, task, top, worst) for each in zip(outputs, names, strict=True)]
-    if task == "classification" and outputs[0].form == "logit":
-        board.note("the output is taken for a logit: above 0 is the second class")
     if isinstance(answers, truths.InColumn):
         answers.takes_last = task == "regression"
     board.score(chain([first], results), scorers, answers, numbers, should_stop)

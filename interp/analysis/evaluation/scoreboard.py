@@ -13,11 +13,12 @@ from interp.analysis.evaluation import truths
 from interp.analysis.evaluation.class_names import ClassNames
 from interp.analysis.evaluation.figures import Figures, Flip, Task
 from interp.analysis.evaluation.plots import figures_html, flips_html
-from interp.analysis.evaluation.running_counts import ClassTally, ErrorTally, Verdicts
+from interp.analysis.evaluation.running_counts import ClassTally, ErrorTally, Place, Verdicts
 from interp.analysis.evaluation.scoring import NumberReader, ScoredOutput
 from interp.errors import InputError
 from interp.graph import Array
 from interp.pipeline import Failure, Prediction
+from interp.pipeline.reprs import sample_name
 from interp.pipeline.sources import naming
 
 _USUAL_TOP = (3, 5)
@@ -86,10 +87,8 @@ class Scoreboard:
 
     def _good(self, results: Results) -> list[Prediction] | None:
         if failure := next((result for result in results if isinstance(result, Failure)), None):
-            self._fail(
-                ("" if failure.sample is None else f"sample {failure.sample}: ")
-                + str(failure.error)
-            )
+            sample = "" if failure.sample is None else f"sample {failure.sample}: "
+            self._fail(f"{sample}{failure.error}")
             return None
         return [result for result in results if isinstance(result, Prediction)]
 
@@ -105,7 +104,7 @@ class Scoreboard:
 
     def score(
         self,
-        stream: Iterator[Sequence[Prediction | Failure]],
+        stream: Iterator[Results],
         scorers: Sequence[Scorer],
         answers: truths.Truths,
         numbers: NumberReader,
@@ -121,8 +120,7 @@ class Scoreboard:
                 skipped += 1
                 continue
             place = good[0].source, good[0].sample
-            where = good[0].source + ("" if place[1] is None else f"[{place[1]}]")
-            with naming(where):
+            with naming(where := sample_name(*place)):
                 values = [s.output.rows(result) for s, result in zip(scorers, good, strict=True)]
                 needed = scorers[0].truths_needed(values[0], width)
                 if scorers[-1].truths_needed(values[-1], width) != needed:
@@ -155,11 +153,7 @@ class Scoreboard:
             self.note(f"the truth changes within {answers.mixed} window(s); each has {rule}")
 
     def _compare(
-        self,
-        place: tuple[str, int | None],
-        scorers: Sequence[Scorer],
-        own: Verdicts,
-        other: Verdicts,
+        self, place: Place, scorers: Sequence[Scorer], own: Verdicts, other: Verdicts
     ) -> None:
         right, also = own.truth == own.chosen, other.truth == other.chosen
         self._lost += int((also & ~right).sum())

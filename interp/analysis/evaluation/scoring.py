@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from interp.analysis.contenders import Labels
+from interp.analysis.contenders import Contender, Labels, Results
 from interp.analysis.evaluation.class_names import ClassNames
 from interp.analysis.evaluation.figures import Task
 from interp.analysis.evaluation.running_counts import Form
 from interp.errors import InputError
-from interp.graph import Array, Model
+from interp.graph import Array
 from interp.graph.interface import interface_of
 from interp.pipeline import Prediction
 from interp.pipeline.labels import miscounted, read_labels
@@ -33,16 +33,12 @@ class ScoredOutput:
 
     @classmethod
     def choose(
-        cls,
-        model: Model,
-        signature: str | None,
-        first: Prediction,
-        name: str | None,
-        labels: Labels,
+        cls, contender: Contender, first: Prediction, name: str | None, labels: Labels
     ) -> ScoredOutput:
         if first.scene and first.scene.detections is not None:
             raise InputError("it is a detector, and only classes and numbers can be evaluated")
-        interface = interface_of(model, signature)
+        model = contender.model
+        interface = interface_of(model, contender.signature)
         origins = output_origins(model.subgraphs[interface.subgraph], interface.outputs)
         last_ops = {key: node.op for key, (node, _) in origins.items()}
         name = name or _likeliest(first, last_ops)
@@ -71,6 +67,15 @@ class ScoredOutput:
         if values.size % self.width:
             raise InputError(f"the output {self.name!r} changed its shape to {list(values.shape)}")
         return values.reshape(-1, self.width)
+
+    def as_shown_by(self, results: Results, notes: list[str]) -> ScoredOutput:
+        """One number that LOGISTIC did not give is still a probability if it stays in 0..1."""
+        if self.form != "logit":
+            return self
+        rows = (self.rows(each) for each in results if isinstance(each, Prediction))
+        is_logit = any(((values < 0) | (values > 1)).any() for values in rows)
+        notes.append(f"an output above {0 if is_logit else 0.5} is taken for the second class")
+        return self if is_logit else replace(self, form="probability")
 
     def task(self, opening: Array) -> Task:
         """What the first rows of the truth, together with the model, show it to be."""

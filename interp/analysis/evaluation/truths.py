@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -22,15 +22,6 @@ from interp.pipeline.sources import naming
 from interp.pipeline.tables import read_column
 
 _OPENING_ROWS = 1000
-
-
-class Truths(Protocol):
-    """Its arrays have a row for each truth. They hold numbers, or text as objects."""
-
-    opening: Array
-    """The first rows, which show what kind of truth it is."""
-
-    def take(self, result: Prediction, rows: int) -> Array: ...
 
 
 def _text(rows: Sequence[Sequence[str]], width: int = 1) -> Array:
@@ -193,6 +184,11 @@ class ClassFolders:
     def take(self, result: Prediction, rows: int) -> Array:
         prefix = next(prefix for prefix in self._prefixes if result.source.startswith(prefix))
         return _text([[self._prefixes[prefix]]] * rows)
+
+
+# Each has the `opening` rows, which show what kind of truth it is, and `take` for a sample's own.
+# The arrays have a row for each truth. They hold numbers, or text as objects.
+Truths = InOrder | ByFileName | InColumn | ClassFolders
 
 
 def load_array(path: Path, key: str | None) -> Any:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from interp.analysis.evaluation.figures import Figures, Flip, Mistake, percent
+from interp.analysis.evaluation.figures import Figures, Flip, percent
+from interp.pipeline.reprs import sample_name
 
 # Titles, of which those that start with > align to the right; and rows.
 Cells = tuple[list[str], list[list[str]]]
@@ -46,7 +47,7 @@ def class_table(both: Sequence[Figures]) -> Cells:
 
 def mistake_table(figures: Figures) -> Cells:
     cases = figures.mistakes
-    rows = [[_place(case), _value(case.truth), _value(case.predicted)] for case in cases]
+    rows = [[sample_name(c.source, c.sample), _value(c.truth), _value(c.predicted)] for c in cases]
     if figures.errors or any(case.score is None for case in cases):
         return ["sample", *(">" * bool(figures.errors) + t for t in ("truth", "predicted"))], rows
     scored = [[*row, _value(case.score)] for row, case in zip(rows, cases, strict=True)]
@@ -54,12 +55,8 @@ def mistake_table(figures: Figures) -> Cells:
 
 
 def flip_table(flips: Sequence[Flip], own: Figures, other: Figures) -> Cells:
-    rows = [[_place(flip), flip.truth, flip.predicted, flip.against] for flip in flips]
+    rows = [[sample_name(f.source, f.sample), f.truth, f.predicted, f.against] for f in flips]
     return ["sample", "truth", own.model, other.model], rows
-
-
-def _place(case: Mistake | Flip) -> str:
-    return case.source + ("" if case.sample is None else f"[{case.sample}]")
 
 
 def _value(value: str | float | None) -> str:

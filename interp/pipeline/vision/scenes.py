@@ -12,7 +12,7 @@ import numpy as np
 
 from interp.errors import InputError
 from interp.graph import Array
-from interp.pipeline.reprs import html_picture, html_table, short
+from interp.pipeline.reprs import html_picture, html_table, short, some
 from interp.pipeline.vision.drawing import Sketch
 from interp.pipeline.vision.framing import Framing
 
@@ -71,8 +71,7 @@ class Scene:
         parts = parts or [
             f"{short(title_of(each))} {each.share:.1%}" for each in self.regions or ()
         ]
-        more = [f"and {len(parts) - _MOST_NAMED} more"] * (len(parts) > _MOST_NAMED)
-        return ", ".join(parts[:_MOST_NAMED] + more) or "no object"
+        return some(parts, _MOST_NAMED) or "no object"
 
     def __repr__(self) -> str:
         return f"<Scene {self.gist}>"
@@ -123,7 +122,8 @@ def name_of(names: Sequence[str], index: int) -> str | None:
     return (names[index] or None) if 0 <= index < len(names) else None
 
 
-def title_of(found: Detection | Region) -> str:
+def title_of(found: Any) -> str:
+    """Of anything that has a class's `label` and `index`."""
     return found.label or f"class {found.index}"
 
 
