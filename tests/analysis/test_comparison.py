@@ -98,7 +98,7 @@ def test_refusals_exit_with_2(chain, tmp_path):
     )
     assert "GELU" in interp("compare", model, "--against", "micro", status=2).output
     assert "neither a runtime" in interp("compare", chain, "--against", "mikro", status=2).output
-    assert "being read" in interp("compare", chain, "--html", chain, status=2).output
+    assert "would overwrite an input" in interp("compare", chain, "--html", chain, status=2).output
 
 
 @pytest.mark.parametrize(

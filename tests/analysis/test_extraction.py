@@ -67,7 +67,7 @@ def test_real_models(peer, name):
         ("5", "part", "has 0 to 4"),
         ("3:1", "part", "has 0 to 4"),
         ("one", "part", "like 3 or 3:7"),
-        ("1", "chain.tflite", "being read"),
+        ("1", "chain.tflite", "would overwrite an input"),
     ],
 )
 def test_refusals_write_nothing(chain, nodes, output, message):
