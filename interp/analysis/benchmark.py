@@ -18,13 +18,12 @@ from interp.analysis.peer import Peer, PeerError, require_runtime
 from interp.analysis.profiling import NodeTime, profile_session
 from interp.analysis.schedules import Inputs, given_or_seeded
 from interp.analysis.stopwatch import OURS, Entrance, Startup
-from interp.analysis.subject import Analysable, Folder, Operators, Subject, open_subject
+from interp.analysis.subject import Analysable, Operators, Subject, open_subject
 from interp.errors import InputError
 from interp.formats.loading import load_model
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, Subgraph
 from interp.graph.interface import interface_of
-from interp.limits import Limits
 from interp.pipeline.samples import sample_inputs
 
 _ROUND_SECONDS = 0.025
@@ -78,24 +77,15 @@ class Bench:
     """Keeps the two child processes from one model to the next."""
 
     def __init__(
-        self,
-        against: str | None = None,
-        threads: int = 1,
-        backend: str = "auto",
-        arithmetic: str | None = None,
-        limits: Limits | None = None,
-        operators: Operators | None = None,
+        self, against: str | None, threads: int, operators: Operators | None = None, **options: Any
     ) -> None:
+        """`options` are those of `Interpreter`."""
         if against == "micro":
             raise InputError("TFLite Micro's speed on a PC says nothing; time another runtime")
         if against:
             require_runtime(against)
-        self.against, self.threads, self.limits = against, threads, limits
-        self.options: dict[str, Any] = {
-            "backend": backend,
-            "arithmetic": arithmetic,
-            "limits": limits,
-        }
+        self.against, self.threads, self.options = against, threads, options
+        self.limits = options.get("limits")
         blas = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
         self.environment = dict.fromkeys(blas, str(threads))
         self.peers = {name: Peer(environment=self.environment) for name in (OURS, against) if name}
@@ -201,35 +191,23 @@ def bench(
     inputs: Inputs | None = None,
     *,
     against: str | None = None,
-    signature: str | None = None,
     threads: int | None = None,
     seconds: float = 2.0,
     seed: int | None = None,
     backend: str | None = None,
-    arithmetic: str | None = None,
-    operators: Operators | None = None,
-    limits: Limits | None = None,
-    checkpoint_folder: Folder = None,
+    **choices: Any,
 ) -> Benchmark:
     """Time and profile a model, on seeded inputs if none are given."""
-    subject = open_subject(
-        model,
-        signature=signature,
-        arithmetic=arithmetic,
-        limits=limits,
-        checkpoint_folder=checkpoint_folder,
-        operators=operators,
-        backend=backend,
-        threads=threads,
-    )
+    subject = open_subject(model, stream=None, **choices).with_engine(backend, threads)
     ((values,),) = given_or_seeded(subject, inputs, seed)
     runtime, engine = "xnnpack" if against == "litert" else against, subject.engine
-    choices = engine.threads, engine.backend, subject.arithmetic, subject.limits
+    options: dict[str, Any] = {"backend": engine.backend, "arithmetic": subject.arithmetic}
+    options |= {"limits": subject.limits, "checkpoint_folder": subject.settings.checkpoint_folder}
     with ExitStack() as closing:
         path = _plain_file(subject, closing)
-        runner = closing.enter_context(Bench(runtime, *choices, subject.settings.functions))
-        runner.options["checkpoint_folder"] = subject.settings.checkpoint_folder
-        result = runner.time(path, seconds, inputs=values, signature=signature)
+        runner = Bench(runtime, engine.threads, subject.settings.functions, **options)
+        closing.enter_context(runner)
+        result = runner.time(path, seconds, inputs=values, signature=subject.signature)
         if result.ours.error:
             raise PeerError(result.ours.error)
         profile = runner.peers[OURS].call(profile_session, subject.interface.subgraph)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from interp.analysis.blame import compare_nodes, downstream
 from interp.analysis.causes import drift, firmware_mistakes, rounding, runtimes
@@ -19,20 +20,12 @@ from interp.analysis.findings import Cause, Comparison, NodeComparison, TensorCo
 from interp.analysis.peer import PeerCrashError, PeerError, require_runtime
 from interp.analysis.peer_worker import RUNTIMES
 from interp.analysis.running import Runner, Steps, results_of
-from interp.analysis.schedules import (
-    Inputs,
-    Runs,
-    given_feeds,
-    in_runs,
-    refuse_unused,
-    seeded_runs,
-)
-from interp.analysis.subject import Analysable, Folder, Operators, Subject, open_subject
+from interp.analysis.schedules import Inputs, Runs, given_feeds, in_runs, refuse_unused, seeded_runs
+from interp.analysis.subject import Analysable, Subject, open_subject
 from interp.analysis.tallies import Judge, Tally, follow
 from interp.arithmetic.profiles import Profile
 from interp.errors import InputError
 from interp.graph.interface import interface_of
-from interp.limits import Limits
 
 
 def compare(
@@ -40,34 +33,19 @@ def compare(
     inputs: Inputs | None = None,
     *,
     against: str | os.PathLike[str] = "reference",
-    signature: str | None = None,
-    arithmetic: str | None = None,
-    stream: bool | None = None,
     backend: str | None = None,
     threads: int | None = None,
     samples: int | None = None,
     steps: int | None = None,
     seed: int | None = None,
     tolerance: float | None = None,
-    operators: Operators | None = None,
-    limits: Limits | None = None,
-    checkpoint_folder: Folder = None,
+    **choices: Any,
 ) -> Comparison:
     """Compare every operator with an official runtime, or with the dump at a path.
 
     Without `inputs` there are `samples` seeded runs, each of `steps` invokes from a fresh state.
     """
-    subject = open_subject(
-        model,
-        signature=signature,
-        arithmetic=arithmetic,
-        stream=stream,
-        limits=limits,
-        checkpoint_folder=checkpoint_folder,
-        operators=operators,
-        backend=backend,
-        threads=threads,
-    )
+    subject = open_subject(model, **choices).with_engine(backend, threads)
     if backend == "numpy":
         refuse_unused("to the numpy backend", threads=threads)
     if inputs is not None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from interp.analysis.differences import largest_gap
 from interp.devices.objections import Device
 from interp.errors import InputError, UnsupportedModelError
 from interp.formats.tflite.writer import write_tflite
@@ -56,27 +57,18 @@ def _require_close(expected: _Outputs, found: _Outputs, model: Model) -> None:
         if has_floats and kind in "iu":
             allowed = 1  # An integer that is rounded from floats may land on the next step.
         elif kind not in "iubO":
-            sizes = np.abs(_joined(values))
-            allowed = max(_TOLERANCE * sizes[np.isfinite(sizes)].max(initial=0), 1e-6)
+            sizes = np.abs(np.concatenate(values, axis=None))
+            allowed = max(_TOLERANCE * float(sizes[np.isfinite(sizes)].max(initial=0)), 1e-6)
         if not (largest := _largest(name, values, found[name])) <= allowed:
             raise UnsupportedModelError(
                 f"output {name!r} of the result would differ from the original's by {largest:.3g}"
             )
 
 
-def _joined(values: Sequence[Array]) -> Array:
-    joined = np.concatenate([value.ravel() for value in values])
-    return joined if joined.dtype.hasobject else joined.astype(np.result_type(joined, float))
-
-
 def _largest(name: str, expected: Sequence[Array], found: Sequence[Array]) -> float:
     if [value.shape for value in expected] != [value.shape for value in found]:
         raise UnsupportedModelError(f"output {name!r} would change its shape")
-    old, new = _joined(expected), _joined(found)
-    if old.dtype.hasobject:
-        return float((old != new).any())
-    differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
-    return float(np.abs(old[differs] - new[differs]).max(initial=0))
+    return float(max(map(largest_gap, expected, found)))
 
 
 def _with_ones(model: Model, seed: tuple[int, int], subgraph: int, limits: Limits) -> list[Array]:

@@ -13,14 +13,13 @@ from typing import NamedTuple
 
 from interp.analysis.conversion_check import checked_differences
 from interp.analysis.inspection import inspect
-from interp.analysis.running import ModelFile, open_source
+from interp.analysis.running import ModelFile, open_source, whole_file
 from interp.analysis.verdict import Verdict
 from interp.devices import MICRO, device_named
 from interp.devices.objections import Device
 from interp.errors import InputError, UnsupportedModelError
 from interp.formats.c_arrays import C_SUFFIXES, model_as_c
 from interp.formats.files import atomic_write
-from interp.formats.loading import Source
 from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Model, Shape
@@ -84,7 +83,7 @@ def convert(
     given = _by_tensor(original, shapes)
     if (given or keep_loops) and not device:
         raise InputError("shapes and loops are set for a target; add --for micro or --for litert")
-    content = _whole_file(source, original)
+    content = whole_file(source) or _written(original)
     request = _Request(device, given, keep_loops, limits) if device else None
     try:
         return _converted(original, content, request)
@@ -126,17 +125,6 @@ def _converted(original: Model, content: bytes, request: _Request | None) -> Con
         verdict,
         found.warnings if found else (),
     )
-
-
-def _whole_file(source: Source, model: Model) -> bytes:
-    """The file itself, unless it is in another format or has its weights in other files."""
-    if not source.is_openvino:
-        try:
-            Source(source.content).parse()
-            return bytes(source.content)
-        except InputError:
-            pass
-    return _written(model)
 
 
 def _written(model: Model) -> bytes:

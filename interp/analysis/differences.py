@@ -140,6 +140,19 @@ def _measure_numbers(
     )
 
 
+def largest_gap(old: Array, new: Array) -> float:
+    """Between the values as they are. Infinite for another shape, other text or a new NaN."""
+    if old.shape != new.shape:
+        return np.inf
+    if "O" in (old.dtype.kind, new.dtype.kind):
+        return 0 if old.tolist() == new.tolist() else np.inf
+    differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
+    gaps = np.abs(old[differs].astype(np.complex128) - new[differs])
+    # Integers too large for a float still differ by 1.
+    least = float(differs.any() and {old.dtype.kind, new.dtype.kind} <= {"i", "u"})
+    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=least))
+
+
 def _largest(values: Array) -> float:
     magnitudes = np.abs(values)
     return float(magnitudes.max(initial=0, where=magnitudes < _MASKED))

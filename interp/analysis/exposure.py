@@ -16,18 +16,16 @@ from math import isqrt
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from interp.analysis.cutting import with_callees
 from interp.analysis.differences import Sighting
 from interp.analysis.patching import Patch
 from interp.analysis.peer import Peer, PeerCrashError, PeerError
 from interp.analysis.peer_worker import Invocation, Record, record_model
-from interp.analysis.running import Runner, holds_values, results_of
+from interp.analysis.running import Runner, holds_values, results_of, whole_file
 from interp.analysis.schedules import Runs
 from interp.analysis.subject import Subject
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array
+from interp.graph.renumbering import with_callees
 from interp.plan.nodes import PlanNode
 
 _MOST_TRIALS = 48
@@ -50,17 +48,11 @@ class _Recording(NamedTuple):
         }
 
 
-def content_for_peer(subject: Subject) -> bytes:
+def _content_for_peer(subject: Subject) -> bytes:
     """The user's own file, unless it does not hold all that the first subgraph needs."""
-    model, source = subject.model, subject.source
     if subject.interface.subgraph:
-        return write_tflite(with_callees(subject.graph, model))
-    if source is None or source.is_openvino:
-        return write_tflite(model)
-    content = np.frombuffer(source.content, np.uint8)
-    stored = (t.data.read() for graph in model.subgraphs for t in graph.tensors if t.data)
-    is_whole = all(np.may_share_memory(data, content) for data in stored)
-    return source.content if is_whole else write_tflite(model)
+        return write_tflite(with_callees(subject.graph, subject.model))
+    return whole_file(subject.source) or write_tflite(subject.model)
 
 
 def _size(inputs: Sequence[Array]) -> int:
@@ -91,7 +83,7 @@ class OfficialRun:
         self.keeps_nothing = subject.stream is False
         self.peer, self.folder, self._numbers = Peer(), folder, count()
         self.model = folder / "model.tflite"
-        self.model.write_bytes(content_for_peer(subject))
+        self.model.write_bytes(_content_for_peer(subject))
         # Some models make a runtime loop for ever, so it gets time in proportion to their work.
         work = _work_of(runner, max((inputs for steps in runs for inputs in steps), key=_size))
         self.peer.seconds = _GRACE_SECONDS + (work + self.model.stat().st_size) / _SLOWEST_RATE

@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from interp.analysis.cutting import cut, with_callees
-from interp.analysis.running import Frame, Runner, holds_values
+from interp.analysis.running import Runner, holds_values
 from interp.analysis.schedules import Inputs, given_or_seeded
-from interp.analysis.subject import Analysable, Folder, Operators, open_subject
+from interp.analysis.subject import Analysable, open_subject
 from interp.analysis.tracing import npy, safe_name, write_archive
 from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.formats.tflite.writer import write_tflite
-from interp.graph import Array, DType, Model, Subgraph
-from interp.limits import Limits
+from interp.graph import Array, DType, Subgraph, Tensor
+from interp.graph.model import ABSENT
+from interp.graph.renumbering import with_callees
 from interp.pipeline.reprs import Viewable
+from interp.rewrites.editing import cut
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,22 +50,11 @@ def extract(
     last: int | None = None,
     inputs: Inputs | None = None,
     *,
-    signature: str | None = None,
-    arithmetic: str | None = None,
     seed: int | None = None,
-    operators: Operators | None = None,
-    limits: Limits | None = None,
-    checkpoint_folder: Folder = None,
+    **choices: Any,
 ) -> Extract:
     """Nodes `first` to `last` inclusive, fed what they get when the model runs on `inputs`."""
-    subject = open_subject(
-        model,
-        signature=signature,
-        arithmetic=arithmetic,
-        limits=limits,
-        checkpoint_folder=checkpoint_folder,
-        operators=operators,
-    )
+    subject = open_subject(model, **choices)
     graph = subject.graph
     last = first if last is None else last
     if not 0 <= first <= last < len(graph.nodes):
@@ -76,7 +67,8 @@ def extract(
     frame, folded = runner.invoke(given), runner.folded(given)
     positions = _with_prerequisites(graph, range(first, last + 1), runner)
     outputs = _outputs(graph, positions, range(first, last + 1))
-    computed = {index for position in positions for index in graph.nodes[position].outputs}
+    nodes = [graph.nodes[position] for position in positions]
+    computed = {index for node in nodes for index in node.outputs}
     tensors = list(graph.tensors)
     for index, value in (folded | frame).items():
         if index in folded and index not in computed:
@@ -86,20 +78,21 @@ def extract(
             tensors[index] = replace(
                 tensors[index], name=name, shape=value.shape, shape_signature=None, data=None
             )
-    part, former = cut([graph.nodes[position] for position in positions], tensors, outputs)
+    taken = (i for node in nodes for i in node.inputs if i != ABSENT and i not in computed)
+    fed = {index: frame[index] for index in taken if _must_be_given(tensors[index])}
+    part = cut(tensors, nodes, list(fed), outputs)
     piece = with_callees(part, subject.model)
-    fed = {index: frame[former[index]] for index in part.inputs}
     results = replace(subject, model=piece, signature=None).runner().invoke(list(fed.values()))
     return Extract(
         write_tflite(piece),
         tuple(positions),
-        _named(piece, fed),
-        _named(piece, {index: results[index] for index in part.outputs}),
+        {tensors[index].name: value for index, value in fed.items()},
+        {part.tensors[index].name: results[index] for index in part.outputs},
     )
 
 
-def _named(model: Model, values: Frame) -> dict[str, Array]:
-    return {model.subgraphs[0].tensors[index].name: value for index, value in values.items()}
+def _must_be_given(tensor: Tensor) -> bool:
+    return not (tensor.is_constant or tensor.is_variable or tensor.size == 0)
 
 
 def _with_prerequisites(graph: Subgraph, chosen: range, runner: Runner) -> list[int]:

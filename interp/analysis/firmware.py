@@ -9,7 +9,7 @@ from textwrap import fill
 import numpy as np
 
 from interp.analysis.inspection import inspect
-from interp.analysis.running import ModelFile, open_source
+from interp.analysis.running import ModelFile, open_source, whole_file
 from interp.analysis.schedules import Inputs, given_or_seeded
 from interp.analysis.subject import open_subject
 from interp.errors import InputError, UnsupportedModelError
@@ -44,7 +44,7 @@ def firmware_test(
     """The test's source. `inputs`, `steps`, `seed` and `stream` are as for `trace`."""
     source = open_source(model)
     parsed = source.parse()
-    content = write_tflite(parsed) if source.is_openvino else bytes(source.content)
+    content = whole_file(source) or write_tflite(parsed)
     verdict = inspect(content, target="micro").verdict
     assert verdict
     if not (needs := verdict.firmware):

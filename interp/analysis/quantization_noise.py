@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import inf, log10
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,10 +23,9 @@ from interp.analysis.schedules import (
     refuse_unused,
     seeded_runs,
 )
-from interp.analysis.subject import Analysable, Folder, Operators, Subject, open_subject
+from interp.analysis.subject import Analysable, Subject, open_subject
 from interp.errors import InputError
 from interp.graph import Array, DType, Subgraph, Tensor
-from interp.limits import Limits
 from interp.pipeline.reprs import Viewable
 
 DEFAULT_MIN_SNR = 20.0
@@ -117,30 +116,14 @@ def compare_quantized(
     original: Analysable,
     inputs: Inputs | None = None,
     *,
-    signature: str | None = None,
-    arithmetic: str | None = None,
-    stream: bool | None = None,
     samples: int | None = None,
     steps: int | None = None,
     seed: int | None = None,
     min_snr: float = DEFAULT_MIN_SNR,
-    operators: Operators | None = None,
-    limits: Limits | None = None,
-    checkpoint_folder: Folder = None,
+    **choices: Any,
 ) -> QuantizationReport:
     """The two models may come in either order. `inputs` are those of the first, or real values."""
-    given, other = (
-        open_subject(
-            each,
-            signature=signature,
-            arithmetic=arithmetic,
-            stream=stream,
-            limits=limits,
-            checkpoint_folder=checkpoint_folder,
-            operators=operators,
-        )
-        for each in (model, original)
-    )
+    given, other = open_subject(model, **choices), open_subject(original, **choices)
     is_swapped = _narrow_tensors(given.graph) < _narrow_tensors(other.graph)
     quantized, exact = (other, given) if is_swapped else (given, other)
     meter = _Meter(quantized, exact)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
+from interp.errors import InputError
 from interp.formats.loading import Source
 from interp.graph import Array, DType, Tensor
 from interp.plan.nodes import PlanNode
@@ -22,6 +24,14 @@ Visit: TypeAlias = Callable[[int, Array], Array | None]
 
 def open_source(model: ModelFile) -> Source:
     return Source.from_bytes(model) if isinstance(model, bytes) else Source.from_path(model)
+
+
+def whole_file(source: Source | None) -> bytes | None:
+    """The file itself, unless it is in another format or has its weights in other files."""
+    with suppress(InputError):
+        if source and not source.is_openvino and Source(source.content).parse():
+            return bytes(source.content)
+    return None
 
 
 def display_name(source: Source) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice, repeat
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,7 +14,6 @@ from interp.analysis.running import Steps
 from interp.analysis.subject import Subject
 from interp.errors import InputError
 from interp.graph import Array, DType
-from interp.interpreter.constructor import BackendChoice
 from interp.pipeline import Failure, Preparation
 from interp.pipeline.feedback import Feedback
 from interp.pipeline.feeding import Feeder, Sample
@@ -173,7 +172,7 @@ def _from_files(subject: Subject, given: InputFiles) -> Iterator[Feed]:
         subject.stream,
     )
     feedback = Feedback(feeder, given.feed)
-    invoke = replace(subject, engine=BackendChoice("numpy", 1)).on_backend() if given.feed else None
+    invoke = subject.with_engine("numpy", 1).on_backend() if given.feed else None
     for sample in feeder.samples(given.files, given.named, feedback.sources):
         if isinstance(sample, Failure):
             raise sample.error

@@ -23,7 +23,6 @@ from interp.runtime.session import Session
 
 Analysable: TypeAlias = ModelFile | Interpreter
 Operators: TypeAlias = Mapping[str, Callable[..., Any]]
-Folder: TypeAlias = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,11 @@ class Subject:
         """The profile that was named, if one was."""
         return self.rounding if self.settings.profile.on_fault else None
 
+    def with_engine(self, backend: str | None, threads: int | None) -> Subject:
+        backend = self.engine.backend if backend is None else backend
+        threads = self.engine.threads if threads is None else thread_count(threads)
+        return replace(self, engine=BackendChoice(backend, threads))
+
     def with_profile(self, profile: Profile) -> Subject:
         return replace(self, settings=replace(self.settings, profile=profile))
 
@@ -98,11 +102,12 @@ def open_subject(
     stream: bool | None = None,
     limits: Limits | None = None,
     operators: Operators | None = None,
-    backend: str | None = None,
-    threads: int | None = None,
-    checkpoint_folder: Folder = None,
+    checkpoint_folder: str | os.PathLike[str] | None = None,
 ) -> Subject:
-    """An interpreter lends its operators and whatever is not chosen here, and is left as it is."""
+    """Its keywords are the `choices` that every analysis takes.
+
+    An interpreter lends its operators and whatever is not chosen here, and is left as it is.
+    """
     if isinstance(model, Interpreter):
         source, parsed, lent = None, model.session.model, model.session.program.settings
         engine, stream = model.engine, model.stream if stream is None else stream
@@ -114,9 +119,5 @@ def open_subject(
         limits or lent.limits,
         {**lent.functions, **(operators or {})},
         checked_folder(checkpoint_folder) or lent.checkpoint_folder,
-    )
-    engine = BackendChoice(
-        engine.backend if backend is None else backend,
-        engine.threads if threads is None else thread_count(threads),
     )
     return Subject(parsed, source, signature, settings, engine, stream)

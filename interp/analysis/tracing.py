@@ -20,12 +20,11 @@ import numpy as np
 from interp.analysis.dumps.container import FORMAT, INNER_FOLDER, MANIFEST, VERSION
 from interp.analysis.running import Frame, Runner, holds_values
 from interp.analysis.schedules import Inputs, given_or_seeded
-from interp.analysis.subject import Analysable, Folder, Operators, open_subject
+from interp.analysis.subject import Analysable, open_subject
 from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.graph import Array, DType, Quantization, Subgraph, Tensor, storage
 from interp.graph.builder import quantization
-from interp.limits import Limits
 from interp.pipeline.reprs import Viewable
 from interp.plan.nodes import PlanNode
 
@@ -118,32 +117,19 @@ def trace(
     model: Analysable,
     inputs: Inputs | None = None,
     *,
-    signature: str | None = None,
-    arithmetic: str | None = None,
-    stream: bool | None = None,
     steps: int | None = None,
     seed: int | None = None,
-    operators: Operators | None = None,
-    limits: Limits | None = None,
-    checkpoint_folder: Folder = None,
+    **choices: Any,
 ) -> Trace:
     """Run the model from a fresh state, on seeded inputs if none are given."""
-    subject = open_subject(
-        model,
-        signature=signature,
-        arithmetic=arithmetic,
-        stream=stream,
-        limits=limits,
-        checkpoint_folder=checkpoint_folder,
-        operators=operators,
-    )
+    subject = open_subject(model, **choices)
     runner = subject.runner()
     recorder = _Recorder(runner)
     runs = given_or_seeded(subject, inputs, seed, steps, runner.keeps_state)
     return Trace(
         tuple(recorder.invoke(values, not k) for run in runs for k, values in enumerate(run)),
         subject.rounding,
-        signature,
+        subject.signature,
         subject.stream,
         subject.sha256,
         recorder.scales,

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from interp.analysis.costs import NodeCost
 from interp.analysis.faults import known_faults
@@ -18,9 +17,8 @@ from interp.devices.objections import Device, Kind, Objection, Use
 from interp.errors import InterpError
 from interp.graph import Model, Shape
 from interp.limits import Limits
+from interp.plan.nodes import Place
 from interp.rewrites.targeting import InconvertibleError, open_inputs, rewritten_for
-
-Place: TypeAlias = tuple[int, int]  # A subgraph, and a position in it.
 
 _LARGEST_TRIED = 2**26  # Bytes of a model that is converted only to find the remedies.
 _FIX_SHAPES = "export the model with fixed shapes"

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -45,13 +46,11 @@ _NODES_SHOWN = 10
 def command(
     model: Path,
     files: Sequence[str],
-    against: str | None,
-    seconds: float,
-    seed: int | None,
     signature: str | None,
     as_json: bool,
     preparation: Preparation,
     engine: Engine,
+    **choices: Any,
 ) -> None:
     """Time set_tensor + invoke + get_tensor, and show where the time goes.
 
@@ -60,19 +59,7 @@ def command(
       interp bench models/digits_bilstm.tflite --against litert
     """
     inputs = sample_options.given_inputs(model, files, preparation, signature, takes_one=True)
-    result = bench(
-        model,
-        inputs,
-        signature=signature,
-        against=against,
-        threads=engine.threads,
-        seconds=seconds,
-        seed=seed,
-        backend=engine.backend,
-        arithmetic=engine.arithmetic,
-        limits=engine.limits,
-        checkpoint_folder=engine.checkpoint_folder,
-    )
+    result = bench(model, inputs, signature=signature, **choices, **vars(engine))
     if as_json:
         print_json(result)
         return

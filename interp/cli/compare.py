@@ -84,11 +84,6 @@ def command(
     model: Path,
     files: Sequence[str],
     against: str,
-    samples: int | None,
-    steps: int | None,
-    seed: int | None,
-    signature: str | None,
-    stream: bool | None,
     feed: dict[str, str],
     tolerance: float | None,
     min_snr: float,
@@ -97,6 +92,7 @@ def command(
     as_json: bool,
     preparation: Preparation,
     engine: Engine,
+    **choices: Any,
 ) -> None:
     """Find the operator where two runtimes part, and why.
 
@@ -110,17 +106,8 @@ def command(
     refuse_overwriting([html] if html else [], model, [*files, against])
     if as_json:
         refuse_unused("to --json, which lists every node", all=show_all or None)
-    shared: dict[str, Any] = {
-        "inputs": sample_options.given_inputs(model, files, preparation, signature, feed),
-        "signature": signature,
-        "arithmetic": engine.arithmetic,
-        "stream": stream,
-        "samples": samples,
-        "steps": steps,
-        "seed": seed,
-        "limits": engine.limits,
-        "checkpoint_folder": engine.checkpoint_folder,
-    }
+    inputs = sample_options.given_inputs(model, files, preparation, choices["signature"], feed)
+    choices |= vars(engine)
     result: Comparison | QuantizationReport
     if _is_model(against):
         refuse_unused(
@@ -129,20 +116,14 @@ def command(
             backend=engine.backend if sample_options.was_typed("backend") else None,
             threads=engine.threads,
         )
-        result = compare_quantized(model, against, min_snr=min_snr, **shared)
+        del choices["backend"], choices["threads"]
+        result = compare_quantized(model, against, inputs, min_snr=min_snr, **choices)
     else:
         typed = min_snr if sample_options.was_typed("min_snr") else None
         refuse_unused("against a runtime or a dump, only against another model", min_snr=typed)
-        result = compare(
-            model,
-            against=against,
-            backend=engine.backend,
-            threads=engine.threads,
-            tolerance=tolerance,
-            **shared,
-        )
+        result = compare(model, inputs, against=against, tolerance=tolerance, **choices)
     if against in RUNTIMES or isinstance(result, QuantizationReport):
-        sample_options.note_if_random(files, seed)
+        sample_options.note_if_random(files, choices["seed"])
     if html:
         with atomic_write(html) as page:
             page.write(render_report(result).encode(errors="replace"))

@@ -25,7 +25,6 @@ from interp.cli.terminal_tables import print_lines
 from interp.errors import InputError
 from interp.formats.c_arrays import C_SUFFIXES
 from interp.formats.files import atomic_write
-from interp.limits import Limits
 from interp.pipeline import Preparation
 
 
@@ -57,15 +56,12 @@ def command(
     raw: bool,
     raw_inputs: bool,
     print_tensors: bool,
-    steps: int | None,
-    seed: int | None,
     signature: str | None,
-    stream: bool | None,
     feed: dict[str, str],
     preparation: Preparation,
     arithmetic: str | None,
     checkpoint_folder: str | None,
-    limits: Limits,
+    **choices: Any,
 ) -> None:
     """Save every tensor of a run, as golden data that `compare` reads back.
 
@@ -76,7 +72,6 @@ def command(
     refuse_overwriting([output], model, files)
     preparation = replace(preparation, raw=raw_inputs)
     inputs = sample_options.given_inputs(model, files, preparation, signature, feed)
-    choices: dict[str, Any] = {"stream": stream, "steps": steps, "seed": seed, "limits": limits}
     if output.suffix.lower() in C_SUFFIXES:
         if output.suffix.lower() == ".c" or raw or arithmetic not in (None, "micro"):
             raise InputError("a firmware test is C++ (.cc) in the micro arithmetic, and not --raw")
@@ -85,7 +80,7 @@ def command(
         text = firmware_test(model, inputs, print_tensors=print_tensors, **choices)
         with atomic_write(output) as file:
             file.write(text.encode())
-        sample_options.note_if_random(files, seed)
+        sample_options.note_if_random(files, choices["seed"])
         print_lines([f"Wrote a test for TFLite Micro to {output}"])
         return
     if print_tensors:
@@ -93,5 +88,5 @@ def command(
     choices |= {"arithmetic": arithmetic, "checkpoint_folder": checkpoint_folder}
     taken = trace(model, inputs, signature=signature, **choices)
     count = taken.save(output, raw)
-    sample_options.note_if_random(files, seed)
+    sample_options.note_if_random(files, choices["seed"])
     print_lines([f"Wrote {count} tensors from {len(taken.steps)} step(s) to {output}"])

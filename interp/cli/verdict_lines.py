@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from interp.analysis.verdict import Firmware, Place, Verdict
+from interp.analysis.verdict import Firmware, Verdict
 from interp.cli.terminal_tables import format_bytes
 from interp.devices import DEVICES
+from interp.plan.nodes import Place
 
 _RESETS = {
     "never": "no need; nothing carries over from one Invoke() to the next",

@@ -29,3 +29,9 @@ def without_uncalled(model: Model) -> Model:
         subgraphs=tuple(renumbered(model.subgraphs[index], now.__getitem__) for index in kept),
         signatures={k: replace(s, subgraph=now[s.subgraph]) for k, s in model.signatures.items()},
     )
+
+
+def with_callees(main: Subgraph, model: Model) -> Model:
+    """`main`, and those subgraphs of `model` that it calls, renumbered."""
+    shifted = (renumbered(graph, lambda index: index + 1) for graph in (main, *model.subgraphs))
+    return without_uncalled(Model(tuple(shifted)))

@@ -72,14 +72,20 @@ def live_nodes(
 def pruned(graph: Subgraph) -> Subgraph:
     """Without the nodes and tensors that nothing needs."""
     nodes = live_nodes(graph.nodes, graph.tensors, graph.outputs)
-    used = sorted({*graph.inputs, *graph.outputs, *(i for n in nodes for i in operands_of(n))})
+    return replace(cut(graph.tensors, nodes, graph.inputs, graph.outputs), name=graph.name)
+
+
+def cut(
+    tensors: Sequence[Tensor], nodes: Sequence[Node], inputs: Sequence[int], outputs: Sequence[int]
+) -> Subgraph:
+    """A subgraph with only those of the tensors that it uses."""
+    used = sorted({*inputs, *outputs, *(index for node in nodes for index in operands_of(node))})
     now = {index: position for position, index in enumerate(used)}
     return Subgraph(
-        tuple(graph.tensors[index] for index in used),
+        tuple(tensors[index] for index in used),
         tuple(renamed(node, now) for node in nodes),
-        tuple(now[index] for index in graph.inputs),
-        tuple(now[index] for index in graph.outputs),
-        graph.name,
+        tuple(now[index] for index in inputs),
+        tuple(now[index] for index in outputs),
     )
 
 
@@ -148,10 +154,7 @@ class Editor(GraphBuilder):
 
     def evaluate(self, node: Node) -> Sequence[Array]:
         """The outputs of a node whose operands are all constants."""
-        used = list(dict.fromkeys(operands_of(node)))
-        moved = renamed(node, {index: position for position, index in enumerate(used)})
-        tensors = tuple(self.tensors[index] for index in used)
-        return self.workspace.evaluate(Subgraph(tensors, (moved,), (), moved.outputs))
+        return self.workspace.evaluate(cut(self.tensors, [node], (), node.outputs))
 
     def write(
         self,

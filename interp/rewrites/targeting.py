@@ -75,19 +75,15 @@ def rewritten_for(
         for callee in node.called_subgraphs
         if node.op == "CALL_ONCE"
     }
-    signatures = dict(model.signatures)
     for number in sorted({*entry_points(model), *starters}):
         before = model.subgraphs[number]
-        named = [key for key, signature in signatures.items() if signature.subgraph == number]
         given = [shapes.get((number, i), before.tensors[i].shape) for i in before.inputs]
-        after = workspace.subgraphs[number] = frozen(workspace, planner, number, given)
-        signatures |= {key: _moved(signatures[key], before, after) for key in named}
+        workspace.subgraphs[number] = frozen(workspace, planner, number, given)
     metadata = {name: data for name, data in model.metadata.items() if name != _OFFLINE_PLAN}
-    result = replace(model, subgraphs=tuple(workspace.subgraphs), signatures=signatures)
+    result = replace(model, subgraphs=tuple(workspace.subgraphs))
     graphs = without_idle_variables((result := without_uncalled(result)).subgraphs)
     result = without_uncalled(replace(result, subgraphs=tuple(graphs), metadata=metadata))
     workspace.subgraphs[:] = result.subgraphs
-    signatures = dict(result.signatures)
     halves = any(
         t.dtype is DType.FLOAT16 and t.is_constant for g in model.subgraphs for t in g.tensors
     )
@@ -95,8 +91,10 @@ def rewritten_for(
         after = with_equivalents(workspace, before)
         after = _with_half_weights(after) if halves and not device.fixed_shapes else after
         workspace.subgraphs[number] = after
-        named = [key for key, signature in signatures.items() if signature.subgraph == number]
-        signatures |= {key: _moved(signatures[key], before, after) for key in named}
+    signatures = {
+        key: _moved(now, model.subgraphs[model.signatures[key].subgraph], workspace.subgraphs)
+        for key, now in result.signatures.items()
+    }
     result = replace(result, subgraphs=tuple(workspace.subgraphs), signatures=signatures)
     _require_accepted(result, device)
     return result
@@ -136,8 +134,9 @@ def with_float_weights(model: Model, device: Device) -> Model:
     return replace(model, subgraphs=tuple(subgraphs))
 
 
-def _moved(signature: Signature, before: Subgraph, after: Subgraph) -> Signature:
+def _moved(signature: Signature, before: Subgraph, graphs: Sequence[Subgraph]) -> Signature:
     """Inputs and outputs keep their positions, though not their indices."""
+    after = graphs[signature.subgraph]
     inputs = dict(zip(before.inputs, after.inputs, strict=True))
     outputs = dict(zip(before.outputs, after.outputs, strict=True))
     if stray := [name for name, index in signature.outputs.items() if index not in outputs]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from interp.analysis.contenders import Contender, counterparts
+from interp.analysis.differences import largest_gap
 from interp.errors import InputError
 from interp.graph import Array
 from interp.graph.interface import interface_of
@@ -57,7 +58,7 @@ class ResultTally:
                 self.predictions.append(PredictionChange(old.source, old.sample, *differing))
 
     def _measure(self, name: str, old: Output, new: Output) -> None:
-        size, allowed = _distance(old.values, new.values), self._tolerance
+        size, allowed = largest_gap(old.values, new.values), self._tolerance
         if allowed is None:
             is_float = old.values.dtype.kind in "fc" and not (old.dequantized or new.dequantized)
             peak = np.abs(old.values[np.isfinite(old.values)]).max(initial=0) if is_float else 0
@@ -69,18 +70,6 @@ class ResultTally:
             changed=so_far.changed + (size > allowed),
             largest=max(so_far.largest, size),
         )
-
-
-def _distance(old: Array, new: Array) -> float:
-    if old.shape != new.shape:
-        return np.inf
-    if "O" in (old.dtype.kind, new.dtype.kind):
-        return 0 if old.tolist() == new.tolist() else np.inf
-    differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
-    gaps = np.abs(old[differs].astype(np.complex128) - new[differs])
-    # Integers too large for a float still differ by 1.
-    least = float(differs.any() and {old.dtype.kind, new.dtype.kind} <= {"i", "u"})
-    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=least))
 
 
 def _top_classes(old: Output, new: Output) -> list[tuple[str, str]]:
