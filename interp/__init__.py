@@ -7,29 +7,26 @@ from interp.errors import (
     LimitError,
     UnsupportedModelError,
 )
-from interp.interpreter import (
-    CompiledModel,
+from interp.interpreter import CompiledModel, Interpreter, TensorBuffer
+from interp.interpreter.accelerators import (
     CpuKernelMode,
     CpuOptions,
-    Delegate,
     Environment,
     EnvironmentOptions,
     GpuOptions,
     HardwareAccelerator,
     IntelOpenVinoOptions,
-    Interpreter,
-    InterpreterWithCustomOps,
-    NodeResult,
-    OpResolverType,
     Options,
     QualcommOptions,
-    SignatureRunner,
-    State,
-    TensorBuffer,
-    load_delegate,
 )
+from interp.interpreter.constructor import OpResolverType
+from interp.interpreter.core import InterpreterWithCustomOps
+from interp.interpreter.delegates import Delegate, load_delegate
+from interp.interpreter.details import NodeResult
+from interp.interpreter.signatures import SignatureRunner
 from interp.language import Generation, LanguageModel, generate
 from interp.limits import Limits
+from interp.runtime.state import State
 
 __version__ = "0.1.0"
 

@@ -62,17 +62,13 @@ class _Repeat(NamedTuple):
 _NOTHING = _Repeat(None, lambda: None)
 
 
-def no_backend() -> None:
-    return None
-
-
 class Session:
     """The caller holds `lock`, except around the methods that say that they take it."""
 
     def __init__(
         self,
         program: Program,
-        make_backend: Callable[[], Backend | None] = no_backend,
+        make_backend: Callable[[], Backend | None] | None = None,
         keep_all: bool = False,
     ) -> None:
         self.model, self.keep_all, self._make_backend = program.model, keep_all, make_backend
@@ -92,7 +88,7 @@ class Session:
         self.plain_inputs, self.plain_outputs = Values(), Values()
         for bindings in self.bindings:
             bindings.forget_plan()
-        self._backend = self._make_backend()
+        self._backend = self._make_backend() if self._make_backend else None
         self.executor.switch_to(program)
 
     def register_operator(self, name: str, function: Callable[..., Any]) -> None:
