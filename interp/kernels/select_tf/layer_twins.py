@@ -132,7 +132,7 @@ def _filter_shape(filter: Symbol) -> Shape:
 
 
 @frozen
-class _Convolving:
+class _Conv2D:
     strides: Ints
     padding: AnyPadding
     explicit_paddings: Ints = ()
@@ -146,13 +146,13 @@ class _Convolving:
 
 
 @twin("Conv2D")
-def conv_2d(g: TwinGraph, input: Symbol, filter: Symbol, *, window: _Convolving) -> Symbol:
+def conv_2d(g: TwinGraph, input: Symbol, filter: Symbol, *, window: _Conv2D) -> Symbol:
     bias = _no_bias(filter, _filter_shape(filter)[3])
     return window.write("CONV_2D", input, filter.transposed(3, 0, 1, 2), *bias)
 
 
 @twin("DepthwiseConv2dNative")
-def depthwise(g: TwinGraph, input: Symbol, filter: Symbol, *, window: _Convolving) -> Symbol:
+def depthwise(g: TwinGraph, input: Symbol, filter: Symbol, *, window: _Conv2D) -> Symbol:
     height, width, channels, multiplier = _filter_shape(filter)
     weights = filter.reshaped((1, height, width, channels * multiplier))
     bias = _no_bias(filter, channels * multiplier)
