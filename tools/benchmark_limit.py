@@ -8,7 +8,7 @@ from timeit import repeat
 from interp.analysis.inspection import inspect
 from interp.formats.loading import load_model
 from interp.jit.emit import F32, Code, Microkernel, Variable
-from interp.jit.native.functions import callable_function
+from interp.jit.native.entry_points import callable_function
 from interp.jit.native.host import chosen_target
 
 _SUMS, _TURNS = 12, 10**6

@@ -9,7 +9,7 @@ import pytest
 
 from interp.graph.memory import aligned_copy
 from interp.jit.emit import F32, Microkernel
-from interp.jit.native import compiler, elf, functions, host
+from interp.jit.native import compiler, elf, entry_points, host
 from tests.jit.harness import run_kernel
 from tests.support.shared import ROOT
 
@@ -64,4 +64,4 @@ def test_each_processor_is_described_once(tmp_path, monkeypatch):
 
 def test_every_source_of_the_backend_is_in_its_version():
     package = ROOT / "interp" / "jit"
-    assert sorted(functions._sources(str(package))) == sorted(map(str, package.rglob("*.py")))
+    assert sorted(entry_points._sources(str(package))) == sorted(map(str, package.rglob("*.py")))

@@ -18,7 +18,7 @@ from interp.frozen import frozen
 from interp.graph.builder import GraphBuilder
 from interp.graph.memory import allocate
 from interp.jit.emit import I64, Microkernel
-from interp.jit.native import buffers, functions
+from interp.jit.native import buffers, entry_points
 from interp.jit.native.host import chosen_target
 from interp.jit.native.routine import Machine
 from interp.jit.native.schedule import Handler, Schedule
@@ -68,12 +68,12 @@ def test_what_enters_a_loop_lives_through_it():
 def test_a_new_batch_size_compiles_nothing():
     interpreter = Interpreter(model_content=dense_model(), backend="jit")
     interpreter.invoke()
-    loaded = len(functions._addresses)
+    loaded = len(entry_points._addresses)
     for count in (2, 7, 31, 300):
         np.testing.assert_array_equal(
             only_output(interpreter, ROWS[:count]), ROWS[:count] @ WEIGHTS.T
         )
-    assert len(functions._addresses) == loaded
+    assert len(entry_points._addresses) == loaded
 
 
 def test_results_do_not_depend_on_the_thread_count():

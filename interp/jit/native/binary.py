@@ -14,7 +14,7 @@ from interp.jit.emit import Target
 from interp.jit.native import buffers
 from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.driver import Row
-from interp.jit.native.functions import function_address
+from interp.jit.native.entry_points import function_address
 from interp.jit.native.schedule import Handler, Jump, Label, NativeCall, Schedule
 
 FINISHED = 0  # Row 0 is where every run ends; the calls start at row 1.

@@ -19,7 +19,7 @@ from interp.jit.emit import Target
 from interp.jit.native.binary import FINISHED, SLICE, Binary
 from interp.jit.native.buffers import Address, Buffer
 from interp.jit.native.driver import DRIVER_ARGUMENTS, Driver, Row
-from interp.jit.native.functions import callable_function
+from interp.jit.native.entry_points import callable_function
 from interp.jit.native.threads import ThreadPool
 from interp.plan.nodes import describe_node
 from interp.runtime.executor import Executor

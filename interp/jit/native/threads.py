@@ -12,7 +12,7 @@ from interp.graph import Array
 from interp.graph.memory import address_of, allocate
 from interp.jit.emit import Target
 from interp.jit.native.driver import SLOT_FIELDS, Worker
-from interp.jit.native.functions import callable_function
+from interp.jit.native.entry_points import callable_function
 
 
 class _Sleeper(Thread):

@@ -24,13 +24,15 @@ _addresses: dict[tuple[Microkernel, tuple[str, ...], str], int] = {}
 def function_address(kernel: Microkernel, names: tuple[str, ...], target: Target) -> int:
     """Each kernel is compiled and loaded once in a process, and stays for all models to share."""
     key = (kernel, names, target.name)
+    if address := _addresses.get(key):
+        return address
     with _lock:
-        if (address := _addresses.get(key)) is None:
+        if key not in _addresses:
             facts = _emitter_version(), target, type(kernel).__module__, kernel, names
             symbol = named(type(kernel).__name__, facts)
             code = remembered(symbol, partial(_compile, kernel, names, target, symbol))
-            address = _addresses[key] = _load(code, symbol)
-        return address
+            _addresses[key] = _load(code, symbol)
+    return _addresses[key]
 
 
 def callable_function(
