@@ -57,11 +57,11 @@ def exp(x: Value) -> Value:
     return power * excess.multiply_add(excess + 2.0, 1.0) * power
 
 
-def _as_ratio(x: Value, factor: float) -> tuple[Value, Value, Value]:
-    """(power, even, odd) such that exp(factor * x) = power * (even + odd) / (even - odd).
+def _exp_as_ratio(x: Value, factor: float) -> tuple[Value, Value, Value]:
+    """(power, base, rest) such that exp(factor * x) = power * base / (base - rest).
 
-    This is Padé's approximant of the third degree. A function that divides anyway gets its
-    division for nothing, and a much shorter chain of operations than a polynomial gives.
+    A function that divides anyway gets this division for nothing, and the series of `base` is much
+    shorter than that of the exponential.
     """
     shifted = x.multiply_add(factor * _LOG2_E, _ROUNDER)
     exponent = shifted - _ROUNDER
@@ -70,20 +70,35 @@ def _as_ratio(x: Value, factor: float) -> tuple[Value, Value, Value]:
     else:
         rest = exponent * (-_LN2_LOW / factor) + (exponent * (-_LN2_HIGH / factor) + x)
     square = rest * rest
-    even = square.multiply_add(factor**2 / 10, 1.0)
-    odd = square.multiply_add(factor**3 / 120, factor / 2) * rest
-    return (shifted.reinterpret(I32) << 23).reinterpret(F32), even, odd
+    curve = square.multiply_add(-(factor**3) / 720, factor / 12)
+    base = curve.multiply_add(square, rest.multiply_add(0.5, 1 / factor))
+    return (shifted.reinterpret(I32) << 23).reinterpret(F32), base, rest
+
+
+def _logistic_ratio(x: Value) -> tuple[Value, Value]:
+    """A numerator below 2 in size, and a denominator that may be infinite."""
+    power, base, rest = _exp_as_ratio(x.clamp(-89.0, 30.0), -1)
+    return base - rest, power.multiply_add(base, base - rest)
+
+
+def _tanh_ratio(x: Value) -> tuple[Value, Value]:
+    """A numerator and a denominator, both below 2**29 in size."""
+    power, base, rest = _exp_as_ratio(x.clamp(-10.0, 10.0), 2)
+    return (power - 1.0).multiply_add(base, rest), (power + 1.0).multiply_add(base, -rest)
 
 
 def logistic(x: Value) -> Value:
-    power, even, odd = _as_ratio(x.clamp(-89.0, 30.0), -1)  # At -89 the power is infinite.
-    return (even - odd) / power.multiply_add(even + odd, even - odd)
+    return Value.__truediv__(*_logistic_ratio(x))
 
 
 def tanh(x: Value) -> Value:
-    power, even, odd = _as_ratio(x.clamp(-10.0, 10.0), 2)
-    less, more = power - 1.0, power + 1.0
-    return less.multiply_add(even, more * odd) / more.multiply_add(even, less * odd)
+    return Value.__truediv__(*_tanh_ratio(x))
+
+
+def logistic_times_tanh(gate: Value, x: Value) -> Value:
+    """With one division. A gate below 2**-98 may count as zero."""
+    (opened, whole), (above, below) = _logistic_ratio(gate), _tanh_ratio(x)
+    return opened * above / (whole * below)
 
 
 def exp_minus_one(x: Value) -> Value:

@@ -72,6 +72,10 @@ def _looked_up(table: str, values: Value) -> Value:
     return values.code.pointer(table, I16).gather(values & 0xFFFF, I32) << 16 >> 16
 
 
+def _logistic(sums: Value) -> Value:
+    return _looked_up("logistic_table", sums)
+
+
 def _inverse_sqrt(whole: Value) -> tuple[Value, Value]:
     """`transcendental.inverse_sqrt` of an int64 scalar."""
     code, number = whole.code, whole.max(2)
@@ -100,6 +104,10 @@ class FixedPointVectors(VectorArithmetic):
     admitted: Rescale
     has_cell_curve: bool
 
+    @property
+    def exposes_input_gate(self) -> bool:
+        return not self.has_cell_curve
+
     def add(self, driven: Value, fed_back: Value) -> Value:
         return _saturated(driven + fed_back)
 
@@ -127,25 +135,21 @@ class FixedPointVectors(VectorArithmetic):
 
         return normalized
 
-    def logistic(self, sums: Value) -> Value:
-        return _looked_up("logistic_table", sums)
-
     def activate(self, sums: Value) -> Value:
         return _looked_up("gate_table", sums)
 
-    def complement(self, gate: Value) -> Value:
-        return WORD16.greatest - gate
-
-    def remember(self, forget: Value, cell: Value, admit: Value, candidate: Value) -> Value:
+    def remember(self, forget: Value, cell: Value, admit: Value | None, candidate: Value) -> Value:
+        forget = _logistic(forget)
+        admit = WORD16.greatest - forget if admit is None else _logistic(admit)
         low, high = (cell.code.integer(f"cell_{end}", I32) for end in ("low", "high"))
-        added = _rescaled_product(admit * candidate, self.admitted)
+        added = _rescaled_product(admit * self.activate(candidate), self.admitted)
         added = _saturated(added) if self.has_cell_curve else added << 16 >> 16
         return (_rescaled_product(forget * cell, self.kept) + added).clamp(low, high)
 
-    def expose(self, output: Value, cell: Value, admit: Value) -> Value:
+    def expose(self, output: Value, cell: Value) -> Value:
         zero_point, low, high = (
             cell.code.integer(f"hidden_{name}", I32) for name in ("zero_point", "low", "high")
         )
-        squashed = _looked_up("cell_table", cell) if self.has_cell_curve else admit
-        steps = rescaled_by_argument(output * squashed, "exposed")
+        squashed = _looked_up("cell_table", cell) if self.has_cell_curve else _logistic(cell)
+        steps = rescaled_by_argument(_logistic(output) * squashed, "exposed")
         return steps.clamp(low - zero_point, high - zero_point) + zero_point

@@ -13,6 +13,7 @@ from interp.graph.memory import ALIGNMENT, aligned_copy
 from interp.jit.emit import Microkernel, Target, Type
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
+from interp.jit.ops.product.epilogues import finite_bounds
 from interp.jit.ops.recurrent.integer_cell import FixedPointVectors, rescale_arguments
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct
 from interp.jit.ops.recurrent.parameters import TYPES, Parameters
@@ -184,8 +185,10 @@ def _arithmetic(
     arithmetic = cell.arithmetic
     peepholes = {f"{gate.name}_peephole": gate.peephole for gate in cell.gates if gate.peephole}
     if isinstance(arithmetic, RealArithmetic):
-        low, high = map(float, arithmetic.cell_bounds)
-        arguments: Arguments = {"cell_low": low, "cell_high": high, "peephole_stride": 0}
+        arguments: Arguments = {
+            "peephole_stride": 0,
+            **finite_bounds(arithmetic.cell_bounds, "cell_"),
+        }
         arguments |= {name: parameters.joined([slot]) for name, slot in peepholes.items()}
         return RealVectors(arithmetic.activation, arithmetic.hybrid), arguments
     assert isinstance(arithmetic, FixedPointArithmetic)

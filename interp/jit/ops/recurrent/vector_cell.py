@@ -8,7 +8,7 @@ from typing import ClassVar, TypeAlias
 
 from interp.frozen import frozen
 from interp.jit.emit import F32, I32, Code, Pointer, Target, Type, Value, Variable
-from interp.jit.emit.float_functions import logistic, tanh
+from interp.jit.emit.float_functions import logistic, logistic_times_tanh, tanh
 from interp.kernels.fused_activation import CLAMPS
 from interp.kernels.recurrent import float_curves
 from interp.kernels.recurrent.real import NORM_EPSILON
@@ -38,6 +38,11 @@ class VectorArithmetic(ABC):
 
     lane: ClassVar[Type]
 
+    @property
+    def exposes_input_gate(self) -> bool:
+        """Whether `expose` wants that gate's sums in place of the cell state."""
+        return False
+
     @abstractmethod
     def add(self, driven: Value, fed_back: Value) -> Value: ...
 
@@ -48,19 +53,15 @@ class VectorArithmetic(ABC):
     def normalize(self, code: Code, gate: str, sums: Row, weights: Row, bias: Row) -> Row: ...
 
     @abstractmethod
-    def logistic(self, sums: Value) -> Value: ...
-
-    @abstractmethod
     def activate(self, sums: Value) -> Value: ...
 
     @abstractmethod
-    def complement(self, gate: Value) -> Value: ...
+    def remember(self, forget: Value, cell: Value, admit: Value | None, candidate: Value) -> Value:
+        """The new cell state, from three gates' sums. With CIFG there is no `admit`."""
 
     @abstractmethod
-    def remember(self, forget: Value, cell: Value, admit: Value, candidate: Value) -> Value: ...
-
-    @abstractmethod
-    def expose(self, output: Value, cell: Value, admit: Value) -> Value: ...
+    def expose(self, output: Value, cell: Value) -> Value:
+        """From the output gate's sums."""
 
 
 def activated(activation: str, values: Value) -> Value:
@@ -98,7 +99,7 @@ class RealVectors(VectorArithmetic):
         factor = 1 / (total(square, units, F32) / units.to(F32) + NORM_EPSILON).apply("sqrt")
         return lambda unit: ((sums(unit) - mean) * factor).multiply_add(weights(unit), bias(unit))
 
-    def logistic(self, sums: Value) -> Value:
+    def _logistic(self, sums: Value) -> Value:
         if not self.hybrid:
             return logistic(sums)
         half = sums.clamp(*float_curves.LOGISTIC_RANGE) * 0.5
@@ -114,12 +115,21 @@ class RealVectors(VectorArithmetic):
             return result
         return activated(self.activation, sums)
 
-    def complement(self, gate: Value) -> Value:
-        return 1 - gate
+    def _gated(self, gate: Value, sums: Value) -> Value:
+        if self.activation == "TANH" and not self.hybrid:
+            return logistic_times_tanh(gate, sums)
+        return self._logistic(gate) * self.activate(sums)
 
-    def remember(self, forget: Value, cell: Value, admit: Value, candidate: Value) -> Value:
-        low, high = (cell.code.real(f"cell_{end}") for end in ("low", "high"))
-        return self._multiply_add(forget, cell, admit * candidate).clamp(low, high)
+    def remember(self, forget: Value, cell: Value, admit: Value | None, candidate: Value) -> Value:
+        code, kept = cell.code, self._logistic(forget)
+        if admit is None:
+            added = (1 - kept) * self.activate(candidate)
+        else:
+            added = self._gated(admit, candidate)
+        cell = self._multiply_add(kept, cell, added)
+        if code.has("cell_high"):
+            return cell.clamp(code.real("cell_low"), code.real("cell_high"))
+        return cell
 
-    def expose(self, output: Value, cell: Value, admit: Value) -> Value:
-        return output * self.activate(cell)
+    def expose(self, output: Value, cell: Value) -> Value:
+        return self._gated(output, cell)

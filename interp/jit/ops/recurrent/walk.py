@@ -129,25 +129,23 @@ class _Step:
     def emit(self) -> None:
         group, arithmetic, cell = self.group, self.arithmetic, row_at(self.cell)
         if self.gates == ("hidden",):
-            sums = self.finished("hidden")
-            group.give(self.member, self.step, lambda unit: arithmetic.activate(sums(unit)))
+            plain = self.finished("hidden")
+            group.give(self.member, self.step, lambda unit: arithmetic.activate(plain(unit)))
             return
-        admitted = group.place("spare", self.member)
+        shown = group.place("spare", self.member) if arithmetic.exposes_input_gate else self.cell
         early = {gate: self.finished(gate) for gate in self.gates if gate != "output"}
         for unit in group.vectors(group.units):
-            forget = arithmetic.logistic(early["forget"](unit))
-            if "input" in early:
-                admit = arithmetic.logistic(early["input"](unit))
-            else:
-                admit = arithmetic.complement(forget)
-            candidate = arithmetic.activate(early["cell"](unit))
-            (self.cell + unit).store(arithmetic.remember(forget, cell(unit), admit, candidate))
-            (admitted + unit).store(admit)
+            sums = {gate: row(unit) for gate, row in early.items()}
+            renewed = arithmetic.remember(
+                sums["forget"], cell(unit), sums.get("input"), sums["cell"]
+            )
+            (self.cell + unit).store(renewed)
+            if arithmetic.exposes_input_gate:
+                (shown + unit).store(sums["input"])
         output = self.finished("output")
 
         def exposed(unit: Value) -> Value:
-            gate = arithmetic.logistic(output(unit))
-            return arithmetic.expose(gate, cell(unit), row_at(admitted)(unit))
+            return arithmetic.expose(output(unit), row_at(shown)(unit))
 
         if not group.kernel.projection:
             group.give(self.member, self.step, exposed)
