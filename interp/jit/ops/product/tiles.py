@@ -175,7 +175,7 @@ class Tile:
                     self._add(row[number * self.held :], self._spread(input, offset), vectors)
 
         whole: Index = 0
-        if len(inputs) in (1, self.rows):  # Other heights are too rare to repay their compiling.
+        if ahead or len(inputs) in (1, self.rows):  # Others are too rare to repay their compiling.
             whole = code.index(steps) & -UNROLLED
             for step in code.range(0, whole, UNROLLED):
                 for n in range(UNROLLED):
