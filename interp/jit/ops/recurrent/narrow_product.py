@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
 from interp.frozen import frozen
-from interp.jit.emit import F32, I32, U8, Code, Index, Pointer, Type, Value
+from interp.jit.emit import F32, I32, U8, Code, Index, Pointer, Type, Value, Variable
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.calls import Factor
 from interp.jit.ops.product.epilogues import Destination, Epilogue
@@ -29,6 +32,7 @@ class NarrowProduct:
 
     name: str
     tile: Tile
+    last_vectors: int  # Those of the last panel that hold any channels.
     epilogue: Epilogue
     limits: tuple[str, ...]
     element: Type  # Of the rows that it is given.
@@ -55,21 +59,26 @@ class NarrowProduct:
         if self.quantize:
             input = self._quantized(input, depth, count, spare)
         panels, most = self._argument(code, "panels"), self.tile.rows
-        pairs, whole = (panels + 1) >> 1, count - count % most
-
-        def multiply(pair: Value, first: Value, size: int, stop: Value) -> None:
-            paired = self.tile.needs_twin(size)
-            for panel in code.range(2 * pair, (2 * pair + 2).min(panels), 1 + paired):
-                for row in code.range(first, stop, size):
-                    self._multiply(input, output, panel, row, size)
-
-        for position in code.range(pairs):
-            pair = (turn & 1).equals(0).select(position, pairs - 1 - position)
-            with code.when(whole > 0):
-                multiply(pair, code.index(0), most, whole)
-            for size in range(1, most):
-                with code.when((count - whole).equals(size)):
-                    multiply(pair, whole, size, count)
+        rising = (turn & 1).equals(0)
+        # One loop serves panels and rows, since a short loop around a long one is mispredicted.
+        next_panel, next_row = Variable(rising.select(0, panels - 1)), Variable(code.index(0))
+        for _ in code.range(panels * ((count + most - 1) // most)):
+            panel, row = next_panel.value, next_row.value
+            stays = (row + most - count) >> 63
+            next_row.value = (row + most) & stays
+            next_panel.value = panel + (rising.select(code.index(1), -1) & ~stays)
+            height = (count - row).min(most)
+            for size in range(most, 0, -1):
+                multiply = partial(self._multiply, input, output, panel, row, size)
+                with code.when(height.equals(size)):
+                    if self.tile.needs_twin(size):
+                        with code.when((panel & 1).equals(0)):
+                            multiply(self.tile)
+                    elif size == most and self.last_vectors < self.tile.vectors:
+                        last = partial(multiply, replace(self.tile, vectors=self.last_vectors))
+                        code.rarely(panel.equals(panels - 1), last, partial(multiply, self.tile))
+                    else:
+                        multiply(self.tile)
 
     def _quantized(self, input: Rows, depth: Value, count: Value, spare: Rows) -> Rows:
         """Each row's scale and zero point take the cache line before it."""
@@ -81,7 +90,9 @@ class NarrowProduct:
             count.code.inline(self.quantize, 0, 1, {**places, "depth": depth})
         return rows
 
-    def _multiply(self, input: Rows, output: Rows, panel: Value, first: Value, size: int) -> None:
+    def _multiply(
+        self, input: Rows, output: Rows, panel: Value, first: Value, size: int, used: Tile
+    ) -> None:
         code, tile = panel.code, self.tile
         steps, channel = self._argument(code, "steps"), panel * tile.width
         weights, columns = (code.pointer(f"{self.name}_{n}", I32) for n in ("weights", "columns"))
@@ -91,6 +102,7 @@ class NarrowProduct:
             "range_step": input.pitch >> 2,
             "output": output.row(first, I32) + channel,
             "steps": steps,
+            "weights_step": tile.held * tile.lanes,
         }
         columns += channel * self.epilogue.slots(code.target)
         places = [Destination(row, (output.pitch >> 2) * row) for row in range(size)]
@@ -99,6 +111,6 @@ class NarrowProduct:
         own, twin = (weights.cast(U8) + n * steps * tile.step_bytes for n in (panel, following))
         chosen = Panel(own, columns, twin=twin if tile.needs_twin(size) else None)
         with code.given(arguments):
-            sums = MatrixProduct(tile, self.epilogue).sum_rows(code, chosen, inputs)
+            sums = MatrixProduct(used, self.epilogue).sum_rows(code, chosen, inputs)
             # The rows are padded to whole pairs of panels.
             self.epilogue.store(code, sums, columns, places, code.index(2 * tile.width))

@@ -107,8 +107,8 @@ class Parameters:
             element, quantize = F32, QuantizeRows(arithmetic.asymmetric, element)
         elif tile.dot is Dot.BYTES:
             element = packing.stored_activation(arithmetic)
-        limits = tuple(factor.arguments)
-        product = NarrowProduct(name, tile, factor.epilogue, limits, element, quantize)
+        limits, last = tuple(factor.arguments), (factor.channels - 1) % tile.width // tile.lanes + 1
+        product = NarrowProduct(name, tile, last, factor.epilogue, limits, element, quantize)
         return product, product.arguments(factor)
 
     def triangles(self, dense: StackedDense) -> tuple[Triangles, dict[str, Argument]]:
