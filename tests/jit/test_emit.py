@@ -35,3 +35,23 @@ def test_transcendental_functions_are_accurate(target, function, reference, thre
         expected = reference(source.astype(np.float64)).astype(np.float32)
     np.testing.assert_allclose(result[:-16], expected, rtol=5e-7, atol=2e-38)
     assert not result[-16:].any()
+
+
+@dataclass(frozen=True)
+class Gated(Microkernel):
+    def emit(self, code):
+        gate, source, result = (code.pointer(name, F32) for name in ("gate", "source", "result"))
+        for item in code.items():
+            result[item] = float_functions.logistic_times_tanh(gate[item], source[item])
+
+
+def test_a_gate_and_a_tanh_share_a_division_accurately(target):
+    sizes = [0, *np.geomspace(1e-9, 200, 150), 1e30, np.inf, np.nan]
+    values = np.float32([*sizes, *np.negative(sizes)])
+    gate, source = (aligned_copy(grid.ravel()) for grid in np.meshgrid(values, values))
+    result = allocate(gate.shape, np.float32)
+    run_kernel(Gated(), target, gate.size, gate=gate, source=source, result=result)
+    with np.errstate(over="ignore"):
+        expected = np.tanh(source, dtype=np.float64) / (1 + np.exp(-gate, dtype=np.float64))
+    np.testing.assert_allclose(result, expected, rtol=7e-7, atol=2**-98)
+    assert np.nanmax(np.abs(result)) == 1

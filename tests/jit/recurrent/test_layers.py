@@ -10,6 +10,7 @@ from interp import Interpreter
 from interp.formats.tflite.writer import write_tflite
 from interp.jit.native import binary
 from interp.jit.ops.recurrent import layer_lowering
+from interp.jit.ops.recurrent.parameters import Parameters
 from interp.jit.ops.recurrent.triangles import Triangles
 from tests.jit.harness import check_compiled
 from tests.support.cases import assert_steps_match
@@ -69,6 +70,20 @@ def test_one_sequence_goes_by_triangles(target, net, monkeypatch):
         assert isinstance(walk.call_args.args[2], Triangles)
 
 
+@pytest.mark.parametrize(
+    "net",
+    [
+        Net(TWO_WAY_LSTM, units=35, features=33, batch=8, merged=True, time_major=False),
+        Net(ONE_WAY_LSTM, units=26, projection=19, cifg=True, batch=11, **EVERYTHING),
+        Net(TWO_WAY_RNN, units=67, aux="parallel", aux_features=3, batch=18),
+    ],
+    ids=str,
+)
+def test_a_batch_multiplies_its_inputs_step_by_step(target, net):
+    with mock.patch.object(Parameters, "multiply", side_effect=AssertionError):
+        check_compiled(net.case().but(tolerance=5e-5))
+
+
 @pytest.mark.parametrize("profile", ["reference", "micro"])
 @pytest.mark.parametrize(
     "net",
@@ -126,7 +141,7 @@ def test_quantised_weights_given_as_inputs_are_left_to_numpy(net):
     check_compiled(net.case(), whole=False)
 
 
-@pytest.mark.parametrize("batch", [1, 5])
+@pytest.mark.parametrize("batch", [1, 5, 9])
 @pytest.mark.parametrize("backward_units", [64, 3])
 def test_results_do_not_depend_on_threads_or_on_cuts_in_time(monkeypatch, batch, backward_units):
     net = Net(TWO_WAY_LSTM, time=9, batch=batch, units=64, backward_units=backward_units)
@@ -142,7 +157,8 @@ def test_a_new_length_or_batch_needs_no_new_kernel(monkeypatch):
     monkeypatch.setattr(binary, "function_address", lambda *key: requested.add(key) or find(*key))
     model = Net(TWO_WAY_LSTM).case().model
     interpreter = Interpreter(model_content=write_tflite(model), backend="jit")
-    interpreter.run(np.ones((4, 2, 5), np.float32))
+    for batch in (2, 8):  # A larger batch takes its inputs step by step.
+        interpreter.run(np.ones((4, batch, 5), np.float32))
     first = set(requested)
     for time, batch in [(1, 1), (50, 7), (3, 40)]:
         interpreter.run(np.ones((time, batch, 5), np.float32))

@@ -16,7 +16,7 @@ from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.epilogues import finite_bounds
 from interp.jit.ops.recurrent.integer_cell import FixedPointVectors, rescale_arguments
 from interp.jit.ops.recurrent.narrow_product import NarrowProduct
-from interp.jit.ops.recurrent.parameters import TYPES, Parameters
+from interp.jit.ops.recurrent.parameters import TYPES, Abreast, Parameters
 from interp.jit.ops.recurrent.triangles import Triangles
 from interp.jit.ops.recurrent.vector_cell import RealVectors, VectorArithmetic
 from interp.jit.ops.recurrent.walk import REGIONS, BothWays, Walk
@@ -34,7 +34,8 @@ Arguments = dict[str, Argument]
 
 _MOST_TOGETHER = 16  # Sequences that share one pass over the recurrent weights.
 _CALL_WORK = 2**29  # A longer walk is cut into calls, between which it can be interrupted.
-_NEAREST_CACHE, _LEAST_STEPS = 2**15, 4
+_NEAREST_CACHE, _SECOND_CACHE = 2**15, 2**19
+_LEAST_STEPS, _LEAST_ABREAST = 4, 8  # For triangles; and sequences, for `Abreast` weights.
 _GATE_WORK = 64  # An activation and its share of the cell update, in multiply-adds.
 
 
@@ -138,19 +139,24 @@ def _prepare(
     arguments |= place | {"units": cell.units, "outputs": cell.outputs}
     arguments |= {f"{name}_state": parameters.read(slot) for name, slot in cell.states.items()}
     arguments |= {f"{g.name}_norm": parameters.joined(g.norm) for g in cell.gates if g.norm}
-    arguments["driven"] = parameters.multiply(cell.input, direction.input)
+    fed_back, features = cell.recurrent, 0
+    if isinstance(fed_back, StackedDense) and _suits_abreast(cell, fed_back, extent):
+        fed_back, features = Abreast.of(fed_back, cell.input), cell.input.shape[1]
+        arguments |= {"input": parameters.joined([direction.input]), "features": features}
+    else:
+        arguments["driven"] = parameters.multiply(cell.input, direction.input)
     if cell.aux and direction.aux_input:
         arguments["aux"] = parameters.multiply(cell.aux, direction.aux_input)
     recurrent: NarrowProduct | Triangles | None = None
     channels, projection = len(cell.gates) * cell.units, None
-    if not isinstance(cell.recurrent, StackedDense):
-        own: Arguments = {"diagonal": parameters.joined(cell.recurrent.weights)}
-    elif _suits_triangles(cell, cell.recurrent, extent, target):
-        recurrent, own = parameters.triangles(cell.recurrent)
+    if not isinstance(fed_back, StackedDense):
+        own: Arguments = {"diagonal": parameters.joined(fed_back.weights)}
+    elif _suits_triangles(cell, fed_back, extent, target):
+        recurrent, own = parameters.triangles(fed_back)
     else:
-        recurrent, own = parameters.narrow("recurrent", cell.recurrent, extent.batch)
+        recurrent, own = parameters.narrow("recurrent", fed_back, extent.batch)
     arguments |= own
-    work = _GATE_WORK * channels + cell.recurrent.size
+    work = _GATE_WORK * channels + fed_back.size
     if cell.projection:
         projection, own = parameters.narrow("projection", cell.projection, extent.batch)
         arguments, work = arguments | own, work + cell.projection.size
@@ -163,20 +169,31 @@ def _prepare(
         tuple((name, Type.of(slot.tensor.dtype)) for name, slot in cell.states.items()),
     )
     # Room for a last panel's padding. An odd number of cache lines spreads rows over the cache.
-    lines = 4 * (max(channels, cell.outputs) + 12 * target.lanes) // ALIGNMENT + 2
+    lines = 4 * (max(channels, cell.outputs + features) + 12 * target.lanes) // ALIGNMENT + 2
     return _Pass(kernel, arguments, direction.backward, (lines | 1) * ALIGNMENT, work)
+
+
+def _is_constant_float(dense: StackedDense) -> bool:
+    constant = all(slot.tensor.is_constant for slot in (*dense.weights, *dense.biases))
+    return constant and isinstance(dense.arithmetic, FloatArithmetic)
+
+
+def _suits_abreast(cell: Cell, dense: StackedDense, extent: _Extent) -> bool:
+    """Whether each step should multiply its own inputs, which spares storing their products."""
+    plain = _is_constant_float(dense) and _is_constant_float(cell.input) and not cell.aux
+    small = cell.input.size <= dense.size and 4 * (cell.input.size + dense.size) <= _SECOND_CACHE
+    return plain and small and extent.batch >= _LEAST_ABREAST
 
 
 def _suits_triangles(cell: Cell, dense: StackedDense, extent: _Extent, target: Target) -> bool:
     """Nothing may need all the units at once, as a projection, a norm or quantising would."""
-    plain = isinstance(dense.arithmetic, FloatArithmetic) and not (cell.projection or dense.biases)
-    constant = all(slot.tensor.is_constant for slot in dense.weights)
+    plain = _is_constant_float(dense) and not cell.projection
     large = (
         4 * dense.size > _NEAREST_CACHE
         and cell.units > 2 * Triangles.of(target, len(cell.gates)).block
     )
     lone = extent.batch == 1 and extent.time >= _LEAST_STEPS
-    return plain and constant and large and lone and not any(gate.norm for gate in cell.gates)
+    return plain and large and lone and not any(gate.norm for gate in cell.gates)
 
 
 def _arithmetic(

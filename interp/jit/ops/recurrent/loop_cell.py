@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-import numpy as np
-
 from interp.frozen import frozen
 from interp.graph import Array, Tensor
 from interp.jit.emit import F32, Code, Microkernel, Pointer, Type, Value
@@ -127,11 +125,5 @@ def _place(scope: Scope, run: UnitRun) -> Arguments:
 def _pack(scope: Scope, triangles: Triangles, weights: Tensor) -> Array:
     scope.check_memory(6 * weights.size, "the size of the packed weights")
     packed, units = triangles.pack(weights.value), weights.shape[1]
-    weights.release(partial(_unpacked, triangles, packed, units))
+    weights.release(partial(triangles.unpack, packed, units))
     return packed
-
-
-def _unpacked(triangles: Triangles, packed: Array, units: int) -> Array:
-    return np.concatenate(
-        [triangles.unpack(packed, gate, units) for gate in range(triangles.gates)]
-    )

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from types import EllipsisType
 
 import numpy as np
 
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType
 from interp.jit.emit import F32, Type
 from interp.jit.emit.dot import Dot
@@ -27,6 +29,24 @@ from interp.kernels.recurrent.named_operands import REALS, NamedOperand, Operand
 from interp.plan.nodes import PlanNode
 
 TYPES = PLAIN_TYPES | {DType.FLOAT16}
+
+
+@frozen_by_identity
+class Abreast(StackedDense):
+    """Each gate's recurrent weights, then its input weights, for rows that hold both operands."""
+
+    @classmethod
+    def of(cls, recurrent: StackedDense, input: StackedDense) -> Abreast:
+        return cls(recurrent.weights + input.weights, input.biases, input.arithmetic)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        channels, outputs = super().shape
+        return channels // 2, outputs + self.weights[-1].tensor.shape[1]
+
+    def matrix(self, operands: Operands) -> Array:
+        values, gates = [slot.of(operands) for slot in self.weights], len(self.weights) // 2
+        return np.hstack([np.vstack(values[:gates]), np.vstack(values[gates:])])
 
 
 class Parameters:
@@ -117,7 +137,7 @@ class Parameters:
         def pack() -> Array:
             self.scope.check_memory(6 * dense.size, "the size of the packed weights")
             packed = product.pack(dense.matrix(self.values(dense.weights)))
-            _release(dense, partial(product.unpack, packed))
+            _release(dense, partial(product.unpack, packed, dense.shape[1]))
             return packed
 
         return product, {"recurrent_weights": Address.of(dense.layout(product, pack))}
@@ -142,16 +162,20 @@ class Parameters:
         self.scope.check_memory(size, "the size of the packed weights")
         weights = dense.matrix(self.values(dense.weights))[:, None]
         panels = packing.pack(self.scope.target, dense.arithmetic, weights, 1, tile)
-        _release(dense, partial(_rows_of_gate, panels))
+        _release(dense, panels.unpacked)
         return panels
 
 
-def _release(dense: StackedDense, recover: Callable[[int, int], Array]) -> None:
-    """`recover` gives a gate's weights, from its number and its count of units."""
-    for gate, slot in enumerate(dense.weights):
-        if len(slot.tensor.shape) == 2:
-            slot.tensor.release(partial(recover, gate, slot.tensor.shape[0]))
+def _release(dense: StackedDense, recover: Callable[[], Array]) -> None:
+    """`recover` gives the whole matrix."""
+    channels, depth = dense.shape
+    for number, slot in enumerate(dense.weights):
+        units, width = slot.tensor.shape
+        is_right, row = divmod(number * units, channels)
+        column = is_right * (depth - width)
+        place = np.s_[row : row + units, ..., column : column + width]
+        slot.tensor.release(partial(_part, recover, place))
 
 
-def _rows_of_gate(panels: packing.Panels, gate: int, units: int) -> Array:
-    return panels.unpacked()[gate * units : (gate + 1) * units]
+def _part(recover: Callable[[], Array], place: tuple[slice, EllipsisType, slice]) -> Array:
+    return recover()[place]

@@ -62,11 +62,12 @@ class Triangles:
         steps = blocks.reshape(-1, self.tile.width, units)[panel, :, column]
         return aligned_copy(steps.astype(np.float32, copy=False))
 
-    def unpack(self, packed: Array, gate: int, units: int) -> Array:
+    def unpack(self, packed: Array, units: int) -> Array:
         panel, column = self._order(units)
         panels = np.empty((panel.max() + 1, self.tile.width, units), np.float32)
         panels[panel, :, column] = packed
-        return panels.reshape(-1, self.gates, self.block, units)[:, gate].reshape(-1, units)[:units]
+        gates = panels.reshape(-1, self.gates, self.block, units).swapaxes(0, 1)
+        return gates.reshape(self.gates, -1, units)[:, :units].reshape(-1, units)
 
     def walk(
         self,

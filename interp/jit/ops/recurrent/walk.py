@@ -17,7 +17,8 @@ REGIONS = ("sums", "hidden", "cell", "exposed", "spare", "begun")
 class Walk(Microkernel):
     """An item takes `group` sequences of the batch through `steps` steps, in one direction.
 
-    `driven` (and `aux`) hold the inputs' share of the sums. Step t of sequence b is row
+    `driven` (and `aux`) hold the inputs' share of the sums; or else the recurrent product takes
+    the `features` of the `input` after the hidden state. Step t of sequence b is row
     `first_row + t * row_step + b * batch_step`, there and in the output. The states stay in the
     scratch memory meanwhile, in `REGIONS` of padded rows, so that whole vectors can be stored.
     """
@@ -76,6 +77,8 @@ class _Group:
         code, projection = self.code, self.kernel.projection
         for step in code.range(code.integer("steps")):
             shared = (self.regions["sums"], self.count, self.regions["spare"], step)
+            if code.has("input"):
+                self._append_inputs(step)
             if recurrent:
                 recurrent.emit(self.regions["hidden"], self.outputs, *shared)
             for member in code.range(self.count):
@@ -84,6 +87,14 @@ class _Group:
                 projection.emit(self.regions["exposed"], self.units, *shared)
                 for member in code.range(self.count):
                     self.give(member, step, row_at(self.place("sums", member)))
+
+    def _append_inputs(self, step: Value) -> None:
+        code, features = self.code, self.code.integer("features")
+        for member in code.range(self.count):
+            input = row_at(code.pointer("input", self.lane) + self.row(member, step) * features)
+            place = self.place("hidden", member) + self.outputs
+            for feature in self.vectors(features):
+                (place + feature).store(input(feature))
 
     def _walk_by_blocks(self, triangles: Triangles) -> None:
         member, regions = self.code.index(0), ("hidden", "sums", "exposed", "begun")
@@ -163,15 +174,16 @@ class _Step:
         start = self.gates.index(gate) * group.units
 
         def sums(unit: Value) -> Value:
-            driven = self.argument_row("driven", self.driven_start + start)(unit)
-            if code.has("aux"):
-                driven += self.argument_row("aux", self.driven_start + start)(unit)
             if group.kernel.recurrent:
-                fed_back = row_at(group.place("sums", self.member) + start)(unit)
+                values = row_at(group.place("sums", self.member) + start)(unit)
             else:
                 hidden = row_at(group.place("hidden", self.member))(unit)
-                fed_back = hidden * self.argument_row("diagonal", start)(unit)
-            values = arithmetic.add(driven, fed_back)
+                values = hidden * self.argument_row("diagonal", start)(unit)
+            if code.has("driven"):
+                driven = self.argument_row("driven", self.driven_start + start)(unit)
+                if code.has("aux"):
+                    driven += self.argument_row("aux", self.driven_start + start)(unit)
+                values = arithmetic.add(driven, values)
             if not code.has(f"{gate}_peephole"):
                 return values
             offset = (group.first + self.member) * code.integer("peephole_stride")
