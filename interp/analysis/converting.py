@@ -47,9 +47,7 @@ class ConversionReport:
     nodes_before: Mapping[str, int]  # By operator.
     nodes: Mapping[str, int]
     input_shapes: Mapping[str, Shape]  # With -1 where a size is still open.
-    differences: Mapping[
-        str, float
-    ]  # The largest in each output, if the original takes seeded inputs.
+    differences: Mapping[str, float]  # Each output's largest, if the original takes seeded inputs.
     widened: bool  # Whether the original rounded activations that the result does not.
     verdict: Verdict | None
     warnings: tuple[str, ...]  # Faults in the model, which rewriting keeps.
@@ -192,14 +190,9 @@ def _rewritten(model: Model, content: bytes, request: _Request) -> Model:
     verdict, unsized = inspect(content, target=device.name).verdict, open_inputs(model, shapes)
     assert verdict
     if not shapes and not (unsized and device.fixed_shapes):
-        inputs = (
-            model.subgraphs[k].tensors[i]
-            for k in entry_points(model)
-            for i in model.subgraphs[k].inputs
-        )
-        stays_open = not device.fixed_shapes and any(
-            -1 in (t.shape_signature or ()) for t in inputs
-        )
+        graphs = (model.subgraphs[number] for number in entry_points(model))
+        stated = (graph.tensors[i].shape_signature or () for graph in graphs for i in graph.inputs)
+        stays_open = not device.fixed_shapes and any(-1 in sizes for sizes in stated)
         if verdict.runs and (stays_open or not _has_loops(model)):
             return model
         if stays_open and not any(objections_to(twinned := with_twins(model), device)):

@@ -87,9 +87,8 @@ class Costs:
         except InterpError as error:
             is_fault = not (isinstance(error, LimitError) or operands & self.guessed)
             if is_fault or isinstance(error, UnsupportedModelError):
-                problem = re.sub(r"^subgraph \d+, node \d+ \(.*?\): ", "", str(error)).split("\n")[
-                    0
-                ]
+                first_line = str(error).partition("\n")[0]
+                problem = re.sub(r"^subgraph \d+, node \d+ \(.*?\): ", "", first_line)
         if multiply_adds is None or operands & self.guessed:
             self.guessed.update(node.outputs)
         shapes = tuple(map(builder.assume_declared_shape, node.outputs))

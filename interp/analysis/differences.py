@@ -122,9 +122,8 @@ def _measure_numbers(
         edges = 10.0 ** np.ceil(np.log10(shares)).clip(_SMALLEST_DECADE, 0)
     else:
         # Unsigned subtraction is exact for every integer type, where floats would lose bits.
-        apart = np.maximum(mine, other).astype(np.uint64) - np.minimum(mine, other).astype(
-            np.uint64
-        )
+        high, low = np.maximum(mine, other), np.minimum(mine, other)
+        apart = high.astype(np.uint64) - low.astype(np.uint64)
         wrong, steps = unequal, int(apart.max())
         edges = 2.0 ** np.ceil(np.log2(apart))
     signed, counts = np.unique(np.where(mine < other, -edges, edges), return_counts=True)

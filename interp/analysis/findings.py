@@ -28,9 +28,7 @@ class NodeComparison:
     name: str
     total: Difference | None  # With all that it inherits. None if the other side did not show it.
     own: Difference | None  # When it is fed the other side's values. None if that cannot be done.
-    includes: tuple[
-        int, ...
-    ] = ()  # If it is blamed: unseen nodes before it, which share the blame.
+    includes: tuple[int, ...] = ()  # If it is blamed: unseen nodes before it, which share that.
     explained_by: tuple[str, ...] = ()  # If it is blamed: the profiles under which it agrees.
 
     @property

@@ -135,9 +135,7 @@ def inspect(model: ModelFile, *, target: str | None = None, plan: bool = False) 
         subgraphs,
         parts,
         (*(fault.text for fault in scale_faults(parsed)), *leaking_states(parsed)),
-        judge(parsed, len(source.content), [g.nodes for g in subgraphs], device)
-        if device
-        else None,
+        judge(parsed, len(source.content), [g.nodes for g in costs], device) if device else None,
         plans_of(source.parse()) if plan else (),
     )
 

@@ -62,9 +62,7 @@ class InputNoise:
     snr: float
     channel_snr: tuple[float, ...]  # Along its last axis, if that is short.
     clipped: float  # The share of real values that lie outside what it can store.
-    output_snr: (
-        float  # Of the original's noisiest output, when nothing but this input is quantised.
-    )
+    output_snr: float  # Of the original's noisiest output, when only this input is quantised.
     blamed: bool  # Whether that alone is below `min_snr`.
 
 

@@ -115,8 +115,7 @@ def _lines(result: ModelDiff) -> list[str]:
             [[f"{c.source}[{c.sample}]".removesuffix("[None]"), c.old, c.new] for c in flips],
         )
         lines += ["  ... --json has more"] * (result.flipped > len(flips))
-    if result.constants_changed and result.seed is not None and outcome == "the same":
-        lines += ["random inputs can miss a change of weights; give real ones to be sure"] * bool(
-            result.samples
-        )
+    ran_at_random = result.samples and result.seed is not None
+    if result.constants_changed and ran_at_random and outcome == "the same":
+        lines.append("random inputs can miss a change of weights; give real ones to be sure")
     return lines

@@ -32,11 +32,10 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
 
 def _firmware_lines(needs: Firmware) -> Iterator[str]:
     arena = needs.arena
+    startup = f", {arena.startup} more to start" if arena.startup else ""
     yield (
         f"  Arena: {arena.total} bytes ({format_bytes(arena.total)}): {arena.tensors} for tensors "
-        f"and scratch, {arena.persistent} persistent"
-        + f", {arena.startup} more to start"
-        * bool(arena.startup)
+        f"and scratch, {arena.persistent} persistent{startup}"
     )
     flash = needs.flash_bytes
     yield f"  Flash: {flash} bytes ({format_bytes(flash)}), and the kernels' code"

@@ -172,9 +172,8 @@ def _attention(wiring: Wiring, parts: list[PlanNode]) -> Attention | None:
     def operand(node: PlanNode, side: int, swapped: bool) -> Matrices:
         index, outer = node.inputs[side], wiring.shape(node.outputs[0])[:-2]
         assert index is not None
-        *matrix, row, column = Strides.broadcast(
-            wiring.shape(index), (*outer, *wiring.shape(index)[-2:])
-        ).axes
+        own = wiring.shape(index)
+        *matrix, row, column = Strides.broadcast(own, (*outer, *own[-2:])).axes
         return _stacked(index, (*matrix, column, row) if swapped else (*matrix, row, column))
 
     assert isinstance(first.step, BatchMatmul) and isinstance(last.step, BatchMatmul)
@@ -235,9 +234,9 @@ def _mask(wiring: Wiring, node: PlanNode, scores: int, shape: tuple[int, int, in
     assert index is not None and isinstance(node.step, Function)
     own = node.step.aligned(*map(wiring.shape, node.inputs))[node.inputs.index(index)]
     strides = Strides.dense(shape).through(Strides.broadcast(own, wiring.shape(node.outputs[0])))
-    return (
-        Mask(kind, Matrices(index, strides), fill) if strides and _has_dense_rows(strides) else None
-    )
+    if strides is None or not _has_dense_rows(strides):
+        return None
+    return Mask(kind, Matrices(index, strides), fill)
 
 
 def _has_dense_rows(strides: Strides) -> bool:
@@ -280,10 +279,8 @@ def _destination(wiring: Wiring, matrices: Matrices, parts: list[PlanNode]) -> M
     while (node := wiring.sole_consumer(matrices.tensor)) and wiring.is_movable(node):
         strides: Strides | None = matrices.strides
         if isinstance(node.step, Transpose):
-            order = np.argsort(
-                np.asarray(wiring.value(node.inputs[1])) % len(wiring.shape(node.outputs[0]))
-            )
             axes = Strides.dense(wiring.shape(node.outputs[0])).axes
+            order = np.argsort(wiring.fixed_value(node.inputs[1]) % len(axes))
             strides = matrices.strides.through(Strides(tuple(axes[axis] for axis in order)))
         elif not isinstance(node.step, Reshaping):
             break

@@ -34,10 +34,9 @@ def _gate(wiring: Wiring, group: list[PlanNode]) -> list[PlanNode]:
     """The one node that needs the group's result, which can wait for that node's other operand."""
     needed = wiring.needed_outside(group)
     user = wiring.sole_consumer(needed[0]) if len(needed) == 1 else None
-    is_gate = user and function_name(user) == "multiply" and _may_join(wiring, group, user)
-    return (
-        [user] if user and is_gate and len(group) < _MOST_NODES and wiring.can_lower(user) else []
-    )
+    if user is None or function_name(user) != "multiply" or len(group) >= _MOST_NODES:
+        return []
+    return [user] if _may_join(wiring, group, user) and wiring.can_lower(user) else []
 
 
 def _may_join(wiring: Wiring, group: list[PlanNode], node: PlanNode) -> bool:

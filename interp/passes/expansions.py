@@ -36,9 +36,8 @@ def fuse_expansions(wiring: Wiring) -> None:
 def _convolution(wiring: Wiring, node: PlanNode, kind: type) -> tuple[PlanNode, Window] | None:
     """The float convolution in the node, if its weights are constant and it adds no residual."""
     if isinstance(node.step, ProductWithTail):
-        return (
-            _convolution(wiring, node.parts[0], kind) if node.step.tail.residual is None else None
-        )
+        adds_residual = node.step.tail.residual is not None
+        return None if adds_residual else _convolution(wiring, node.parts[0], kind)
     inner = node.parts[-1] if node.parts else node
     step = inner.step
     if not (isinstance(step, Convolution | DepthwiseConvolution) and isinstance(step, kind)):
@@ -50,9 +49,8 @@ def _convolution(wiring: Wiring, node: PlanNode, kind: type) -> tuple[PlanNode, 
 
 
 def _expands(wiring: Wiring, node: PlanNode) -> bool:
-    if isinstance(node.step, ExpandedDepthwise) or not (
-        found := _convolution(wiring, node, Convolution)
-    ):
+    found = _convolution(wiring, node, Convolution)
+    if not found or isinstance(node.step, ExpandedDepthwise):
         return False
     image, weights = map(wiring.shape, found[0].inputs[:2])
     if image[-1] >= _DEEP and weights[0] <= 2 * image[-1]:

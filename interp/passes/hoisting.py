@@ -53,9 +53,8 @@ def _add_all(builder: PlanBuilder, nodes: Sequence[PlanNode]) -> None:
             step = replace(step, blocks=[_hoist_from(builder, node, step)], counters={})
             free = free_tensors(step.blocks, [*step.carried, step.turn])
             inputs = (*node.inputs[: len(step.carried)], *free)
-        builder.append(
-            replace(derived_node(builder, node, step, inputs, node.outputs), cost=node.cost)
-        )
+        changed = derived_node(builder, node, step, inputs, node.outputs)
+        builder.append(replace(changed, cost=node.cost))
 
 
 def _hoist_from(builder: PlanBuilder, loop: PlanNode, step: CountedLoop) -> Block:
@@ -77,11 +76,8 @@ def _hoist_from(builder: PlanBuilder, loop: PlanNode, step: CountedLoop) -> Bloc
             if (stack := stacker.stacks.get(index)) is None:
                 continue
             known = builder.value(stack)
-            if (
-                builder.dtype(index) is builder.dtype(turn)
-                and builder.size(index) == 1
-                and (known is not None and np.array_equal(known.reshape(-1), np.arange(turns)))
-            ):
+            counts = known is not None and np.array_equal(known.reshape(-1), np.arange(turns))
+            if counts and builder.dtype(index) is builder.dtype(turn):
                 builder.reshape(loop, turn, builder.shape(index), into=index)
             else:
                 builder.gather(loop, stack, turn, into=index)

@@ -96,11 +96,8 @@ def _turned(wiring: Wiring, nodes: list[PlanNode]) -> RowNorm | None:
     made = {index for node in nodes[:end] for index in node.outputs}
     taken = {index for node in step.turned[1:] for index in node.inputs} - made
     crossing = (*taken, *made.intersection(wiring.needed_outside(step.turned)))
-    if (
-        not end
-        or _transposed(wiring, nodes[end]) != sizes[::-1]
-        or prod(sizes) in map(wiring.size, crossing)
-    ):
+    turns_back = end and _transposed(wiring, nodes[end]) == sizes[::-1]
+    if not turns_back or prod(sizes) in map(wiring.size, crossing):
         return None
     # The sums change their order, and activations that are quantised next would amplify that.
     steps = (part.step for node in wiring for part in node.originals)
@@ -134,17 +131,13 @@ def _fits(wiring: Wiring, node: PlanNode, norm: RowNorm) -> bool:
     step = node.step
     if not isinstance(step, Function | Reduce | Reshaping) or not wiring.is_movable(node):
         return False
-    operands, result = (
-        node.inputs if isinstance(step, Function) else node.inputs[:1],
-        wiring.shape(node.outputs[0]),
-    )
+    operands = node.inputs if isinstance(step, Function) else node.inputs[:1]
+    result = wiring.shape(node.outputs[0])
     if any(wiring.dtype(index) is not DType.FLOAT32 for index in (*operands, *node.outputs)):
         return False
     if isinstance(step, Reduce):
-        return (
-            _summed_width(wiring, node, node in norm.turned) == norm.width
-            and prod(result) == norm.rows
-        )
+        width = _summed_width(wiring, node, node in norm.turned)
+        return (prod(result), width) == (norm.rows, norm.width)
     if not isinstance(step, Function):
         return prod(result) in (norm.rows, norm.rows * norm.width)
     names = _FOR_EACH_ROW if prod(result) == norm.rows else _CHEAP

@@ -32,9 +32,8 @@ def absorb_projections(wiring: Wiring) -> None:
         if not isinstance(step := node.step, Attention):
             continue
         keys, values = (_projection(wiring, cache) for cache in (step.keys, step.values))
-        if not (keys and values) or None in (
-            m.strides.step(1) for m in (step.queries, step.output)
-        ):
+        row_steps = step.queries.strides.step(1), step.output.strides.step(1)
+        if not (keys and values) or None in row_steps:
             continue
         count, rows, _ = step.queries.strides.shape
         before = after = 0
@@ -43,9 +42,8 @@ def absorb_projections(wiring: Wiring) -> None:
             before += wiring.size(layer.inputs[0]) * units + count * rows * length * width
             after += count * rows * depth * (width + length)
         if after * _LEAST_GAIN < before and _can_drop_bias(wiring, keys, step):
-            wiring.fuse(
-                [keys, values, node], ProjectedAttention(step, keys, values), None, node.outputs
-            )
+            projected = ProjectedAttention(step, keys, values)
+            wiring.fuse([keys, values, node], projected, outputs=node.outputs)
 
 
 def _projection(wiring: Wiring, cache: Matrices) -> PlanNode | None:
@@ -62,9 +60,8 @@ def _projection(wiring: Wiring, cache: Matrices) -> PlanNode | None:
     units, width = wiring.shape(constants[0])[0], strides.shape[2]
     is_split = units % width == 0 and not (cache.starts % width).any()
     is_alone = user.inputs.count(cache.tensor) == 1
-    return (
-        node if is_split and is_alone and (strides.step(1), strides.step(2)) == (units, 1) else None
-    )
+    is_dense = (strides.step(1), strides.step(2)) == (units, 1)
+    return node if is_split and is_alone and is_dense else None
 
 
 def _can_drop_bias(wiring: Wiring, keys: PlanNode, step: Attention) -> bool:

@@ -51,12 +51,8 @@ def _joins_halves(wiring: Wiring, node: PlanNode) -> bool:
     if not isinstance(node.step, Concatenation) or len(node.inputs) != 2:
         return False
     first, second = map(wiring.shape, node.inputs)
-    return (
-        first == second
-        and 0 not in first
-        and bool(first)
-        and first[-1] != wiring.shape(node.outputs[0])[-1]
-    )
+    are_alike = first == second and bool(first) and 0 not in first
+    return are_alike and first[-1] != wiring.shape(node.outputs[0])[-1]
 
 
 def _fuse(wiring: Wiring, root: PlanNode) -> None:
@@ -97,9 +93,8 @@ def _fuse(wiring: Wiring, root: PlanNode) -> None:
             return left + (right if name == "add" else _negated(right))
         if len(left) + len(right) > 2 or not (left[0].factors and right[0].factors):
             return [Summand(False, ())]  # No match: multiplying out would change the rounding.
-        return [
-            Summand(left[0].is_negative != right[0].is_negative, left[0].factors + right[0].factors)
-        ]
+        (first,), (second,) = left, right
+        return [Summand(first.is_negative != second.is_negative, first.factors + second.factors)]
 
     halves = [expand(root.outputs[0], half, 0) for half in (0, 1)]
     if width % 2 or any([len(summand.factors) for summand in half] != [2, 2] for half in halves):

@@ -35,12 +35,11 @@ def fold_uniform_channels(wiring: Wiring) -> None:
         if user is None or len(node.inputs) < 2 or not _is_pointwise(wiring, user):
             continue
         for position, index in enumerate(node.inputs):
-            if (spread := wiring.producer(index)) and _spreads_a_pixel(wiring, spread):
+            spread = wiring.producer(index) if node.inputs.count(index) == 1 else None
+            if spread and _spreads_a_pixel(wiring, spread):
                 operands = [spread.inputs[0] if i == index else i for i in node.inputs]
                 step = PartlyUniformConvolution(position)
-                if node.inputs.count(index) == 1 and wiring.fuse(
-                    [spread, node, user], step, operands, user.outputs
-                ):
+                if wiring.fuse([spread, node, user], step, operands, user.outputs):
                     break
 
 

@@ -86,12 +86,9 @@ def _region(wiring: Wiring, pick: PlanNode) -> Region:
 def _in_rows(table: TensorTable, node: PlanNode, rows: int) -> list[bool] | None:
     """Whether each operand comes in so many rows, if the node works on each row by itself."""
     step, first, (output, *others) = node.step, node.inputs[:1], node.outputs
-    if (
-        others
-        or not first
-        or first[0] is None
-        or any(table.dtype(i) is not DType.FLOAT32 for i in (*first, output))
-    ):
+    if others or not first or first[0] is None:
+        return None
+    if any(table.dtype(index) is not DType.FLOAT32 for index in (*first, output)):
         return None
     shape, (width, left_over) = table.shape(first[0]), divmod(table.size(output), rows)
     only_first = [n == 0 for n in range(len(node.inputs))]

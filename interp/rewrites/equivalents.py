@@ -239,12 +239,9 @@ def reduce_any(editor: Editor, use: Use) -> Results:
 
 
 def zeros_like(editor: Editor, use: Use) -> Results:
-    output = use.outputs[0]
-    return (
-        None
-        if output.is_variable
-        else [editor.holding(use.node.outputs[0], np.zeros(output.shape))]
-    )
+    if use.outputs[0].is_variable:
+        return None
+    return [editor.holding(use.node.outputs[0], np.zeros(use.outputs[0].shape))]
 
 
 def one_hot(editor: Editor, use: Use) -> Results:
@@ -268,9 +265,7 @@ def float_function(editor: Editor, use: Use) -> Results:
             return [editor.clip(x, -1 if "N1" in use.node.op else 0, 1)]
         case "SIGN":
             above, below = (write(op, x, real(0), dtype=_BOOL) for op in ("GREATER", "LESS"))
-            return [
-                write("SUB", write("CAST", above, dtype=_F32), write("CAST", below, dtype=_F32))
-            ]
+            return [write("SUB", *(write("CAST", flag, dtype=_F32) for flag in (above, below)))]
         case "GELU" if use.option("approximate"):
             factor = write("ADD", write("MUL", write("SQUARE", x), real(0.044715)), real(1))
             inner = write("MUL", write("MUL", x, factor), real(2 * sqrt(2 / pi)))
@@ -308,27 +303,20 @@ def _power(editor: Editor, x: int, use: Use) -> Results:
     if exponent in (0.5, -0.5):
         return [editor.write("SQRT" if exponent > 0 else "RSQRT", x)]
     if not exponent.is_integer():
-        return [
-            editor.write("EXP", editor.write("MUL", editor.write("LOG", x), editor.real(exponent)))
-        ]
+        logarithm = editor.write("MUL", editor.write("LOG", x), editor.real(exponent))
+        return [editor.write("EXP", logarithm)]
     if not 0 < abs(exponent) <= 16:
         return None
-    product = reduce(
-        lambda total, _: editor.write("MUL", total, x), range(1, abs(int(exponent))), x
-    )
+    product = reduce(partial(editor.write, "MUL"), [x] * abs(int(exponent)))
     return [product if exponent > 0 else editor.write("DIV", editor.real(1), product)]
 
 
 def transposed_with_bias(editor: Editor, use: Use) -> Results:
     """MediaPipe's operator is TRANSPOSE_CONV with a struct of three integers for its options."""
     input, weights, bias = use.node.inputs
-    padding, width, height = np.frombuffer(use.node.custom_options[:12], "<i4").tolist()
+    code, width, height = np.frombuffer(use.node.custom_options[:12], "<i4").tolist()
     shape = use.outputs[0].shape
-    options = {
-        "padding": "SAME" if padding == 1 else "VALID",
-        "stride_w": width,
-        "stride_h": height,
-    }
+    options = {"padding": "SAME" if code == 1 else "VALID", "stride_w": width, "stride_h": height}
     operands = (editor.literal(shape), weights, input, bias)
     return [
         editor.write("TRANSPOSE_CONV", *operands, shape=shape, like=input, op_version=3, **options)
@@ -341,11 +329,9 @@ def cast_bytes(editor: Editor, use: Use) -> Results:
         return None
     scaled = editor.tensor(use.inputs[0].shape, DType.UINT8, quantization(1), "")
     real = editor.write("DEQUANTIZE", editor.copy(use.node.inputs[0], scaled), dtype=_F32)
-    return [
-        real
-        if use.outputs[0].dtype is _F32
-        else editor.write("CAST", real, like=use.node.outputs[0])
-    ]
+    if use.outputs[0].dtype is _F32:
+        return [real]
+    return [editor.write("CAST", real, like=use.node.outputs[0])]
 
 
 def floor_integers(editor: Editor, use: Use) -> Results:
@@ -377,9 +363,8 @@ def reduce_product(editor: Editor, use: Use) -> Results:
 def top_k(editor: Editor, use: Use) -> Results:
     """The largest value, then the largest of the rest, and so on."""
     scores, shape = use.node.inputs[0], use.outputs[0].shape
-    if (use.inputs[0].dtype, use.outputs[1].dtype) != (_F32, _I32) or not 0 < shape[
-        -1
-    ] <= _MOST_REPEATS:
+    is_usual = use.inputs[0].dtype is _F32 and use.outputs[1].dtype is _I32
+    if not (is_usual and 0 < shape[-1] <= _MOST_REPEATS):
         return None
     write, last, column = editor.write, editor.literal([len(shape) - 1]), (*shape[:-1], 1)
     places = editor.literal(np.arange(editor.shape(scores)[-1]))

@@ -118,9 +118,8 @@ class _PlanWriter:
             elif node.setup.node.outputs or not node.outputs:
                 self.write_as_it_is(node)
             else:
-                self.placed.update(
-                    zip(node.outputs, self._derived(node, is_outermost), strict=True)
-                )
+                results = self._derived(node, is_outermost)
+                self.placed.update(zip(node.outputs, results, strict=True))
 
     def write_as_it_is(self, node: PlanNode) -> None:
         original, editor = node.setup.node, self.editor
@@ -154,20 +153,15 @@ class _PlanWriter:
                 bounds = [editor.literal(editor.tensors[index].value) for index in others]
                 op = "SLICE" if isinstance(step, Slice) else "STRIDED_SLICE"
                 return [editor.write(op, whole, *bounds, shape=shape, **asdict(step))]
-        is_state = editor.tensors[whole].is_variable  # Then the plan wants it as it is now.
-        return [
-            editor.copy(whole, editor.like(whole, shape))
-            if is_state
-            else editor.reshape(whole, shape)
-        ]
+        if editor.tensors[whole].is_variable:  # Then the plan wants it as it is now.
+            return [editor.copy(whole, editor.like(whole, shape))]
+        return [editor.reshape(whole, shape)]
 
     def _from_start(self, index: int, size: int) -> int:
         editor, dtype = self.editor, self.editor.tensors[index].dtype
         is_from_end = editor.write("LESS", index, editor.literal(0, dtype), dtype=DType.BOOL)
-        shift = editor.write(
-            "MUL", editor.write("CAST", is_from_end, dtype=dtype), editor.literal(size, dtype)
-        )
-        return editor.write("ADD", index, shift)
+        laps = editor.write("CAST", is_from_end, dtype=dtype)
+        return editor.write("ADD", index, editor.write("MUL", laps, editor.literal(size, dtype)))
 
     def _block(self, block: Block) -> tuple[list[Node], list[int]]:
         with self.editor.block() as nodes:
@@ -180,9 +174,8 @@ class _PlanWriter:
         carried = list(map(self.tensor, step.carried))
         if isinstance(step, ConditionalLoop):
             test, (flag,) = self._block(step.condition)
-            return write_while(
-                editor, Repetition(initial, carried, *self._block(step.body)), test, flag
-            )
+            loop = Repetition(initial, carried, *self._block(step.body))
+            return write_while(editor, loop, test, flag)
         assert isinstance(step, CountedLoop)
         turn = self.tensor(step.turn)
         with editor.block() as counting:

@@ -137,9 +137,8 @@ class _Body:
                 keeps_rounding = use.is_dynamic_range and editor.workspace.device.accepts(use)
                 if editor.shape(input)[-1:] == matrix.shape[1:] and not keeps_rounding:
                     product = {k: matrix @ part for k, part in self.affine(input).items()}
-                    return _sum(
-                        [product, *(self.affine(i) for i in bias if i != ABSENT)], shape[-1]
-                    )
+                    offsets = (self.affine(i) for i in bias if i != ABSENT)
+                    return _sum([product, *offsets], shape[-1])
             case "CONCATENATION", parts if use.option("axis") in (-1, len(shape) - 1):
                 starts = np.cumsum([0, *(editor.shape(part)[-1] for part in parts)])
                 places = np.split(np.eye(shape[-1], dtype=np.float32), starts[1:-1], 1)
@@ -174,9 +173,8 @@ class _Body:
             names = {loop.turn: editor.literal(turn)}
             for node in nodes:
                 values = editor.evaluate(replace(renamed(node, names), outputs=node.outputs))
-                names.update(
-                    (i, editor.holding(i, v)) for i, v in zip(node.outputs, values, strict=True)
-                )
+                for output, value in zip(node.outputs, values, strict=True):
+                    names[output] = editor.holding(output, value)
             found.append(int(editor.tensors[names.get(index, index)].value.flat[0]))
         return found
 

@@ -124,13 +124,9 @@ class _Unroller:
         editor, (table, indices) = self.editor, node.inputs
         index, shape = editor.value(indices), editor.shape(table)
         axis = node.options.get("axis", 0) % len(shape)
-        is_unknown = editor.value(table) is None and not editor.tensors[table].is_variable
-        if (
-            index is None
-            or index.size != 1
-            or not 0 <= index.item() < shape[axis]
-            or not is_unknown
-        ):
+        if editor.tensors[table].is_constant or editor.tensors[table].is_variable:
+            return None
+        if index is None or index.size != 1 or not 0 <= index.item() < shape[axis]:
             return None
         if shape[axis] > MOST_UNROLLED_NODES:  # A table of words, rather than a sequence.
             return None

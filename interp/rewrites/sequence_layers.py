@@ -89,11 +89,8 @@ def spell_out(editor: Editor, use: Use) -> list[int] | None:
     states = [operands.pop(name) for name in list(operands) if name.endswith("_state")]
     given = {name: editor.tensors[index] for name, index in operands.items()}
     is_float = all(tensor.dtype is DType.FLOAT32 for tensor in use.inputs if tensor.size)
-    if (
-        not is_float
-        or use.activation == "SIGN_BIT"
-        or not all(t.is_constant for t in given.values())
-    ):
+    is_constant = all(tensor.is_constant for tensor in given.values())
+    if not (is_float and is_constant) or use.activation == "SIGN_BIT":
         return None
     weights = {name: tensor.value for name, tensor in given.items()}
     step = (_lstm_turn if len(states) == 2 else _rnn_turn)(editor, use, weights)
@@ -104,16 +101,13 @@ def spell_out(editor: Editor, use: Use) -> list[int] | None:
     )
     initial = [editor.reshape(i, (batch, editor.tensors[i].size // batch)) for i in starts]
     initial.append(editor.real(np.zeros((turns, *editor.shape(initial[0])))))
-    carried, turn = (
-        [editor.like(index) for index in initial],
-        editor.tensor((), DType.INT32, name=""),
-    )
+    carried = list(map(editor.like, initial))
+    turn = editor.tensor((), DType.INT32, name="")
     with editor.block() as body:
         results = [*step(editor.gather(sequence, turn), carried[:-1])]
         results.append(editor.set_row(carried[-1], turn, results[0]))
-    *finals, outputs = write_counted(
-        editor, Repetition(initial, carried, body, results, turn, turns)
-    )
+    loop = Repetition(initial, carried, body, results, turn, turns)
+    *finals, outputs = write_counted(editor, loop)
     for final, state in zip(finals, states, strict=True):
         if (variable := editor.tensors[state]).is_variable:
             if turns > 1:
@@ -154,17 +148,14 @@ def _lstm_turn(editor: Editor, use: Use, weights: Mapping[str, Array]) -> _Turn:
         hidden, cell = states
         sources = editor.concatenate([input, hidden], 1)
         forget = gate("forget", sources, cell)
-        is_coupled = "input_to_input_weights" not in weights
-        admit = (
-            editor.write("SUB", editor.real(1), forget)
-            if is_coupled
-            else gate("input", sources, cell)
-        )
+        if "input_to_input_weights" in weights:
+            admit = gate("input", sources, cell)
+        else:  # The two gates are coupled.
+            admit = editor.write("SUB", editor.real(1), forget)
         added = editor.write("MUL", admit, gate("cell", sources, cell, use.activation))
         cell = clipped(editor.write("ADD", editor.write("MUL", forget, cell), added), "cell_clip")
-        hidden = editor.write(
-            "MUL", gate("output", sources, cell), editor.activate(cell, use.activation)
-        )
+        output = gate("output", sources, cell)
+        hidden = editor.write("MUL", output, editor.activate(cell, use.activation))
         if (projection := weights.get("projection_weights")) is not None:
             bias = weights.get("projection_bias", np.zeros(len(projection)))
             hidden = clipped(editor.dense(hidden, projection, bias), "proj_clip")
@@ -179,7 +170,6 @@ def _normalized(editor: Editor, rows: int) -> int:
         return editor.write("MEAN", index, editor.literal([1]), shape=shape, keep_dims=True)
 
     centred = editor.write("SUB", rows, mean(rows))
-    variance = editor.write(
-        "ADD", mean(editor.write("SQUARE", centred)), editor.real(_NORM_EPSILON)
-    )
+    squares = editor.write("SQUARE", centred)
+    variance = editor.write("ADD", mean(squares), editor.real(_NORM_EPSILON))
     return editor.write("MUL", centred, editor.write("RSQRT", variance))

@@ -49,11 +49,9 @@ class Conversion(Elementwise):
     declared: Shape  # Of the tensor that the scales were made for.
 
     def shape(self, *operands: Array) -> Shape:
-        shape, grid = operands[0].shape, self.quantization.grid
-        blocks_fit = not shape or shape[-1] % max(self.quantization.block_size, 1) == 0
-        if not self.quantization.per_tensor and not (
-            grid(shape) == grid(self.declared) and blocks_fit
-        ):
+        shape, scales, grid = operands[0].shape, self.quantization, self.quantization.grid
+        blocks_fit = not shape or shape[-1] % max(scales.block_size, 1) == 0
+        if not (scales.per_tensor or (blocks_fit and grid(shape) == grid(self.declared))):
             raise InputError(
                 f"input has shape {list(shape)}, but its scales are for {list(self.declared)}"
             )

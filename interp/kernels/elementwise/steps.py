@@ -91,9 +91,8 @@ class OnStored(Elementwise):
     def compute(self, *operands: Array) -> Array: ...
 
     def run(self, *operands: Array) -> Array:
-        if [o.itemsize for o in operands] != [1, 1] or max(
-            o.size for o in operands
-        ) < _WORTH_A_TABLE:
+        are_bytes = [operand.itemsize for operand in operands] == [1, 1]
+        if not are_bytes or max(operand.size for operand in operands) < _WORTH_A_TABLE:
             return self.compute(*operands)
         x, y = operands
         if x.dtype not in self._pair_tables:

@@ -42,11 +42,8 @@ def crop_matrix(
         left, right, *subset = landmarks.reshape(-1, 3)[chosen, :2].astype(np.float64)
         turn = target_rotation_radians - np.arctan2(*(right - left)[::-1])
         level = np.array(subset) @ _rotation(turn).T
-        low, high, crop = (
-            level.min(axis=0),
-            level.max(axis=0),
-            np.array([output_width, output_height]),
-        )
+        low, high = level.min(axis=0), level.max(axis=0)
+        crop = np.array([output_width, output_height])
         matrix = np.eye(4)
         matrix[:2, :2] = _rotation(-turn) * ((scale_x, scale_y) * (high - low) / crop)
         matrix[:2, 3] = _rotation(-turn) @ (low + high) / 2 - matrix[:2, :2] @ crop / 2

@@ -106,9 +106,8 @@ class EmbeddingLookup(Step):
         if self.scales is None or rows.size == 0:
             return rows
         scales = self.scales if len(self.scales) == 1 else self.scales[lookup]
-        blocks = (rows.view(np.int8) if self.signed else rows).reshape(
-            len(rows), scales.shape[1], -1
-        )
+        stored = rows.view(np.int8) if self.signed else rows
+        blocks = stored.reshape(len(rows), scales.shape[1], -1)
         return np.asarray(blocks * scales[..., None]).reshape(rows.shape)
 
 

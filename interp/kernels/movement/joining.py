@@ -60,10 +60,8 @@ class RescalingConcatenation(Step):
 
 
 def _rescaling_table(value: Tensor, output: Tensor) -> Array | None:
-    if value.dtype not in (DType.UINT8, DType.INT8) or None in (
-        value.quantization,
-        output.quantization,
-    ):
+    are_quantized = value.quantization and output.quantization
+    if value.dtype not in (DType.UINT8, DType.INT8) or not are_quantized:
         return None
     if (value.scale, value.zero_point) == (output.scale, output.zero_point):
         return None

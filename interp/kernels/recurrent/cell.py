@@ -16,9 +16,8 @@ Signals: TypeAlias = dict[str, Array]
 class Gate:
     name: str  # An LSTM's are input (which it may lack), forget, cell and output.
     peephole: NamedOperand | None = None
-    norm: tuple[NamedOperand, NamedOperand] | None = (
-        None  # The layer norm's weights, and the bias that follows.
-    )
+    # The layer norm's weights, and the bias that follows.
+    norm: tuple[NamedOperand, NamedOperand] | None = None
 
 
 class CellArithmetic(Protocol):

@@ -13,12 +13,7 @@ from interp.frozen import frozen
 from interp.graph import DType
 from interp.kernels.recurrent.cell import Cell
 from interp.kernels.recurrent.curves import GATE_BITS, Curve, Method
-from interp.kernels.recurrent.integer import (
-    FixedPointArithmetic,
-    NarrowArithmetic,
-    Norm,
-    Share,
-)
+from interp.kernels.recurrent.integer import FixedPointArithmetic, NarrowArithmetic, Norm, Share
 from interp.kernels.recurrent.layer import Layout
 from interp.kernels.recurrent.linear import StackedDense, integer_dense
 from interp.kernels.recurrent.lstm_operands import GATES, LstmOperands
@@ -46,15 +41,14 @@ class _Rules:
 
 _LITERT = _Rules(Method.SERIES, np.float32, range(9, 31), generic=False)
 _MICRO = _Rules(Method.INTERPOLATED, np.float64, range(1, 30), generic=True)
-_RULES = {Runtime.REFERENCE: _LITERT, Runtime.XNNPACK: _LITERT, Runtime.MICRO: _MICRO}
 
 
 def integer_cell(setup: Setup, lstm: LstmOperands, input: NamedOperand, layout: Layout) -> Cell:
     if len(setup.intermediates) == _NARROW_INTERMEDIATES and input.tensor.dtype is DType.INT8:
         return _NarrowCell(setup, lstm, input, _LITERT).build()
     # Only TFLite Micro has int16 activations.
-    rules = _MICRO if input.tensor.dtype is DType.INT16 else _RULES[setup.runtime]
-    return _UsualCell(setup, lstm, input, rules).build(layout)
+    is_micro = input.tensor.dtype is DType.INT16 or setup.runtime is Runtime.MICRO
+    return _UsualCell(setup, lstm, input, _MICRO if is_micro else _LITERT).build(layout)
 
 
 @frozen
@@ -71,10 +65,8 @@ class _Builder:
 
     def intermediate(self, index: int) -> tuple[np.float32, int]:
         """The scale and zero point of a value inside the cell."""
-        if (count := len(self.setup.intermediates)) not in (
-            _USUAL_INTERMEDIATES,
-            _NARROW_INTERMEDIATES,
-        ):
+        count = len(self.setup.intermediates)
+        if count not in (_USUAL_INTERMEDIATES, _NARROW_INTERMEDIATES):
             raise BrokenModelError(
                 f"it has {count} intermediate tensors, but an integer LSTM needs "
                 f"{_USUAL_INTERMEDIATES} or {_NARROW_INTERMEDIATES} to hold its scales"
@@ -193,16 +185,11 @@ class _UsualCell(_Builder):
             peephole_width=lstm.outputs if slips else lstm.units,
             peepholes_by_row=layout is Layout.BATCH_MAJOR,
         )
+        recurrent_bounds = _INT16 if rules.generic and not once else _UNSATURATED
         return lstm.assemble(
             arithmetic,
             self.products(self.input, lstm.input, lstm.biases, sums, _INT16),
-            self.products(
-                lstm.hidden,
-                lstm.recurrent,
-                (),
-                sums,
-                _INT16 if rules.generic and not once else _UNSATURATED,
-            ),
+            self.products(lstm.hidden, lstm.recurrent, (), sums, recurrent_bounds),
             self.projection(hidden_type, hidden_scale, hidden_zero_point),
         )
 
@@ -211,13 +198,8 @@ class _UsualCell(_Builder):
         if self.rules.generic and not self.lstm.projection:
             return self.lstm.hidden.scale, self.lstm.hidden.zero_point
         scale, zero_point = self.intermediate(4)
-        negated = (
-            zero_point
-            and self.lstm.projection
-            and self.setup.reproduces(
-                "negates the zero point of what it projects, which then saturates too early"
-            )
-        )
+        fault = "negates the zero point of what it projects, which then saturates too early"
+        negated = zero_point and self.lstm.projection and self.setup.reproduces(fault)
         return scale, -zero_point if negated else zero_point
 
 

@@ -14,11 +14,9 @@ from interp.kernels.registry import Operand
 
 GATES = ("input", "forget", "cell", "output")
 
-_INPUT, _RECURRENT, _AUX = (
-    "input_to_{}_weights",
-    "recurrent_to_{}_weights",
-    "aux_input_to_{}_weights",
-)
+_INPUT = "input_to_{}_weights"
+_RECURRENT = "recurrent_to_{}_weights"
+_AUX = "aux_input_to_{}_weights"
 _PEEPHOLE, _BIAS, _NORM = "cell_to_{}_weights", "{}_gate_bias", "{}_layer_norm_weights"
 
 

@@ -124,10 +124,8 @@ def _integer(setup: Setup, slots: Slots) -> tuple[StackedDense, IntegerFilter]:
     output = NamedOperand("output", 0, setup.output)
     factor = float(input.scale) * float(weights.scale) / float(memory.scale)
     bounds = memory.tensor.dtype.range
-    rows, rounding = (
-        (DType.INT8, input.zero_point),
-        Rounding.ONCE if setup.rounds_once else Rounding.TWICE,
-    )
+    rows = DType.INT8, input.zero_point
+    rounding = Rounding.ONCE if setup.rounds_once else Rounding.TWICE
     respond = integer_dense([weights], (), [factor], *rows, bounds, rounding=rounding)
     scale = float(memory.scale) * float(slots["time_weights"].scale) / float(output.scale)
     rescale = Rescale.by(scale).rounding_once(setup.rounds_once)

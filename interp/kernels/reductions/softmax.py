@@ -28,13 +28,6 @@ from interp.kernels.step import Step
 SUM_BITS = 12  # The integer bits of a fixed-point sum of exponentials.
 _EXPONENT_BITS = 5
 
-# The type in which each runtime samples the two int16 tables.
-_KNOT_TYPES = {
-    Runtime.REFERENCE: np.float64,
-    Runtime.MICRO: np.float32,
-    Runtime.XNNPACK: np.float64,
-}
-
 
 def _distances(input: Array) -> Array:
     return np.asarray(input.max(-1, keepdims=True).astype(np.int32) - input)
@@ -148,7 +141,8 @@ def softmax(setup: Setup, input: Tensor) -> Step:
     if input.dtype is DType.INT16:
         require_output(output, 2**-15, 0)
         to_exponent = Rescale.by(x.scale * beta / (10 / 65535)).rounding_once(setup.rounds_once)
-        return Int16Softmax(to_exponent, *_int16_knots(_KNOT_TYPES[setup.runtime]))
+        sampled_in = np.float32 if setup.runtime is Runtime.MICRO else np.float64
+        return Int16Softmax(to_exponent, *_int16_knots(sampled_in))
     if output.dtype is DType.INT8:
         require_output(output, 2**-8, -128)
     if setup.runtime is Runtime.XNNPACK:
@@ -180,9 +174,8 @@ class FloatTableLogSoftmax(RowStep):
     def rows(self, input: Array) -> Array:
         sums = np.cumsum(self.powers.take(_distances(input)), -1)[..., -1:]
         stored, unit = input.astype(np.float32), np.float32(self.output.scale)
-        logs = self.scale * stored.max(-1, keepdims=True) + function_tables.correctly_rounded(
-            np.log
-        )(sums)
+        log = function_tables.correctly_rounded(np.log)
+        logs = self.scale * stored.max(-1, keepdims=True) + log(sums)
         return self.output.store(np.rint(self.scale / unit * stored - logs / unit))
 
 

@@ -224,9 +224,8 @@ def scale_and_translate(
         spread = max(step, 1) if antialias else 1
         count = min(2 * ceil(radius * spread) + 1, old)
         job.hold(64 * new * count)
-        centres = (np.arange(new, dtype=np.float32)[:, None] + 0.5) * step - step * translation[
-            axis
-        ]
+        outputs = np.arange(new, dtype=np.float32)[:, None]
+        centres = (outputs + 0.5) * step - step * translation[axis]
         first = np.clip(np.ceil(centres - radius * spread - 0.5), 0, old - 1)
         sources = first.astype(np.int64) + np.arange(count)
         distances = np.abs(sources + 0.5 - centres) / spread

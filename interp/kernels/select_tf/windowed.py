@@ -202,9 +202,8 @@ def average_pool_gradient(orig_input_shape: Sizes, grad: Floats, *, window: _Poo
 
 def _by_group(values: Array, groups: int) -> Array:
     """[groups, positions, channels of a group]"""
-    return values.reshape(prod(values.shape[:-1]), groups, values.shape[-1] // groups).swapaxes(
-        0, 1
-    )
+    *positions, channels = values.shape
+    return values.reshape(prod(positions), groups, channels // groups).swapaxes(0, 1)
 
 
 def _convolution_gradients(name: str, suffix: str = "", depthwise: bool = False) -> None:

@@ -17,9 +17,8 @@ _I16, _I32, _U32, _U64 = DType.INT16, DType.INT32, DType.UINT32, DType.UINT64
 _WORD = 2**32 - 1
 
 # How far log2(1 + x) lies above x, at 128 steps from 0 to 1, with 16 fractional bits.
-_LOG_BULGE = np.rint(2**16 * (np.log2(1 + np.arange(129) / 128) - np.arange(129) / 128)).astype(
-    np.int64
-)
+_STEPS = np.arange(129) / 128
+_LOG_BULGE = np.rint(2**16 * (np.log2(1 + _STEPS) - _STEPS)).astype(np.int64)
 _LN2 = 45426  # With 16 fractional bits.
 
 
@@ -221,9 +220,8 @@ class SpectralSubtraction(EffectStep):
         signal = input.astype(np.uint64)
         scaled = signal << self.noise_bits & _WORD
         new, old = self.smoothing[:, np.arange(self.channels) % 2]
-        noise = (
-            scaled * new + context.resources.get(self.key, 0) * old
-        ) >> self.weight_bits & _WORD
+        estimate = context.resources.get(self.key, 0)
+        noise = (scaled * new + estimate * old) >> self.weight_bits & _WORD
         capped = np.minimum(noise, scaled)
         noise = context.resources[self.key] = capped if self.clamps else noise
         floor = signal * self.least_share >> self.weight_bits & _WORD

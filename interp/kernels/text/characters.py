@@ -69,9 +69,8 @@ def each(function: Callable[..., Any], *operands: Array, dtype: Any = object) ->
     shape = spread[0].shape
 
     def compute() -> Array:
-        return np.fromiter(map(function, *(o.ravel().tolist() for o in spread)), dtype).reshape(
-            shape
-        )
+        results = map(function, *(operand.ravel().tolist() for operand in spread))
+        return np.fromiter(results, dtype).reshape(shape)
 
     return Outcome(shape, compute, 10_000 * spread[0].size, 128 * spread[0].size)
 

@@ -39,9 +39,8 @@ def hash_ngrams(
     job.hold(0, len(text))
     if lowercase_input:  # Letter by letter, and cut to the old number of bytes.
         lowered = "".join(letter.lower()[0] if letter.isalpha() else letter for letter in text)
-        text = lowered.encode(errors="surrogateescape")[: len(given)].decode(
-            errors="surrogateescape"
-        )
+        cut = lowered.encode(errors="surrogateescape")[: len(given)]
+        text = cut.decode(errors="surrogateescape")
     tokens = [b"^", *(letter.encode() if letter.isalpha() else b" " for letter in text), b"$"]
     rows = []
     for length, size in zip(ngram_lengths, vocab_sizes, strict=True):

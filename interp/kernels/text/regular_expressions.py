@@ -56,9 +56,8 @@ class _Pattern:
             if match is None:
                 return
             if match.end() == last_end:
-                position += max(
-                    len(_ONE_CHARACTER.findall(self.text, position, position + 4)[0]), 1
-                )
+                character = _ONE_CHARACTER.findall(self.text, position, position + 4)[0]
+                position += max(len(character), 1)
             else:
                 yield match
                 position = last_end = match.end()
@@ -117,10 +116,8 @@ def full_match_by_operand(job: Job, input: Strings, pattern: Strings) -> Outcome
 @select_tf("RegexSplitWithOffsets")
 def split(job: Job, input: Strings, delimiter: Strings, kept: Strings) -> list[Array]:
     """The delimiter is the pattern's first group. One that matches `kept` is a token too."""
-    pattern, keep = (
-        number("delim_regex_pattern", delimiter),
-        number("keep_delim_regex_pattern", kept),
-    )
+    pattern = number("delim_regex_pattern", delimiter)
+    keep = number("keep_delim_regex_pattern", kept)
     rows = []
     for text in input.flat:
         spans, position = [], 0

@@ -35,11 +35,8 @@ class _Unigrams:
         self.job, model = job, StoredVocabulary(job, stored)
         if model.number(0, "Int8"):
             raise UnsupportedModelError("its vocabulary is of an unknown version")
-        self.first, self.last, self.unknown = (
-            model.number(1),
-            model.number(2),
-            model.number(3, default=-1),
-        )
+        self.first, self.last = model.number(1), model.number(2)
+        self.unknown = model.number(3, default=-1)
         self.penalty, self.offset = model.number(4, "Float32"), model.number(5)
         self.pieces, self.scores = model.trie(6, in_table=True), model.vector(7, "Float32")
         self.trims, self.adds_space, self.marks_spaces = (

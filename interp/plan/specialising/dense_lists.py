@@ -76,9 +76,8 @@ def list_operator(
             return builder.gather(node, rows, builder.reshape(node, index, ()))
         case "Gather", DenseList() as items, int(indices), int(shape):
             rows = _rows(builder, items, stated(shape), step.dtype)
-            return builder.gather(
-                node, rows, builder.reshape(node, indices, (builder.size(indices),))
-            )
+            flat = builder.reshape(node, indices, (builder.size(indices),))
+            return builder.gather(node, rows, flat)
         case "Stack", DenseList() as items, int(shape):
             if step.attributes.get("num_elements", -1) in (-1, items.length):
                 return _rows(builder, items, stated(shape), step.dtype)

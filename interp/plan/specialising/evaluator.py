@@ -72,9 +72,8 @@ class Evaluator:
                 return [dense_lists.list_operator(builder, node, step, given)]
         if any(isinstance(operand, OpenSlice) for operand in given):
             return [moving_slices.replace_row(builder, node, given)]
-        if self.held is not None and any(
-            map(self.planner.keeps_state, node.setup.node.called_subgraphs)
-        ):
+        callees = node.setup.node.called_subgraphs
+        if self.held is not None and any(map(self.planner.keeps_state, callees)):
             raise Irregular("it calls a subgraph that keeps state")
         inputs = map(self._as_declared, operands, node.setup.inputs.values())
         node = node.on(inputs, map(builder.declare, node.setup.outputs))
@@ -91,11 +90,11 @@ class Evaluator:
     def _steady(self, node: PlanNode, value: Followed) -> Followed:
         """State as it is now, for a node that may hand its operand on."""
         builder = self.builder
-        if isinstance(value, int) and value not in builder.shapes:
+        if not isinstance(value, int):
+            return value
+        if value not in builder.shapes:
             raise Irregular(LATE)
-        if isinstance(value, int) and (
-            value in builder.base.mutable or builder.tensor(value).is_variable
-        ):
+        if value in builder.base.mutable or builder.tensor(value).is_variable:
             return builder.apply(node, Reshape(()), value, builder.integers(builder.shape(value)))
         return value
 
@@ -155,10 +154,7 @@ class Evaluator:
         builder = self.builder
         if builder.dtype(first).numpy.kind == "O":
             raise Irregular(f"{what} include {builder.dtype(first)}")
-        if (builder.shape(first), builder.dtype(first)) != (
-            builder.shape(second),
-            builder.dtype(second),
-        ):
+        if len({(builder.shape(index), builder.dtype(index)) for index in (first, second)}) > 1:
             raise Irregular(f"{what} do not always have the same shapes")
 
     def _switch(
@@ -176,10 +172,8 @@ class Evaluator:
             for output, result in zip(outputs, block.results, strict=True):
                 self._require_alike(output, result, "its results")
         inputs = [selector, *free_tensors(blocks)]
-        work = max(block.work for block in blocks)
-        builder.append_with_work(
-            derived_node(builder, node, Branches(blocks), inputs, outputs), work
-        )
+        branching = derived_node(builder, node, Branches(blocks), inputs, outputs)
+        builder.append_with_work(branching, max(block.work for block in blocks))
         return outputs
 
     def _loop(self, node: PlanNode, step: While, initial: list[Followed]) -> Sequence[Followed]:

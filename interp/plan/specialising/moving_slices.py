@@ -89,9 +89,8 @@ def slice_from_data(builder: PlanBuilder, node: PlanNode) -> int | OpenSlice:
     rank = len(builder.shape(whole))
     starts, sizes = _bounds(builder, begin, rank), _bounds(builder, size, rank)
     moving = [axis for axis, start in enumerate(starts) if start.base is not None]
-    if any(term.base is not None for term in sizes) or any(
-        sizes[k] != IndexTerm(1) for k in moving
-    ):
+    is_open = any(term.base is not None for term in sizes)
+    if is_open or any(sizes[axis] != IndexTerm(1) for axis in moving):
         return OpenSlice(whole, starts, sizes, size)
     for axis in moving:
         index = builder.reshape(node, _element(builder, node, begin, axis), (1,))
@@ -112,12 +111,8 @@ def strided_slice_from_data(builder: PlanBuilder, node: PlanNode, step: StridedS
     whole, begin, end, strides = node.inputs
     assert whole is not None and strides is not None
     count, steps = builder.size(begin), builder.value(strides)
-    if (
-        step.ellipsis_mask
-        or step.new_axis_mask
-        or count > len(builder.shape(whole))
-        or steps is None
-    ):
+    moves_axes = step.ellipsis_mask or step.new_axis_mask
+    if moves_axes or count > len(builder.shape(whole)) or steps is None:
         raise Irregular(LATE)
     starts, stops = _bounds(builder, begin, count), _bounds(builder, end, count)
     picked = []

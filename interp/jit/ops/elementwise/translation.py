@@ -175,10 +175,8 @@ def term(scope: Scope, rescale: Rescale, dtype: DType) -> tuple[Term, Arguments]
         return Term(multiplies=True), arguments | {"factor": rescale.factor // 2}
     may_overflow = rescale.factor > max(2 ** (31 - dtype.bits), 1)
     if rescale.once or may_overflow or multiplier < 2**30 or not 0 < drop < 31:
-        return Term(True, wide=True, once=rescale.once), arguments | {
-            "multiplier": multiplier,
-            "drop": drop,
-        }
+        arguments |= {"multiplier": multiplier, "drop": drop}
+        return Term(True, wide=True, once=rescale.once), arguments
     shrinking = Requantizer(Rounding.TWICE, np.asarray(ldexp(multiplier, -31 - drop)), 0, -1, 1)
     rescaler, factors = _rescaler(scope, shrinking)
     return Term(True, rescaler), arguments | factors

@@ -126,15 +126,11 @@ def lower_pool(scope: Scope, node: PlanNode, step: Pool) -> None:
     taps = prod(map(min, window.size, space))
     if name == "average" and not element.is_float and taps << dtype.bits >= 2**31:
         raise NotCompiled("its sums may not fit 32 bits")
-    is_small = prod(window.size) <= UNROLLED_TAPS
-    lanes = lanes_for(
-        channels,
-        element if name == "max" else F32,
-        scope.target,
-        1 if is_small and name == "max" else 4,
-    )
+    unrolls = name == "max" and prod(window.size) <= UNROLLED_TAPS
+    working = element if name == "max" else F32
+    lanes = lanes_for(channels, working, scope.target, 1 if unrolls else 4)
     scope.call(
-        Pooling(name, element, lanes, window.size if is_small and name == "max" else ()),
+        Pooling(name, element, lanes, window.size if unrolls else ()),
         clamp_arguments(step.bounds, dtype) | window_arguments(geometry),
         items=batch * geometry.output[0] if scope.size(output) else 0,
         work=4 * scope.size(output) * (taps + 2),

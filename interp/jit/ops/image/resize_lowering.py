@@ -44,9 +44,8 @@ class Nearest(Microkernel):
 @lowering(ResizeNearest)
 def lower_nearest(scope: Scope, node: PlanNode, step: ResizeNearest) -> None:
     input, output = node.inputs[0], node.outputs[0]
-    (batch, height, width, channels), (_, new_height, new_width, _) = map(
-        scope.shape, (input, output)
-    )
+    batch, height, width, channels = scope.shape(input)
+    new_height, new_width = scope.shape(output)[1:3]
     pixel = channels * scope.dtype(input).numpy.itemsize
     scope.call(
         Nearest(lanes_for(pixel, U8, scope.target)),
@@ -117,10 +116,8 @@ class Bilinear(Microkernel):
     def _stretch(self, code: Code, row: Value, line: Pointer, plane: Value) -> None:
         channels, lanes = code.integer("channels"), self.pixel_lanes
         source = code.pointer("input", self.element) + row * code.integer("input_pitch")
-        columns, weights = (
-            code.pointer("columns", I64),
-            code.pointer("column_weights", self.working),
-        )
+        columns = code.pointer("columns", I64)
+        weights = code.pointer("column_weights", self.working)
         for x in code.range(code.integer("width")):
             sides = [source + columns[2 * x + side] for side in (0, 1)]
             weight = weights[x].splat(lanes)
@@ -162,9 +159,8 @@ def _four_products(
 @lowering(ResizeBilinear)
 def lower_bilinear(scope: Scope, node: PlanNode, step: ResizeBilinear) -> None:
     input, output = node.inputs[0], node.outputs[0]
-    (batch, height, width, channels), (_, new_height, new_width, _) = map(
-        scope.shape, (input, output)
-    )
+    batch, height, width, channels = scope.shape(input)
+    new_height, new_width = scope.shape(output)[1:3]
     rows, columns = step.taps(height, new_height), step.taps(width, new_width)
     kernel = Bilinear(
         step.blend, Type.of(scope.dtype(input)), lanes_for(channels, F32, scope.target)

@@ -21,14 +21,11 @@ def lower_quantized_sum(scope: Scope, node: PlanNode, step: QuantizedSum) -> Non
     sums = Address.temporary(4 * size)
     reduce_into(scope, node, "sum", DType.INT32, sums)
     if step.scaling is SumScaling.FIXED_POINT:
-        finish = rescaled(
-            scope, rescaled_to(step.output, step.fixed_point(count)), DType.INT32, dtype
-        )
+        rescaling = rescaled_to(step.output, step.fixed_point(count))
+        finish = rescaled(scope, rescaling, DType.INT32, dtype)
     else:
-        (factor, offset), to_even = (
-            step.factor_and_offset(count),
-            step.scaling is SumScaling.TO_EVEN,
-        )
+        factor, offset = step.factor_and_offset(count)
+        to_even = step.scaling is SumScaling.TO_EVEN
         arguments = stored_arguments(dtype, factor, 0 if to_even else step.output.zero_point)
         operation = ToStored(Type.of(dtype), divides=False, to_even=to_even, offsets=True)
         finish = Translation(operation, arguments | {"offset": offset})

@@ -26,10 +26,8 @@ class _Side:
         assert isinstance(layer.step, FullyConnected)
         self.arithmetic, (source, self.weights, self.bias) = layer.step.arithmetic, layer.inputs
         assert source is not None
-        (units, self.depth), (count, length, self.width) = (
-            scope.shape(self.weights),
-            cache.strides.shape,
-        )
+        units, self.depth = scope.shape(self.weights)
+        count, length, self.width = cache.strides.shape
         self.heads, self.head = units // self.width, cache.starts % units // self.width
         self.starts: Array = cache.starts // units * self.depth
         self.source = Matrices(source, Strides.of((count, length, self.depth), (0, self.depth, 1)))
