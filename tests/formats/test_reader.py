@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from interp import BrokenModelError, InputError, Interpreter, UnsupportedModelError
+from interp.analysis import firmware_test
+from interp.formats.c_arrays import model_in_c
 from interp.formats.loading import Source
 from interp.formats.tflite.writer import _Writer, write_tflite
 from interp.graph import DType, Tensor
@@ -94,6 +96,12 @@ def test_external_weights_are_read_from_the_models_folder(model, tmp_path):
     assert result(model_path=path) == [3, -4, 8]
     with pytest.raises(InputError, match="by its path"):
         Interpreter(model_content=path.read_bytes())
+
+
+def test_a_firmware_test_holds_the_external_weights(model, tmp_path):
+    model.subgraphs[0].tensors[2].shape = WEIGHTS.shape  # TFLite Micro needs it stated.
+    text = firmware_test(with_external(model, tmp_path, "inside.bin"))
+    assert result(model_content=model_in_c(text.encode())) == [3, -4, 8]
 
 
 @pytest.mark.parametrize(
