@@ -82,8 +82,9 @@ class Source:
     @property
     def _is_c(self) -> bool:
         opening = bytes(self.content[:4096])
-        is_known = opening[4:8] == b"TFL3" or self.is_openvino
-        is_known |= any(re.match(kind, opening, re.I | re.S) for kind in _LOOKALIKES)
+        if opening[4:8] == b"TFL3" or self.is_openvino:
+            return False
+        is_known = any(re.match(kind, opening, re.I | re.S) for kind in _LOOKALIKES)
         return not is_known and is_c_source(opening)
 
     def _from_c(self) -> "Source":

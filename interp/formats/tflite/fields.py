@@ -16,7 +16,7 @@ OUT_OF_BOUNDS = (struct.error, TypeError, ValueError)
 _CODES = {"Bool": "?", "Int8": "b", "Uint8": "B", "Int16": "h", "Uint16": "H", "Int32": "i"}
 _CODES |= {"Uint32": "I", "Int64": "q", "Uint64": "Q", "Float32": "f"}
 _READ = {kind: struct.Struct(f"<{code}").unpack_from for kind, code in _CODES.items()}
-_DTYPES = {kind: np.dtype(f"<{code}") for kind, code in _CODES.items()}
+DTYPES = {kind: np.dtype(f"<{code}") for kind, code in _CODES.items()}
 _int32, _uint32, _uint16 = _READ["Int32"], _READ["Uint32"], _READ["Uint16"]
 
 _MOST_FIELDS = 24  # More than any table that is read has.
@@ -55,7 +55,7 @@ class FlatTable:
         return self._extent(slot)[0]
 
     def vector(self, slot: int, kind: str) -> Array:
-        return np.frombuffer(self.content, _DTYPES[kind], *self._extent(slot))
+        return np.frombuffer(self.content, DTYPES[kind], *self._extent(slot))
 
     def integers(self, slot: int) -> tuple[int, ...]:
         return tuple(self.vector(slot, "Int32").tolist()) if self._offsets[slot] else ()

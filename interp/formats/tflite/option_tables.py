@@ -1,8 +1,7 @@
-"""Operators' option tables, read and written by reflection on the generated accessors."""
+"""Operators' option tables, read and written by reflection on the generated modules."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -13,8 +12,9 @@ import flatbuffers
 import numpy as np
 
 from interp.errors import UnsupportedModelError
-from interp.formats.tflite.fields import FlatTable
+from interp.formats.tflite.fields import DTYPES, FlatTable
 from interp.formats.tflite.schema_additions import CaseOptions, write_quant_spec
+from interp.frozen import frozen
 from interp.graph import DType
 
 _PACKAGE = find_spec("tflite")
@@ -69,33 +69,67 @@ ENUMERATIONS = {
 _TYPE_FIELD = re.compile(r".*_dtype|.*(out|output|data|bias)_type")
 
 # Vectors hold int64 unless listed here.
-_VECTOR_TYPES = {
-    "boundaries": "<f4",
-    "called_computations": "<i4",
-    "composite_attributes": "u1",
-    "custom_attributes": "u1",
-    "new_shape": "<i4",
-    "precision_config": "<u4",
-    "squeeze_dims": "<i4",
-    "window_reversal": "?",
+_VECTOR_KINDS = {
+    "boundaries": "Float32",
+    "called_computations": "Int32",
+    "composite_attributes": "Uint8",
+    "custom_attributes": "Uint8",
+    "new_shape": "Int32",
+    "precision_config": "Uint32",
+    "squeeze_dims": "Int32",
+    "window_reversal": "Bool",
 }
 
 
-@dataclass(frozen=True)
+class _Recorder:
+    """Poses as a builder, to learn from the generated code where and how it would put a field."""
+
+    def __getattr__(self, method: str) -> Any:
+        def record(slot: int, _: int, default: Any) -> None:
+            self.kind = method.removeprefix("Prepend").removesuffix("Slot")
+            self.slot, self.default = slot, bool(default) if self.kind == "Bool" else default
+
+        return record
+
+
+class _Option:
+    def __init__(self, module: ModuleType, accessor: str) -> None:
+        self.accessor, self.name = accessor, re.sub(r"(?<!^)([A-Z])", r"_\1", accessor).lower()
+        self.is_type = _TYPE_FIELD.fullmatch(self.name) is not None
+        getattr(module, f"Add{accessor}")(layout := _Recorder(), 0)
+        self.kind, self.slot, self.default = layout.kind, layout.slot, layout.default
+        self.is_listed = self.kind == "UOffsetTRelative"
+        if self.is_listed:
+            is_vector = hasattr(module, f"Start{accessor}Vector")
+            self.kind = _VECTOR_KINDS.get(self.name, "Int64") if is_vector else "Uint8"
+
+    def read(self, table: FlatTable) -> Any:
+        if self.is_listed:
+            vector = table.vector(self.slot, self.kind)
+            return vector.tobytes() if self.kind == "Uint8" else tuple(vector.tolist())
+        value = table.scalar(self.slot, self.kind, self.default)
+        if self.name not in ENUMERATIONS:
+            return tensor_type(value) if self.is_type else value
+        if value not in (names := members(ENUMERATIONS[self.name])):
+            raise UnsupportedModelError(
+                f"option {self.name} is {value}, which is none of {', '.join(names.values())}"
+            )
+        return names[value]
+
+
+@frozen
 class OptionsTable:
     name: str
     code: int
     second_union: bool  # The first union ran out of codes, so newer tables are in another.
-    accessors: Mapping[str, str]  # By field name.
 
     def read(self, table: FlatTable) -> dict[str, Any]:
-        source = getattr(_generated(self.name), self.name)()
-        source.Init(table.content, table.start)
-        return {name: _read_field(source, name, getter) for name, getter in self.accessors.items()}
+        return {option.name: option.read(table) for option in _options(self.name)}
 
     def write(self, builder: flatbuffers.Builder, options: Mapping[str, Any]) -> int:
+        accessors = {option.name: option.accessor for option in _options(self.name)}
         values = {name: _encode_field(builder, name, value) for name, value in options.items()}
-        fields = {self.accessors.get(name, name): value for name, value in values.items()}
+        fields = {accessors.get(name, name): value for name, value in values.items()}
         return write_table(builder, self.name, **fields)
 
 
@@ -119,15 +153,15 @@ def options_table(op: str) -> OptionsTable | CaseOptions | None:
     for second_union, union in enumerate(("BuiltinOptions", "BuiltinOptions2")):
         for code, name in members(union).items():
             if name.lower() == wanted:
-                return OptionsTable(name, code, bool(second_union), _accessors(name))
+                return OptionsTable(name, code, bool(second_union))
     return None
 
 
-def _accessors(table: str) -> dict[str, str]:
-    prefix = f"{table}Add"
-    adders = (name for name in vars(_generated(table)) if name.startswith(prefix))
-    accessors = (adder.removeprefix(prefix) for adder in adders)
-    return {re.sub(r"(?<!^)([A-Z])", r"_\1", name).lower(): name for name in accessors}
+@cache
+def _options(table: str) -> list[_Option]:
+    module, prefix = _generated(table), f"{table}Add"
+    adders = [name for name in vars(module) if name.startswith(prefix)]
+    return [_Option(module, adder.removeprefix(prefix)) for adder in adders]
 
 
 def tensor_type(code: int) -> DType:
@@ -139,23 +173,6 @@ def tensor_type(code: int) -> DType:
         ) from None
 
 
-def _read_field(source: Any, name: str, accessor: str) -> Any:
-    if hasattr(source, f"{accessor}AsNumpy"):
-        absent = getattr(source, f"{accessor}IsNone")()
-        vector = np.empty(0) if absent else getattr(source, f"{accessor}AsNumpy")()
-        return vector.tobytes() if _VECTOR_TYPES.get(name) == "u1" else tuple(vector.tolist())
-    value = getattr(source, accessor)()
-    if _TYPE_FIELD.fullmatch(name):
-        return tensor_type(value)
-    if name in ENUMERATIONS:
-        if value not in (names := members(ENUMERATIONS[name])):
-            raise UnsupportedModelError(
-                f"option {name} is {value}, which is none of {', '.join(names.values())}"
-            )
-        return names[value]
-    return b"" if value is None else value
-
-
 def _encode_field(builder: flatbuffers.Builder, name: str, value: Any) -> Any:
     if isinstance(value, DType):
         return value.value
@@ -164,5 +181,7 @@ def _encode_field(builder: flatbuffers.Builder, name: str, value: Any) -> Any:
     if isinstance(value, str | bytes):
         return builder.CreateString(value)
     if isinstance(value, tuple | list | np.ndarray):
-        return builder.CreateNumpyVector(np.asarray(value, _VECTOR_TYPES.get(name, "<i8")))
+        return builder.CreateNumpyVector(
+            np.asarray(value, DTYPES[_VECTOR_KINDS.get(name, "Int64")])
+        )
     return value

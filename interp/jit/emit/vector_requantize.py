@@ -23,8 +23,9 @@ def by_vector(values: Array, channels: int, lanes: int) -> Array:
 
     64-bit numbers take two slots. Lanes beyond the channels repeat the last.
     """
-    each = np.broadcast_to(values.reshape(-1), channels)
-    padded = each[np.minimum(np.arange(-(-channels // lanes) * lanes), channels - 1)]
+    each = values.reshape(-1)
+    padded = np.full(channels + -channels % lanes, each[-1])
+    padded[:channels] = each
     return padded.view(np.int32).reshape(-1, values.itemsize // 4, lanes)
 
 

@@ -148,9 +148,8 @@ def pack(
             sums[:, 1] = np.minimum(values, 0).sum(axis=(1, 2), dtype=np.int64)
     if integers:
         sums[:, 0] = values.sum(axis=(1, 2), dtype=np.int64) - sums[:, 1]
-    parts = [
-        tile.pack(part + excess if excess else part, excess) for part in np.split(values, groups)
-    ]
+    grouped = (values + excess if excess else values).reshape(groups, channels, *values.shape[1:])
+    parts = [tile.pack(part, excess) for part in grouped]
     packed = parts[0][None] if groups == 1 else aligned_copy(np.stack(parts))
     return Panels(
         tile,
@@ -158,7 +157,7 @@ def pack(
         sums,
         weights.shape[2],
         zero - excess,
-        not integers and bool(np.isfinite(np.ptp(packed))),
+        not integers and bool(np.isfinite(packed).all()),
     )
 
 
@@ -185,7 +184,7 @@ def with_columns(
         )
         for chosen in (slice(start, start + channels) for start in range(0, len(sums), channels))
     ]
-    table = aligned_copy(np.stack([in_whole_panels(part, tile) for part in columns]))
+    table = aligned_copy(np.array([in_whole_panels(part, tile) for part in columns]))
     return Packed(
         tile, epilogue, panels.weights, table, channels, limits_of(arithmetic), panels.is_finite
     )
@@ -193,8 +192,7 @@ def with_columns(
 
 def in_whole_panels(columns: Array, tile: Tile) -> Array:
     """A column table, with its last vector repeated to fill the last panel."""
-    vectors = np.arange(len(columns) + -len(columns) % tile.vectors)
-    return np.asarray(columns[np.minimum(vectors, len(columns) - 1)])
+    return np.concatenate([columns, *[columns[-1:]] * (-len(columns) % tile.vectors)])
 
 
 def _for_channels(arithmetic: Arithmetic, chosen: slice) -> Arithmetic:
