@@ -27,10 +27,11 @@ def _repr(self: Any) -> str:
 
 
 @cache
-def _assigning(count: int) -> CodeType:
+def _assigning(count: int, checks: bool) -> CodeType:
     """The code of an `__init__` for so many fields, whose names can then be changed."""
     names = [f"field{number}" for number in range(count)]
     body = "".join(f"; self.{name} = {name}" for name in names)
+    body += "; self.__post_init__()" * checks
     module = compile(f"def __init__(self, {', '.join(names)}): pass{body}", "<frozen>", "exec")
     return next(item for item in module.co_consts if isinstance(item, CodeType))
 
@@ -59,11 +60,12 @@ def frozen_by_identity(cls: _Class) -> _Class:
         if "ClassVar[" not in str(annotation):
             defaults[name] = getattr(cls, name, MISSING)
     cls.__frozen_fields__, cls.__repr__ = defaults, _repr  # type: ignore[assignment]
-    if Field in map(type, defaults.values()) or hasattr(cls, "__post_init__"):
+    if Field in map(type, defaults.values()):
         _as_dataclass(cls)
         return cls
     names = tuple(defaults)
-    code = _assigning(len(names)).replace(co_names=names, co_varnames=("self", *names))
+    code = _assigning(len(names), hasattr(cls, "__post_init__"))
+    code = code.replace(co_names=(*names, "__post_init__"), co_varnames=("self", *names))
     given = tuple(default for default in defaults.values() if default is not MISSING)
     cls.__init__ = FunctionType(code, {}, argdefs=given)
     cls.__dataclass_fields__ = _FieldsOnDemand(cls)

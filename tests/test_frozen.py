@@ -50,6 +50,20 @@ def test_it_is_made_and_shown_as_a_dataclass_is(position):
             ours(*arguments)
 
 
+def test_a_check_runs_on_each_instance():
+    @frozen
+    class Positive:
+        number: int = 1
+
+        def __post_init__(self):
+            if self.number <= 0:
+                raise ValueError(self.number)
+
+    assert Positive().number == 1
+    with pytest.raises(ValueError, match="-2"):
+        replace(Positive(), number=-2)
+
+
 def test_equality():
     assert {Point(1), Point(1, 2), pickle.loads(pickle.dumps(Point(1)))} == {Point(1)}
     assert Point(1) != Point(1, 3)

@@ -12,17 +12,17 @@ SLACK = 256  # Compiled code may read, but never write, this many bytes past an 
 _SMALLEST_PAGE = 4096
 
 
-def allocate(shape: Shape, dtype: DTypeLike) -> Array:
-    """Zeros that start on a cache line and are followed by SLACK readable bytes."""
+def allocate(shape: Shape, dtype: DTypeLike, zeroed: bool = True) -> Array:
+    """An array that starts on a cache line and is followed by SLACK readable bytes."""
     size = prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
+    block = (np.zeros if zeroed else np.empty)(size + ALIGNMENT + SLACK, np.uint8)
     return np.ndarray(shape, dtype, block, -address_of(block) % ALIGNMENT)
 
 
 def aligned_copy(values: Array) -> Array:
     if values.dtype.hasobject:  # Only Python reads these.
         return values.copy()
-    copy = allocate(values.shape, values.dtype)
+    copy = allocate(values.shape, values.dtype, zeroed=False)
     copy[...] = values
     return copy
 

@@ -61,13 +61,15 @@ def _load(code: bytes, symbol: str) -> int:
 @cache
 def _emitter_version() -> str:
     """Changes with any source file that can shape the code, so a stale object is never found."""
-    digest, package = hashlib.sha256(), Path(__file__).parents[2]
-    for layer in _EMITTING_LAYERS:
-        for path in sorted(_sources(str(package / layer))):
-            file = os.open(path, os.O_RDONLY)  # Twice as quick as `open`.
-            digest.update(os.read(file, os.fstat(file).st_size))
-            os.close(file)
-    return digest.hexdigest()
+    package = Path(__file__).parents[2]
+    paths = sorted(path for layer in _EMITTING_LAYERS for path in _sources(str(package / layer)))
+
+    def digest() -> bytes:
+        return hashlib.sha256(b"".join(Path(path).read_bytes() for path in paths)).digest()
+
+    # Reading them takes several times as long as seeing that none has been touched.
+    marks = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths)]
+    return remembered(named("Sources", (package, marks)), digest).hex()
 
 
 def _sources(folder: str) -> Iterator[str]:

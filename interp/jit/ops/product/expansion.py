@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 from math import prod
 
@@ -51,6 +53,7 @@ class _Course:
     ring_pixels: int
 
 
+@lru_cache(maxsize=4)
 def _course(at: Placement, start: int, stop: int, tile: Tile) -> _Course:
     """For the output's rows from `start` to `stop`. The ring's first row stays zero."""
     (_, height, width, _), window, pitch = at.shape, at.window, at.padded[1]
@@ -110,7 +113,8 @@ def expanded_depthwise(scope: Scope, node: PlanNode, step: ExpandedDepthwise) ->
     panel_work = tile.width * (len(starts) * (depth + 4) + prod(at.output) * prod(at.window.size))
     bands = _bands(scope, at, panels, panel_work)
     edges = (at.output[0] * band // bands for band in range(bands + 1))
-    courses = [_course(at, start, stop, tile) for start, stop in pairwise(edges)]
+    plane = replace(at, source=0, shape=(1, *at.shape[1:-1], 1))  # Many layers have the same.
+    courses = [_course(plane, start, stop, tile) for start, stop in pairwise(edges)]
 
     def joined(parts: list[Array]) -> Address:
         return scope.table(np.concatenate(parts).astype(np.int32))
@@ -137,7 +141,9 @@ def expanded_depthwise(scope: Scope, node: PlanNode, step: ExpandedDepthwise) ->
         band_count=bands,
         bands=joined([done[:, 2]]),
         turns=joined([c.turns + done[n, [0, 0, 1, 1]] for n, c in enumerate(courses)]),
-        lines=joined([np.c_[c.lines * row_size, c.windows * tile.width] for c in courses]),
+        lines=joined(
+            [np.c_[c.lines * row_size, c.windows * tile.width] for c in courses]
+        ),
         ahead_step=prefetch_step(tile, max(len(courses[0].pixels), 1)),
         input_bytes=4 * prod(first.at.padded) * first.at.shape[-1],
         output=scope.write(node.outputs[0]),

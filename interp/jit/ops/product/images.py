@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -37,7 +38,7 @@ class Placement:
         shape = (images, *space[::-1], channels)
         return Placement(self.source, shape, turned, self.before[::-1], self.output[::-1])
 
-    @property
+    @cached_property
     def padded(self) -> Shape:
         window = self.window
         axes = zip(

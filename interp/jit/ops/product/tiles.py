@@ -96,7 +96,9 @@ class Tile:
         panels, steps, group = self.panels(channels), self.steps(depth), self.dot.group
         element = "i1" if self.widens else f"{self.dot.weight.kind}{self.dot.weight.size}"
         lane = np.int16 if self.widens else np.int32
-        packed = allocate((panels, runs, steps, self.held * self.lanes, group), element)
+        packed = allocate(
+            (panels, runs, steps, self.held * self.lanes, group), element, zeroed=False
+        )
         fits = self.width == self.held * self.lanes and depth == steps * group
         is_ready = weights.dtype == element and weights.flags.c_contiguous
         whole = channels // self.width if fits and is_ready else 0
