@@ -34,7 +34,7 @@ class Node:
     intermediates: tuple[int, ...] = ()
     version: int = 1
 
-    @property
+    @cached_property
     def called_subgraphs(self) -> tuple[int, ...]:
         named = (index for name, index in self.options.items() if name.endswith("subgraph_index"))
         return (*named, *self.options.get("branch_subgraph_indices", ()))

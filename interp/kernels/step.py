@@ -1,6 +1,6 @@
 """What a kernel prepares for a node, and what it may ask of the runtime."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
@@ -55,12 +55,13 @@ class Context(Protocol):
 
 @dataclass_transform(eq_default=False, frozen_default=True)
 @frozen_by_identity
-class Step(ABC):
+class Step:
     """A node with every check on its types, options and constants behind it: immutable data.
 
     A subclass is a dataclass of the fields that it annotates. Each method takes the node's operands
     in declared order, with None for an absent one. Only `run` may look at their values, except for
     operands declared `decides_shape`; the others may be placeholders with just a shape and a type.
+    It is no `ABC`, since passes ask `isinstance` all the time; mypy finds a missing method.
     """
 
     only_moves: ClassVar[bool] = False

@@ -110,7 +110,7 @@ class PlanNode:
         )
         return heaviest.principal if heaviest else self
 
-    @property
+    @cached_property
     def taken(self) -> list[int | None]:
         """Each tensor from outside that it reads, or that its parts would."""
         made = {index for part in self.parts for index in part.outputs}

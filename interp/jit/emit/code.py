@@ -5,7 +5,7 @@ Python numbers, and scalars beside vectors, are broadcast.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -348,7 +348,7 @@ class Pointer:
         self.code.call_void("llvm.prefetch.p0", self, "i32 0", "i32 3", "i32 1")
 
 
-class Microkernel(ABC):
+class Microkernel:
     """A native function, as a `frozen` class of all that is fixed when it is compiled.
 
     Its `repr` keys the object cache, so fields are numbers, types, enums, fixed words and tuples

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
@@ -39,9 +40,12 @@ def remembered(name: str, make: Callable[[], bytes]) -> bytes:
 
 
 def _folder() -> Path:
+    return Path(os.environ.get("INTERP_CACHE_DIR") or _users_folder())
+
+
+@cache
+def _users_folder() -> Path:
     """Not by `platformdirs`, whose import takes as long as loading a model's code several times."""
-    if chosen := os.environ.get("INTERP_CACHE_DIR"):
-        return Path(chosen)
     caches = Path(os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME", ""))
     if not caches.is_absolute():
         caches = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")

@@ -6,7 +6,7 @@ The first slot is where the sums start.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
@@ -29,7 +29,7 @@ class Destination(NamedTuple):
 Sums = Sequence[Sequence[Value]]  # By row, then by vector of channels.
 
 
-class Epilogue(ABC):
+class Epilogue:
     @abstractmethod
     def slots(self, target: Target) -> int: ...
 

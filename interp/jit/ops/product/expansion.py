@@ -141,9 +141,7 @@ def expanded_depthwise(scope: Scope, node: PlanNode, step: ExpandedDepthwise) ->
         band_count=bands,
         bands=joined([done[:, 2]]),
         turns=joined([c.turns + done[n, [0, 0, 1, 1]] for n, c in enumerate(courses)]),
-        lines=joined(
-            [np.c_[c.lines * row_size, c.windows * tile.width] for c in courses]
-        ),
+        lines=joined([np.c_[c.lines * row_size, c.windows * tile.width] for c in courses]),
         ahead_step=prefetch_step(tile, max(len(courses[0].pixels), 1)),
         input_bytes=4 * prod(first.at.padded) * first.at.shape[-1],
         output=scope.write(node.outputs[0]),
