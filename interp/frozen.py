@@ -1,4 +1,4 @@
-"""Frozen dataclasses that are quick to define, for the layers that are imported as a model opens.
+"""Frozen dataclasses that are quick to define, for the layers that every run imports.
 
 Before Python 3.13, `dataclass(frozen=True)` compiles six methods for each class, which took longer
 than packing a model's weights. Most of these compile nothing, and mypy keeps them frozen.

@@ -12,13 +12,14 @@ import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from interp.errors import BrokenModelError, InputError, UnsupportedModelError
 from interp.formats.tflite.fields import OUT_OF_BOUNDS, FlatTable
+from interp.frozen import frozen
 
 MODEL = "model"
 SENTENCEPIECE, HUGGING_FACE = "SentencePiece tokenizer", "Hugging Face tokenizer"
@@ -43,7 +44,7 @@ _DEEPEST, _MOST_PARTS, _MOST_INFLATED = 2, 4096, 2**31
 _LARGEST_CHECKED = 2**26  # A larger member is used where it lies, without its checksum.
 
 
-@dataclass(frozen=True)
+@frozen
 class Part:
     name: str
     kind: str
@@ -52,7 +53,7 @@ class Part:
     start: int | None = None  # In the file, if it can be used where it lies.
 
 
-@dataclass(frozen=True)
+@frozen
 class Bundle:
     parts: tuple[Part, ...]
 

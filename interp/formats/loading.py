@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -17,6 +17,7 @@ from interp.formats import bundles
 from interp.formats.c_arrays import is_c_source, model_in_c
 from interp.formats.tflite.reader import read_tflite
 from interp.formats.tflite.schema_additions import ExternalBuffer
+from interp.frozen import frozen
 from interp.graph import Array, Model
 from interp.graph.memory import aligned_copy, allocate
 from interp.graph.validation import require_finite_scales
@@ -37,7 +38,7 @@ _LOOKALIKES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     """A model's bytes, read once, and where they came from."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from interp.errors import InputError
+from interp.frozen import frozen
 from interp.graph.model import Model, Subgraph
 
 
-@dataclass(frozen=True)
+@frozen
 class Interface:
     """A subgraph's inputs and outputs in their order, as tensor indices by unique name."""
 

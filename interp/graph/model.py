@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
+from interp.frozen import frozen_by_identity
 from interp.graph.dtypes import Array
 from interp.graph.tensor import Tensor
 
@@ -17,7 +18,7 @@ ABSENT = -1
 WINDOW_STATE = "/of_window"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Node:
     """One use of an operator. Operands are tensor indices, or ABSENT.
 
@@ -40,7 +41,7 @@ class Node:
         return (*named, *self.options.get("branch_subgraph_indices", ()))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Subgraph:
     tensors: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
@@ -52,7 +53,7 @@ class Subgraph:
         return self  # It never changes, and copies of an interpreter share its weights.
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Signature:
     """A named way into a subgraph, with names for its input and output tensors."""
 
@@ -61,7 +62,7 @@ class Signature:
     outputs: Mapping[str, int]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Model:
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, Signature] = field(default_factory=dict)

@@ -1,15 +1,15 @@
 """Sparse constants: nested levels, each dense or compressed, over a possibly blocked shape."""
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from interp.errors import BrokenModelError
+from interp.frozen import frozen_by_identity
 from interp.graph.dtypes import Array, Shape
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Level:
     """Dense of `size`, or compressed: parent p owns indices[segments[p]:segments[p+1]]."""
 
@@ -18,7 +18,7 @@ class Level:
     indices: Array | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Sparsity:
     traversal_order: tuple[int, ...]
     block_map: tuple[int, ...]

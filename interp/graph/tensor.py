@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 from typing import TypeVar
 
 import numpy as np
 
 from interp.errors import BrokenModelError
+from interp.frozen import frozen_by_identity
 from interp.graph import storage
 from interp.graph.constant import Constant
 from interp.graph.dtypes import Array, DType, Shape
@@ -20,7 +21,7 @@ _NAME_SHOWN, _SIZES_SHOWN = 200, 20
 _Layout = TypeVar("_Layout")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Quantization:
     """real = scale * (stored - zero_point), with one pair for the tensor or one along `axis`.
 
@@ -62,7 +63,7 @@ class Quantization:
         return tuple(size if axis in varying else 1 for axis, size in enumerate(shape))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Tensor:
     name: str
     dtype: DType

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
 from enum import Enum
 from importlib.util import find_spec
 from numbers import Integral
@@ -14,6 +13,7 @@ from typing import Any
 from interp.arithmetic.profiles import Profile, Runtime
 from interp.errors import ArgumentTypeError, InputError, UnsupportedModelError
 from interp.formats.loading import Source
+from interp.frozen import frozen
 from interp.runtime.session import Backend
 
 BACKENDS = ("auto", "numpy", "jit")
@@ -29,7 +29,7 @@ class OpResolverType(Enum):
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class BackendChoice:
     backend: str
     threads: int

@@ -15,7 +15,6 @@ from interp.jit.emit import Target
 from interp.jit.native.host import chosen_target
 from interp.jit.native.routine import Machine, Routine
 from interp.jit.stages import Aliases, Stage
-from interp.kernels.control.control_flow import CallOnce
 from interp.kernels.stateful.variables import Holding, VariableHandle
 from interp.plan.building import build_plan
 from interp.plan.nodes import Place
@@ -62,7 +61,7 @@ class CompiledBackend:
 
     def _first_stage(self, executor: Executor, plan: Plan, aliases: Aliases) -> Stage:
         """CALL_ONCE runs beforehand, so that the stage is made for the variables that it leaves."""
-        opening = takewhile(lambda n: isinstance(n.step, CallOnce) or not n.has_effects, plan.nodes)
+        opening = takewhile(lambda n: n.op == "CALL_ONCE" or not n.has_effects, plan.nodes)
         once = [node for node in opening if node.has_effects]
         with np.errstate(all="ignore"):
             for node in once:

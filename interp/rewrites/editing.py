@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from interp.devices.objections import Device, Use
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Node, Shape, Subgraph, Tensor
 from interp.graph.builder import GraphBuilder
 from interp.graph.model import ABSENT
@@ -19,7 +20,7 @@ from interp.graph.model import ABSENT
 _EFFECTS = ("ASSIGN_VARIABLE", "READ_VARIABLE", "HASHTABLE", "RANDOM_", "MULTINOMIAL")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Descendant(Node):
     """A node that remembers which of the file's nodes it comes from, for messages."""
 

@@ -58,7 +58,8 @@ class FlatTable:
         return np.frombuffer(self.content, DTYPES[kind], *self._extent(slot))
 
     def integers(self, slot: int) -> tuple[int, ...]:
-        return tuple(self.vector(slot, "Int32").tolist()) if self._offsets[slot] else ()
+        count, start = self._extent(slot)
+        return struct.unpack_from(f"<{count}i", self.content, start)
 
     def listed_text(self, slot: int, index: int) -> bytes:
         length, start = self._items(self._extent(slot)[1] + 4 * index)

@@ -247,9 +247,9 @@ class _Reader:
         return options
 
     def quantization(self, table: FlatTable, shape: tuple[int, ...]) -> Quantization | None:
-        scales = self.allowance.take(table.vector(QuantizationField.SCALE, "Float32"))
-        if not scales.size:
+        if not table.length(QuantizationField.SCALE):
             return None
+        scales = self.allowance.take(table.vector(QuantizationField.SCALE, "Float32"))
         scales = scales.astype(np.float32)
         stored = table.vector(QuantizationField.ZERO_POINT, "Int64")
         zero_points = self.allowance.take(stored).astype(np.int64)

@@ -1,7 +1,6 @@
 """Parts of today's format that the `tflite` package's accessors do not know, read by slot."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,13 @@ from interp.errors import UnsupportedModelError
 from interp.formats.tflite.allowance import Allowance
 from interp.formats.tflite.fields import FlatTable
 from interp.formats.tflite.table_layouts import ModelField, QuantizationField
+from interp.frozen import frozen
 
 OPERATOR_NAMES = {209: "STABLEHLO_CASE"}
 BLOCKWISE, MULTI_AXIS = 2, 3  # Members of the QuantizationDetails union.
 
 
-@dataclass(frozen=True)
+@frozen
 class ScalesInTensors:
     """Blockwise or multi-axis quantisation, whose parameters are other tensors."""
 
@@ -27,7 +27,7 @@ class ScalesInTensors:
     block_shape: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class ExternalBuffer:
     file: str
     offset: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from interp.jit.ops.product.epilogues import Epilogue
 from interp.jit.ops.product.matrix import MatrixProduct
 from interp.jit.ops.product.staging import LINE_FLOATS, Extremes, QuantizeRows, Widen
 from interp.jit.ops.product.tiles import UNROLLED, Tile
-from interp.jit.ops.product.weights import Packed, stored_activation
+from interp.jit.ops.product.weights import Packed, Panels, stored_activation
 from interp.jit.ops.product.zeros import AT_ONCE, SPARE_ENTRIES, bit_places
 from interp.jit.scope import Scope
 from interp.kernels.products.arithmetic import Arithmetic, DynamicRangeArithmetic
@@ -45,15 +45,16 @@ class Factor:
     runs: int
     panel_bytes: int
     strides: tuple[int, int]  # Bytes from one matrix's weights, and columns, to the next's.
-    arguments: Mapping[str, Argument] = field(default_factory=dict)
-    skips_zeros: bool = False  # They may be many, and times any of these weights they give zero.
+    arguments: Mapping[str, Argument]
+    skips_zeros: bool = False  # They may be many.
+    panels: Panels | None = None  # Constant weights, which can tell whether zero times any is zero.
     narrow: Type | None = None  # The input's type, if the product is to widen it.
 
     @classmethod
     def of(cls, packed: Packed) -> Factor:
-        weights, columns = packed.weights, packed.columns
+        weights, columns = packed.panels.weights, packed.columns
         return cls(
-            packed.tile,
+            packed.panels.tile,
             packed.epilogue,
             Address.of(weights),
             Address.of(columns),
@@ -63,7 +64,8 @@ class Factor:
             weights[0, 0].nbytes,
             (weights[0].nbytes, columns[0].nbytes),
             packed.limits,
-            packed.is_finite,
+            skips_zeros=packed.panels.tile.dot is Dot.FLOATS,
+            panels=packed.panels,
         )
 
     def reading(self, element: Type, target: Target) -> Factor:
@@ -118,6 +120,7 @@ def multiply(
     most_listed = 0
     if factor.skips_zeros and factor.runs == 1 and batch is None:
         is_worth = rows > 1 and depth % AT_ONCE == 0 and depth >= _LEAST_LISTED
+        is_worth = is_worth and factor.panels is not None and factor.panels.is_finite
         most_listed = int(depth * (_MOST_LISTED - _LISTING / panels)) * is_worth
         places |= {"most_listed": most_listed, "bit_places": Address.of(bit_places())}
     stages = bool(factor.narrow or most_listed)

@@ -60,7 +60,8 @@ def grid_offsets(counts: Shape, strides: Shape | Array) -> Array:
     """The offset of every point of a grid, in row-major order."""
     offsets = np.zeros(1, np.int64)
     for count, stride in zip(counts, strides, strict=True):
-        offsets = (offsets[:, None] + np.arange(count) * (stride if count > 1 else 0)).reshape(-1)
+        if count != 1:
+            offsets = (offsets[:, None] + np.arange(count) * (stride if count else 0)).reshape(-1)
     return offsets
 
 

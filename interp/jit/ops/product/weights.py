@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cached_property
 from typing import TypeGuard
 
 import numpy as np
@@ -40,7 +41,10 @@ class Panels:
     sums: Array  # [channels, 2]: parts of each channel's sum, whose magnitudes bound its products.
     depth: int
     offset: int  # What turns one of these back into the stored number.
-    is_finite: bool
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return self.tile.dot is not Dot.FLOATS or bool(np.isfinite(self.weights).all())
 
     def unpacked(self) -> Array:
         """[channels, runs, depth], as they were given to `pack`."""
@@ -54,13 +58,11 @@ class Panels:
 
 @frozen_by_identity
 class Packed:
-    tile: Tile
+    panels: Panels
     epilogue: Epilogue
-    weights: Array  # [groups, panels, runs, steps, held * lanes, group]
     columns: Array  # [groups, vectors, slots, lanes]
     channels: int  # In each group.
     limits: dict[str, float]  # The epilogue's scalar arguments.
-    is_finite: bool = False
 
 
 def stored_activation(arithmetic: Arithmetic) -> Type:
@@ -151,14 +153,7 @@ def pack(
     grouped = (values + excess if excess else values).reshape(groups, channels, *values.shape[1:])
     parts = [tile.pack(part, excess) for part in grouped]
     packed = parts[0][None] if groups == 1 else aligned_copy(np.stack(parts))
-    return Panels(
-        tile,
-        packed,
-        sums,
-        weights.shape[2],
-        zero - excess,
-        not integers and bool(np.isfinite(packed).all()),
-    )
+    return Panels(tile, packed, sums, weights.shape[2], zero - excess)
 
 
 def with_columns(
@@ -185,9 +180,7 @@ def with_columns(
         for chosen in (slice(start, start + channels) for start in range(0, len(sums), channels))
     ]
     table = aligned_copy(np.array([in_whole_panels(part, tile) for part in columns]))
-    return Packed(
-        tile, epilogue, panels.weights, table, channels, limits_of(arithmetic), panels.is_finite
-    )
+    return Packed(panels, epilogue, table, channels, limits_of(arithmetic))
 
 
 def in_whole_panels(columns: Array, tile: Tile) -> Array:
