@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from pkgutil import resolve_name
+from importlib import import_module
 
 import numpy as np
 
@@ -16,19 +16,24 @@ from interp.plan.plan import Plan
 from interp.plan.structures import Structure
 
 
+def _run(name: str, wiring: Wiring) -> None:
+    module, function = name.split(":")
+    getattr(import_module(f"interp.passes.{module}"), function)(wiring)
+
+
 def _if_any(step: str, name: str) -> Fusion:
     """A fusion that is imported, with the kernels that it knows, only for such a class of step."""
 
     def fusion(wiring: Wiring) -> None:
         if any(base.__name__ == step for each in wiring.kinds for base in each.__mro__):
-            resolve_name(f"interp.passes.{name}")(wiring)
+            _run(name, wiring)
 
     return fusion
 
 
 def _if_any_bytes(wiring: Wiring) -> None:
     if any(tensor.dtype.bits == 8 and not tensor.is_constant for tensor in wiring.tensors):
-        resolve_name("interp.passes.byte_tables:tabulate_bytes")(wiring)
+        _run("byte_tables:tabulate_bytes", wiring)
 
 
 # An earlier one has the first choice of nodes, so the wider patterns come first.

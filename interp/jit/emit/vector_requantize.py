@@ -68,7 +68,7 @@ class Rescaler:
         nudges = 2**30 + (1 << (bits.astype(np.int64) - 1))  # Both roundings' halves at once.
         even, odd = (np.ascontiguousarray(nudges[..., first::2]).view(np.int32) for first in (0, 1))
         return np.concatenate(
-            [multiplier, np.roll(multiplier, -1, -1), even, odd, bits - 32], axis=1
+            [multiplier, multiplier[..., [*range(1, lanes), 0]], even, odd, bits - 32], axis=1
         )
 
     def load(self, table: Pointer, lanes: int) -> list[Value]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import insort
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from heapq import heappop, heappush
 
 import numpy as np
@@ -14,7 +13,6 @@ from interp.graph import Array
 from interp.graph.memory import ALIGNMENT
 
 
-@dataclass(eq=False)
 class Buffer:
     """`size` bytes: in `array` if it has one, inside another buffer if it has a `home`.
 
@@ -22,10 +20,9 @@ class Buffer:
     only from its first mention to its last.
     """
 
-    size: int
-    array: Array | None = None
-    home: Address | None = None
-    is_port: bool = False
+    def __init__(self, size: int, array: Array | None = None, is_port: bool = False) -> None:
+        self.size, self.array, self.is_port = size, array, is_port
+        self.home: Address | None = None
 
     @property
     def is_temporary(self) -> bool:

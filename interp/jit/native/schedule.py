@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import DTypeLike
@@ -17,9 +16,8 @@ from interp.runtime.executor import Executor
 Argument: TypeAlias = Address | int | float
 
 
-@dataclass(eq=False)
 class Label:
-    position: int = -1
+    position = -1
 
 
 class Running(Protocol):

@@ -15,6 +15,7 @@ from interp.jit.emit.dot import Dot, flip_signs
 from interp.jit.emit.rows import Prefetcher
 
 _MOST_ROWS = 8  # Each needs a general register for its address.
+_PACKED_AT_ONCE = 2**16  # Weights, so that a converted copy stays in cache.
 UNROLLED = 4  # Steps in a turn of the inner loop.
 
 
@@ -96,15 +97,16 @@ class Tile:
         panels, steps, group = self.panels(channels), self.steps(depth), self.dot.group
         element = "i1" if self.widens else f"{self.dot.weight.kind}{self.dot.weight.size}"
         lane = np.int16 if self.widens else np.int32
-        packed = allocate(
-            (panels, runs, steps, self.held * self.lanes, group), element, zeroed=False
-        )
+        shape = panels, runs, steps, self.held * self.lanes, group
+        packed = allocate(shape, element, zeroed=False)
         fits = self.width == self.held * self.lanes and depth == steps * group
-        is_ready = weights.dtype == element and weights.flags.c_contiguous
-        whole = channels // self.width if fits and is_ready else 0
-        if whole:  # These need no padding.
-            rows = weights[: whole * self.width].view(lane).reshape(whole, self.width, runs, steps)
-            packed[:whole].view(lane)[..., 0] = rows.transpose(0, 2, 3, 1)
+        whole = channels // self.width if fits else 0  # These need no padding.
+        at_once = _PACKED_AT_ONCE // (self.width * runs * depth + 1) + 1
+        for start in range(0, whole, at_once):
+            stop = min(start + at_once, whole)
+            rows = np.ascontiguousarray(weights[start * self.width : stop * self.width], element)
+            lanes = rows.view(lane).reshape(stop - start, self.width, runs, steps)
+            packed[start:stop].view(lane)[..., 0] = lanes.transpose(0, 2, 3, 1)
         for panel in range(whole, panels):
             block = np.zeros((self.held * self.lanes, runs, steps * group), element)
             chosen = weights[panel * self.width : (panel + 1) * self.width]
