@@ -219,6 +219,13 @@ def test_class_folders_without_labels_are_in_alphabetical_order():
         scored(MODEL, "set")
 
 
+def test_a_model_that_gives_one_class_to_every_folder_is_scored():
+    for name in "abc":
+        Path("set", name).mkdir(parents=True)
+        np.save(Path("set", name, "0.npy"), np.float32([[0, 1, 0]]))
+    assert scored(MODEL, "set").accuracy == 1 / 3
+
+
 @pytest.mark.parametrize("template", ["{k}.npy,{word}", "set\\a\\{k}.NPY {n}", "{word};{k}"])
 def test_a_table_that_names_the_files_in_another_order(template):
     class_folders("aaa")

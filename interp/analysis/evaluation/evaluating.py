@@ -106,10 +106,14 @@ def evaluate(
 
 
 def _require_folder_order(figures: Figures) -> None:
-    """The alphabetical order is a guess, in doubt if a folder goes better with another class."""
+    """The alphabetical order is a guess, in doubt if a folder goes best with another class.
+
+    Unless that class's own folder does too: the model may merely be poor.
+    """
     counts = np.array(figures.confusion)
-    right = counts.diagonal()
-    for first, second in np.argwhere((counts > right[:, None]) & (counts >= right))[:1]:
+    best, is_astray = counts.argmax(axis=1), counts.max(axis=1) > counts.diagonal()
+    for first in np.flatnonzero(is_astray & is_astray[best])[:1]:
+        second = best[first]
         raise InputError(
             f"the model names no classes, and confuses {figures.classes[first].label!r} with "
             f"{figures.classes[second].label!r} if they are numbered alphabetically; "
