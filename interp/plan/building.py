@@ -252,6 +252,6 @@ def _decoded_later(node: PlanNode, source: Tensor, output: Tensor) -> Tensor:
         with np.errstate(all="ignore"):
             return storage.encode(node.run(None, [source.value])[0], dtype)
 
-    size = storage.stored_size(dtype, source.size)
-    data = source.layout((type(node.step), dtype), lambda: Constant.computed(size, decode))
+    size, key = storage.stored_size(dtype, source.size), (type(node.step).__name__, dtype)
+    data = source.layout(key, lambda: Constant.computed(size, decode))
     return replace(output, shape=source.shape, data=data, sparsity=None)

@@ -81,7 +81,7 @@ _VECTOR_KINDS = {
 }
 
 
-class _Recorder:
+class _MockBuilder:
     """Poses as a builder, to learn from the generated code where and how it would put a field."""
 
     def __getattr__(self, method: str) -> Any:
@@ -96,7 +96,7 @@ class _Option:
     def __init__(self, module: ModuleType, accessor: str) -> None:
         self.accessor, self.name = accessor, re.sub(r"(?<!^)([A-Z])", r"_\1", accessor).lower()
         self.is_type = _TYPE_FIELD.fullmatch(self.name) is not None
-        getattr(module, f"Add{accessor}")(layout := _Recorder(), 0)
+        getattr(module, f"Add{accessor}")(layout := _MockBuilder(), 0)
         self.kind, self.slot, self.default = layout.kind, layout.slot, layout.default
         self.is_listed = self.kind == "UOffsetTRelative"
         if self.is_listed:

@@ -103,7 +103,7 @@ def _prepare(
         by_columns,
     )
     columns = packing.column_table(target, arithmetic, epilogue, lanes, flips, values, bias, slopes)
-    key = kernel, type(step), turned, packing.packing_key(target, step.arithmetic)
+    key = kernel, type(step).__name__, turned, packing.packing_key(target, step.arithmetic)
     return _Prepared(
         kernel,
         weights.layout(key, lambda: kernel.pack(strips)),
