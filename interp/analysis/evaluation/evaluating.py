@@ -108,11 +108,12 @@ def evaluate(
 def _require_folder_order(figures: Figures) -> None:
     """The alphabetical order is a guess, in doubt if a folder goes best with another class.
 
-    Unless that class's own folder does too: the model may merely be poor.
+    Unless that class's own folder clearly does too: the model may merely be poor.
     """
     counts = np.array(figures.confusion)
-    best, is_astray = counts.argmax(axis=1), counts.max(axis=1) > counts.diagonal()
-    for first in np.flatnonzero(is_astray & is_astray[best])[:1]:
+    right, best = counts.diagonal(), counts.argmax(axis=1)
+    is_firm = (counts >= right[:, None]).sum(axis=1) == 1
+    for first in np.flatnonzero((counts.max(axis=1) > right) & ~is_firm[best])[:1]:
         second = best[first]
         raise InputError(
             f"the model names no classes, and confuses {figures.classes[first].label!r} with "
