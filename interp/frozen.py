@@ -85,3 +85,11 @@ def frozen(cls: _Class) -> _Class:
 
     cls.__eq__, cls.__hash__ = equals, hashed  # type: ignore[assignment]
     return cls
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class Frozen:
+    """Every subclass is `frozen`."""
+
+    def __init_subclass__(cls) -> None:
+        frozen(cls)

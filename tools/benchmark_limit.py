@@ -1,6 +1,5 @@
 """The arithmetic limit: the time that a float model's multiply-adds take at a core's peak rate."""
 
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from timeit import repeat
@@ -14,7 +13,6 @@ from interp.jit.native.host import chosen_target
 _SUMS, _TURNS = 12, 10**6
 
 
-@dataclass(frozen=True)
 class IdleMultiplies(Microkernel):
     """Each item is a turn of sums that do not wait on each other, or on memory."""
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 
@@ -8,7 +6,6 @@ from interp.jit.emit import F32, Microkernel, float_functions
 from tests.jit.harness import run_kernel
 
 
-@dataclass(frozen=True)
 class Map(Microkernel):
     function: str
 
@@ -37,7 +34,6 @@ def test_transcendental_functions_are_accurate(target, function, reference, thre
     assert not result[-16:].any()
 
 
-@dataclass(frozen=True)
 class Gated(Microkernel):
     def emit(self, code):
         gate, source, result = (code.pointer(name, F32) for name in ("gate", "source", "result"))

@@ -1,7 +1,6 @@
 """Machine code gets into memory with LLVM or without it, and LLVM is asked only when needed."""
 
 import sys
-from dataclasses import dataclass
 from io import BytesIO
 
 import numpy as np
@@ -16,7 +15,6 @@ from tests.support.shared import ROOT
 only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere LLVM loads all code")
 
 
-@dataclass(frozen=True)
 class WithAddresses(Microkernel):
     """It refers to constants of its own, and to functions of two system libraries."""
 

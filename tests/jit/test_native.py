@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 from interp import Interpreter
 from interp.formats.tflite.writer import write_tflite
-from interp.frozen import frozen
 from interp.graph.builder import GraphBuilder
 from interp.graph.memory import allocate
 from interp.jit.emit import I64, Microkernel
@@ -86,7 +85,6 @@ def test_results_do_not_depend_on_the_thread_count():
         np.testing.assert_array_equal(other, one)
 
 
-@frozen
 class CountVisits(Microkernel):
     def emit(self, code):
         for item in code.items():

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from interp.frozen import Frozen
 from interp.jit.emit.targets import Target
 from interp.jit.emit.types import BOOL, F32, I16, I32, I64, U8, Type
 
@@ -348,8 +349,8 @@ class Pointer:
         self.code.call_void("llvm.prefetch.p0", self, "i32 0", "i32 3", "i32 1")
 
 
-class Microkernel:
-    """A native function, as a `frozen` class of all that is fixed when it is compiled.
+class Microkernel(Frozen):
+    """A native function. Its fields are all that is fixed when it is compiled.
 
     Its `repr` keys the object cache, so fields are numbers, types, enums, fixed words and tuples
     or dataclasses of those: never arrays, addresses or text from a model. Whatever varies with

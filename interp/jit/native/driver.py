@@ -2,7 +2,6 @@
 
 from enum import IntEnum
 
-from interp.frozen import frozen
 from interp.jit.emit import BOOL, I32, I64, U8, Code, Index, Microkernel, Pointer, Value, Variable
 
 
@@ -90,7 +89,6 @@ def _drain(share: Pointer, own: Pointer) -> Value:
     return found.value
 
 
-@frozen
 class Driver(Microkernel):
     """Runs from row `begin` until a row needs Python or the budget is spent; returns that row."""
 
@@ -159,7 +157,6 @@ class Driver(Microkernel):
         return status.value
 
 
-@frozen
 class Worker(Microkernel):
     """Thread `begin` of `end`, whose slots are its scratch memory. It returns when left idle."""
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from interp.frozen import frozen, frozen_by_identity
+from interp.frozen import frozen_by_identity
 from interp.graph import Array, Shape
 from interp.jit.emit import U8, Code, Microkernel
 from interp.jit.native.buffers import Address, Buffer
@@ -54,13 +54,11 @@ class NativeCall:
         return [value for value in (*self.arguments.values(), *touched) if type(value) is Address]
 
 
-@frozen
 class Jump(Microkernel):
     def emit(self, code: Code) -> None:
         code.finish(1)
 
 
-@frozen
 class Copy(Microkernel):
     """Each item is a byte."""
 

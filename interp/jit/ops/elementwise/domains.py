@@ -1,13 +1,11 @@
 """Checks on operands for which an integer function has no result."""
 
-from interp.frozen import frozen
 from interp.jit.emit import Code, Microkernel, Type
 from interp.jit.scope import Scope
 from interp.passes.formulas import forbidden
 from interp.plan.nodes import PlanNode
 
 
-@frozen
 class SignalIfWithin(Microkernel):
     """Each item is an element."""
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.jit.emit import I8, U8, Code, Microkernel, Pointer, Value
 from interp.jit.emit.rows import store_ahead
 from interp.jit.ops.elementwise.domains import check_domain
@@ -19,7 +18,6 @@ _BLOCK = 64
 _Map = Callable[[Value], Value]
 
 
-@frozen
 class ByteLookup(Microkernel):
     adds: bool  # The table only adds its first entry, as between int8 and uint8.
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 
 from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
-from interp.frozen import frozen
+from interp.frozen import Frozen, frozen
 from interp.jit.emit import F32, I32, I64, U8, U32, Code, Pointer, Type, Value, Variable
 from interp.jit.emit.vector_requantize import Rescaler
 from interp.jit.ops.elementwise.vector_functions import VECTOR_FUNCTIONS, VectorFunction
@@ -34,15 +34,12 @@ class Numbers:
         return lambda sums: rescaler.apply(sums, factors)
 
 
-class Operation(ABC):
-    """A frozen dataclass, as part of a kernel."""
-
+class Operation(Frozen):
     @abstractmethod
     def bind(self, numbers: Numbers) -> VectorFunction:
         """Load its numbers, ahead of any loop, and give the function of its operands."""
 
 
-@frozen
 class Apply(Operation):
     name: str
     kind: str
@@ -58,7 +55,6 @@ class Apply(Operation):
         return lambda *operands: function(*operands, *parameters).clamp(low, high)
 
 
-@frozen
 class Convert(Operation):
     target: Type
     to_bool: bool
@@ -76,7 +72,6 @@ class Convert(Operation):
         return (x < high + 1).select((x > low).select(x.to(self.target), low), high)
 
 
-@frozen
 class ToStored(Operation):
     """x / scale, or x * factor; perhaps plus an offset; rounded, clamped, plus the zero point."""
 
@@ -99,14 +94,12 @@ class ToStored(Operation):
         return apply
 
 
-@frozen
 class ToReal(Operation):
     def bind(self, numbers: Numbers) -> VectorFunction:
         scale, zero_point = numbers.get("scale", F32), numbers.get("zero_point", F32)
         return lambda x: (x.to(I32).to(F32) - zero_point) * scale
 
 
-@frozen
 class TableLookup(Operation):
     output: Type
 
@@ -119,7 +112,6 @@ class TableLookup(Operation):
         return apply
 
 
-@frozen
 class Term(Operation):
     """A `Rescale` to int32: plain, through a Rescaler that shrinks, or else `wide`, in 64 bits."""
 
@@ -154,7 +146,6 @@ class Term(Operation):
         return apply
 
 
-@frozen
 class Requantize(Operation):
     """From int32. Without a Rescaler, the scale is 2**-shift and ties go up."""
 
@@ -171,7 +162,6 @@ class Requantize(Operation):
         return lambda x: (((x + half) >> shift).clamp(low, high) + zero_point).to(self.output)
 
 
-@frozen
 class OnTerms(Operation):
     name: str
     terms: tuple[Term, ...]
@@ -189,7 +179,6 @@ class OnTerms(Operation):
         return apply
 
 
-@frozen
 class LinearSum(Operation):
     """(x * first + y * second + bias) >> shift, clamped: a quantised sum in few instructions.
 
@@ -217,7 +206,6 @@ class LinearSum(Operation):
         return apply
 
 
-@frozen
 class TwoSlopes(Operation):
     """The quantised PRELU."""
 

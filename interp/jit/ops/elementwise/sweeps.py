@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.graph import Array, Shape
 from interp.jit.emit import Code, Index, Microkernel, Pointer, Type, Value
 from interp.jit.emit.rows import store_ahead
@@ -43,7 +42,6 @@ class Sink(NamedTuple):
     value: int
 
 
-@frozen
 class Sweep(Microkernel):
     """The sinks are dense, `total` elements long. Each item is a BLOCK of them.
 

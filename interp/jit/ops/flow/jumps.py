@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from interp.errors import InterpError
-from interp.frozen import frozen
 from interp.graph import DType
 from interp.jit.emit import I32, I64, U8, Code, Microkernel, Type
 from interp.jit.native.buffers import Address
@@ -22,7 +21,6 @@ from interp.plan.structures import Branches, ConditionalLoop, CountedLoop, Loop,
 _ANY = tuple(DType)
 
 
-@frozen
 class JumpIfEqual(Microkernel):
     element: Type
 
@@ -31,7 +29,6 @@ class JumpIfEqual(Microkernel):
         code.signal_if(value.equals(code.integer("number")))
 
 
-@frozen
 class NextTurn(Microkernel):
     def emit(self, code: Code) -> None:
         turn = code.pointer("turn", I32)
@@ -39,7 +36,6 @@ class NextTurn(Microkernel):
         code.signal_if(following < code.integer("turns", I32))
 
 
-@frozen
 class Spend(Microkernel):
     """Counts a turn and its work, and signals if either is over its limit."""
 

@@ -3,7 +3,6 @@
 from itertools import product
 from math import inf, prod
 
-from interp.frozen import frozen
 from interp.jit.emit import F32, Code, Microkernel
 from interp.jit.emit.rows import lanes_for, store_ahead
 from interp.jit.ops.image.pooling_lowering import UNROLLED_TAPS
@@ -12,7 +11,6 @@ from interp.kernels.images.argmax_pooling import ArgmaxPool, MaxUnpool
 from interp.plan.nodes import PlanNode
 
 
-@frozen
 class TiledPooling(Microkernel):
     """The windows tile the image, with no overlap, gap or padding."""
 

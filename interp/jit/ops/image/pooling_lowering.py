@@ -7,7 +7,6 @@ from functools import reduce
 from math import inf, prod
 from typing import NamedTuple
 
-from interp.frozen import frozen
 from interp.jit.emit import F32, F64, I32, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import lanes_for, store_ahead
 from interp.jit.native.schedule import Argument
@@ -30,7 +29,6 @@ class Span(NamedTuple):
     taps: Value
 
 
-@frozen
 class Pooling(Microkernel):
     name: str  # max, average or l2
     element: Type

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.jit.emit import F32, I32, I64, U8, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import lanes_for, store_ahead
 from interp.jit.scope import Scope, lowering
@@ -14,7 +13,6 @@ from interp.plan.nodes import PlanNode
 _MARGIN = 64  # Elements after a line in scratch memory, for whole vectors to spill into.
 
 
-@frozen
 class Nearest(Microkernel):
     """Sizes and offsets are in bytes."""
 
@@ -62,7 +60,6 @@ def lower_nearest(scope: Scope, node: PlanNode, step: ResizeNearest) -> None:
     )
 
 
-@frozen
 class Bilinear(Microkernel):
     """Input rows are stretched to the new width into two lines of scratch memory, and blended.
 

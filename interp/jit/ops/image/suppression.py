@@ -11,7 +11,6 @@ from functools import reduce
 from math import inf
 from operator import or_
 
-from interp.frozen import frozen
 from interp.jit.emit import (
     BOOL,
     F32,
@@ -131,7 +130,6 @@ def _zero(place: Pointer, count: Value) -> None:
         place[offset] = 0
 
 
-@frozen
 class Suppress(Microkernel):
     """`NonMaxSuppression.run`: its start, which signals if `sigma` is negative, or else a turn."""
 
@@ -223,7 +221,6 @@ def _require_few(candidates: int) -> None:
         raise NotCompiled("it has too many boxes to queue without a pause")
 
 
-@frozen
 class PostProcess(Microkernel):
     """`DetectionPostProcess.run`. With `per_class`, a candidate is a box and one of its classes."""
 

@@ -44,7 +44,6 @@ class Sum:
             totals[n] += terms[n]
 
 
-@frozen
 class MoveRows(Microkernel):
     """Between a table, at coordinates of `depth` indices each, and rows that lie in order.
 
@@ -199,7 +198,6 @@ def dynamic_update_slice(scope: Scope, node: PlanNode, step: DynamicUpdateSlice)
     )
 
 
-@frozen
 class MarkHot(Microkernel):
     """Each item is an index."""
 
@@ -232,7 +230,6 @@ def one_hot(scope: Scope, node: PlanNode, step: OneHot) -> None:
     )
 
 
-@frozen
 class ReverseRows(Microkernel):
     """Each item is a row: all that lies inside both the batch axis and the sequence axis."""
 
@@ -274,7 +271,6 @@ def reverse_sequence(scope: Scope, node: PlanNode, step: ReverseSequence) -> Non
     )
 
 
-@frozen
 class DequantizeRows(Microkernel):
     """Each item is an index into rows of signed `bits`, whose `blocks` parts each have a scale."""
 

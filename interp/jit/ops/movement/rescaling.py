@@ -1,6 +1,5 @@
 """A concatenation whose operands are quantised unlike its output."""
 
-from interp.frozen import frozen
 from interp.jit.emit import U8, Code, Microkernel
 from interp.jit.native.buffers import Address
 from interp.jit.ops.movement.view_lowering import StandIns, copy_view
@@ -9,7 +8,6 @@ from interp.kernels.movement.joining import RescalingConcatenation
 from interp.plan.nodes import PlanNode
 
 
-@frozen
 class Translate(Microkernel):
     """Each item is a byte."""
 

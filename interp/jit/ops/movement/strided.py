@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from interp.frozen import frozen
 from interp.graph import Shape
 from interp.jit.emit import U8, Code, Microkernel, Pointer, Target, Type
 from interp.jit.native.buffers import Address
@@ -28,7 +27,6 @@ class Axis(NamedTuple):
     source_step: int
 
 
-@frozen
 class StridedCopy(Microkernel):
     """Loops around a piece. The items are the outermost loop."""
 

@@ -8,7 +8,6 @@ from operator import itemgetter
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.graph import Array
 from interp.graph.memory import aligned_copy
 from interp.jit.emit import (
@@ -28,7 +27,6 @@ from interp.jit.emit.dot import Dot, flip_signs
 from interp.jit.ops.product.epilogues import Destination, Epilogue
 
 
-@frozen
 class Depthwise(Microkernel):
     """Each item is one of the `pieces` of a row of the output.
 

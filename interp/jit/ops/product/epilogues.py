@@ -13,7 +13,7 @@ from itertools import product
 from math import inf
 from typing import NamedTuple
 
-from interp.frozen import frozen
+from interp.frozen import Frozen
 from interp.jit.emit import F32, I32, I64, Code, Index, Pointer, Target, Type, Value
 from interp.jit.emit.vector_requantize import Rescaler, narrow
 from interp.kernels.fused_activation import Bounds
@@ -29,7 +29,7 @@ class Destination(NamedTuple):
 Sums = Sequence[Sequence[Value]]  # By row, then by vector of channels.
 
 
-class Epilogue:
+class Epilogue(Frozen):
     @abstractmethod
     def slots(self, target: Target) -> int: ...
 
@@ -87,7 +87,6 @@ def _clamper(code: Code, lanes: int, prefix: str = "") -> Callable[[Value], Valu
     return clamp
 
 
-@frozen
 class FloatEpilogue(Epilogue):
     """Clamps; then perhaps adds a `residual` and clamps again; then perhaps scales negatives."""
 
@@ -121,7 +120,6 @@ class FloatEpilogue(Epilogue):
         return finish
 
 
-@frozen
 class DynamicRangeEpilogue(Epilogue):
     """Slots: zero, the weights' sums, their scales, the bias. `ranges` is from `QuantizeRows`."""
 
@@ -151,7 +149,6 @@ class DynamicRangeEpilogue(Epilogue):
         _store_vectors(code.pointer("output", F32), sums, rows, count, finisher)
 
 
-@frozen
 class IntegerEpilogue(Epilogue):
     """Slots: the bias, the rescaler's, and if `wide` two for a 64-bit bias instead of the first."""
 

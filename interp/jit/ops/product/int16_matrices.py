@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.graph import Array, DType
 from interp.jit.emit import F64, I16, I32, I64, Code, Microkernel, Variable
 from interp.jit.emit.vector_requantize import Rescaler, narrow
@@ -18,7 +17,6 @@ _ROWS = 4
 _DEEPEST = 2**21
 
 
-@frozen
 class MultiplyInt16(Microkernel):
     """An item is a few rows of one matrix. `batch` says which left and right matrix each has."""
 

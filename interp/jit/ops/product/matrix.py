@@ -27,7 +27,6 @@ from interp.jit.ops.product.zeros import SPARE_ENTRIES, list_steps
 _STEPS_WITHIN_INT32 = 128  # For 16-bit activations and 8-bit weights.
 
 
-@frozen
 class MatrixProduct(Microkernel):
     """An item is a `reach` of panels of channels for one block of rows of one matrix in a batch.
 

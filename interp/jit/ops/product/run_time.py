@@ -18,7 +18,6 @@ from interp.jit.scope import NotCompiled, Scope
 from interp.kernels.products.arithmetic import Arithmetic, FloatArithmetic, IntegerArithmetic
 
 
-@frozen
 class PackWeights(Microkernel):
     """`Tile.pack` and the sums' starting values. Each item is a vector of channels of one matrix.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import product
 from math import prod
 
-from interp.frozen import frozen
 from interp.jit.emit import F32, I32, I64, U8, Code, Microkernel, Pointer, Value, Variable
 from interp.jit.emit.rows import Prefetcher
 from interp.jit.ops.product.epilogues import Destination, FloatEpilogue
@@ -15,7 +14,6 @@ _WORKING_REGISTERS = 5
 _Sums = list[Value | None]  # Of successive pixels. None is a pixel beyond an end of the row.
 
 
-@frozen
 class SlidingWindow(Microkernel):
     """An item is one panel of channels, for one band of the rows of one image.
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from interp.arithmetic.dynamic_range import GREATEST_FACTOR
-from interp.frozen import frozen
 from interp.jit.emit import (
     F32,
     F64,
@@ -26,7 +25,6 @@ from interp.jit.emit import (
 LINE_FLOATS = 16
 
 
-@frozen
 class Widen(Microkernel):
     """Each item is an element."""
 
@@ -38,7 +36,6 @@ class Widen(Microkernel):
         convert(target + code.begin, source + code.begin, code.end - code.begin)
 
 
-@frozen
 class Border(Microkernel):
     """Each item is a row of the padded image: `length` elements inside `before` and `after`.
 
@@ -90,7 +87,6 @@ def _round_half_away(value: Value, half: float = 0.5) -> Value:
     return (value + value.like(half).apply("copysign", value)).to(I32)
 
 
-@frozen
 class Extremes(Microkernel):
     """Each item is `depth` of the `total` floats. Its least and greatest fill a cache line."""
 
@@ -107,7 +103,6 @@ def _piece(code: Code, item: Value) -> tuple[Value, Value]:
     return item * depth, depth.min(code.integer("total") - item * depth)
 
 
-@frozen
 class QuantizeRows(Microkernel):
     """`dynamic_range.quantize_rows`. Each item is a row of `depth` floats at `source`.
 
@@ -138,7 +133,6 @@ class QuantizeRows(Microkernel):
                 steps.store_range(code.pointer("ranges", I32) + 2 * row, zero)
 
 
-@frozen
 class QuantizeChunks(Microkernel):
     """As `QuantizeRows`, but in whole `chunks`, each in this `order`, and with zeros at the end.
 

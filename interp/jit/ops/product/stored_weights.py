@@ -76,7 +76,6 @@ class WeightCoding:
         return tuple(places.transpose(0, 3, 1, 2).ravel().tolist())
 
 
-@frozen
 class _StoredProduct(Microkernel):
     """Rows of `input` are from `QuantizeChunks`: `chunks` times what meets a vector of words.
 
@@ -121,7 +120,6 @@ class _StoredProduct(Microkernel):
         return value.clamp(code.real("low"), code.real("high")) if code.has("low") else value
 
 
-@frozen
 class StreamingProduct(_StoredProduct):
     """For a few rows, as in decoding a token: each weight comes from memory once.
 
@@ -175,7 +173,6 @@ class StreamingProduct(_StoredProduct):
         return result
 
 
-@frozen
 class PanelProduct(_StoredProduct):
     """For many rows. An item is one panel of channels for one block of rows.
 

@@ -17,7 +17,6 @@ from math import prod
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.graph import Array
 from interp.jit.emit import F32, I32, U64, Code, Microkernel, Pointer, Target, Type, Value, Variable
 from interp.jit.native.buffers import Address
@@ -66,7 +65,6 @@ def _pixel(image: Value, y: Value, x: Value) -> Pointer:
     return Pointer.at(inside.select(address, code.integer("border")), F32)
 
 
-@frozen
 class Winograd(Microkernel):
     """Each item is `block` patches, held in scratch memory as [patch, point, channel]."""
 

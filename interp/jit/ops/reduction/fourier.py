@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.graph import Array, DType
 from interp.jit.emit import F32, F64, I64, Code, Microkernel, Pointer, Type, Value
 from interp.jit.native.buffers import Address
@@ -16,7 +15,6 @@ _LANES = 4
 _POINT = 2 * _LANES  # Numbers in scratch memory for one point: its real parts, then the imaginary.
 
 
-@frozen
 class FourierLines(Microkernel):
     """An item is `_LANES` lines. Each reads `taken` points, has zeros after, and writes `kept`.
 

@@ -3,7 +3,6 @@
 import operator
 from math import inf
 
-from interp.frozen import frozen
 from interp.graph import DType
 from interp.jit.emit import I32, I64, Code, Microkernel, Type, Value, Variable
 from interp.jit.emit.rows import fold_row, lanes_for
@@ -13,7 +12,6 @@ from interp.kernels.reductions.axes import ArgExtreme
 from interp.plan.nodes import PlanNode
 
 
-@frozen
 class _Finding(Microkernel):
     name: str  # max or min
     input: DType

@@ -6,7 +6,6 @@ import operator
 from itertools import groupby
 from math import nan, prod
 
-from interp.frozen import frozen
 from interp.graph import DType, Shape
 from interp.jit.emit import F32, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.rows import Combine, fold, lanes_for
@@ -30,7 +29,6 @@ def identity(name: str, dtype: DType) -> float:
     return {"sum": 0, "product": 1, "max": least, "min": greatest}[name]
 
 
-@frozen
 class _Reducing(Microkernel):
     """Float results are multiplied by `scale`."""
 

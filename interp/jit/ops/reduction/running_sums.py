@@ -1,6 +1,5 @@
 """CUMSUM, in the order and the precision of its kernel."""
 
-from interp.frozen import frozen
 from interp.jit.emit import Code, Microkernel, Type, Variable
 from interp.jit.emit.rows import lanes_for
 from interp.jit.ops.reduction.reduce import around_axis, column_block
@@ -9,7 +8,6 @@ from interp.kernels.reductions.axes import CumulativeSum
 from interp.plan.nodes import PlanNode
 
 
-@frozen
 class RunningSum(Microkernel):
     """Each item is `lanes` columns. It starts at the row `first`, and moves by `stride`."""
 

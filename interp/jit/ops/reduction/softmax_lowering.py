@@ -10,7 +10,6 @@ from math import inf
 import numpy as np
 
 from interp.arithmetic.transcendental import WORD32
-from interp.frozen import frozen
 from interp.graph import DType
 from interp.jit.emit import (
     F32,
@@ -46,7 +45,6 @@ from interp.plan.nodes import PlanNode
 _AtOffset = Callable[[Value], Value]
 
 
-@frozen
 class RowKernel(Microkernel):
     input: Type
     output: Type
@@ -102,7 +100,6 @@ def _look_up(table: Pointer, indices: Value) -> Value:
     return picks[0].reinterpret(table.element)
 
 
-@frozen
 class FloatRows(RowKernel):
     logarithmic: bool
     negative_beta: bool
@@ -186,7 +183,6 @@ class FloatTableRows(RowKernel):
         return results
 
 
-@frozen
 class Int16Rows(RowKernel):
     to_exponent: Term
 

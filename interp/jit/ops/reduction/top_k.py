@@ -3,7 +3,6 @@
 import operator
 
 from interp.arithmetic.fixed_point import INT32_MAX, INT32_MIN
-from interp.frozen import frozen
 from interp.jit.emit import I32, I64, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.emit.heap import order_keys
 from interp.jit.emit.rows import each_bit, fold
@@ -34,7 +33,6 @@ def _kth_least(keys: Pointer, count: Value, k: Value) -> Value:
     return found.value
 
 
-@frozen
 class PickEachInTurn(Microkernel):
     """Each item is a row. A key and its place make one int64, so that no two are equal."""
 
@@ -64,7 +62,6 @@ class PickEachInTurn(Microkernel):
         return fold(count, beyond, Value.min, remaining)
 
 
-@frozen
 class SelectTop(Microkernel):
     """Each item is a row. Scratch memory holds three arrays, each `room` words long."""
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.jit.emit import F32, I64, U8, Code, Index, Microkernel, Pointer, Value, Variable
 from interp.jit.emit.float_functions import tanh
 from interp.passes.attention import Masking
@@ -17,7 +16,6 @@ LEAST = float(np.finfo(np.float32).min)  # Where a maximum starts, so that -inf 
 QUERY, RESULT, MASKS = range(3)  # The columns of `places`.
 
 
-@frozen
 class Attend(Microkernel):
     """An item is a `share` of one matrix's `rows` queries.
 

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.jit.emit import F32, I32, I64, Pointer, Value, Variable
 from interp.jit.emit.float_functions import quick_exp_nonpositive
 from interp.jit.ops.transformer.attending import LEAST, MASKS, QUERY, RESULT, Attend
@@ -29,7 +28,6 @@ class _KeyExtent(NamedTuple):
     numbers: list[Pointer]
 
 
-@frozen
 class AttendFew(Attend):
     """Needs at least a vector of keys, and a depth and a width of whole vectors."""
 

@@ -12,7 +12,6 @@ from math import lcm
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.jit.emit import F32, I64, U64, Code, Index, Pointer, Type, Value, Variable
 from interp.jit.emit.float_functions import quick_exp_nonpositive
 from interp.jit.emit.rows import each_bit
@@ -26,7 +25,6 @@ Vectors = list[Value]  # One number for each query of a tile.
 Listed = Callable[[Value], Value]  # Where in its block the nth key that is not left out lies.
 
 
-@frozen
 class AttendMany(Attend):
     """An item's `share` of queries is whole tiles, which use each block while it is in cache."""
 

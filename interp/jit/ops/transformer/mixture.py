@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 
-from interp.frozen import frozen
 from interp.graph import DType
 from interp.jit.emit import F32, I8, I32, Code, Microkernel, Pointer, Value, Variable
 from interp.jit.emit.rows import fold, load_narrow
@@ -48,7 +47,6 @@ def _expert(visit: Value) -> Value:
     return checked(visit.code.pointer("chosen", I32)[visit], visit.code.integer("experts"))
 
 
-@frozen
 class ExpertsUp(Microkernel):
     bits: int
     activation: str
@@ -67,7 +65,6 @@ class ExpertsUp(Microkernel):
                 code.pointer("hidden", F32)[visit * code.integer("depth") + channel] = gate * up
 
 
-@frozen
 class ExpertsDown(Microkernel):
     bits: int
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from enum import Enum
 
-from interp.frozen import frozen
 from interp.jit.emit import F32, Code, Microkernel, Pointer, Value, Variable
 from interp.jit.ops.elementwise.operations import Numbers, Operation
 from interp.jit.ops.elementwise.translation import Arguments, prefixed, translate
@@ -24,7 +23,6 @@ class Total(Enum):
     MEAN = "mean"
 
 
-@frozen
 class NormalizeRows(Microkernel):
     """Values are numbered: first the sources, then each operation's result.
 

@@ -4,7 +4,6 @@ from math import prod
 
 import numpy as np
 
-from interp.frozen import frozen
 from interp.jit.emit import F32, I64, Code, Microkernel, Variable
 from interp.jit.scope import Scope, lowering
 from interp.passes.rotary import Rotary
@@ -13,7 +12,6 @@ from interp.plan.nodes import PlanNode
 _FACTORS = 8
 
 
-@frozen
 class RotateHalves(Microkernel):
     """Each item is a row. `axes` has, from the innermost, a size and then each factor's step."""
 
