@@ -11,13 +11,13 @@ import re
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-from interp.errors import BrokenModelError, InputError, UnsupportedModelError
+from interp.errors import BrokenModelError, InputError, UnsupportedModelError, reworded
 from interp.formats.tflite.fields import OUT_OF_BOUNDS, FlatTable
 from interp.frozen import frozen
 
@@ -116,20 +116,13 @@ def open_bundle(source: Path | bytes) -> Iterator[Bundle]:
         yield Bundle(tuple(parts))
 
 
-@contextmanager
-def _as_damage() -> Iterator[None]:
+def _as_damage() -> AbstractContextManager[None]:
     import zipfile  # Most users never need it.
     import zlib
 
-    faults = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError
-    try:
-        yield
-    except (BrokenModelError, UnsupportedModelError):
-        raise
-    except (*OUT_OF_BOUNDS, *faults) as error:
-        raise BrokenModelError(
-            f"the bundle or zip archive is damaged or cut short ({error}); download it again"
-        ) from None
+    faults = *OUT_OF_BOUNDS, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError
+    message = "the bundle or zip archive is damaged or cut short ({error}); download it again"
+    return reworded(faults, BrokenModelError, message)
 
 
 def _sections(file: IO[bytes]) -> Iterator[Part]:

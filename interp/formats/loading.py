@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from interp.errors import BrokenModelError, InputError, InterpError
+from interp.errors import BrokenModelError, InputError, error_context, reworded
 from interp.formats import bundles
 from interp.formats.c_arrays import is_c_source, model_in_c
 from interp.formats.tflite.reader import read_tflite
@@ -21,6 +21,7 @@ from interp.frozen import frozen
 from interp.graph import Array, Model
 from interp.graph.memory import aligned_copy, allocate
 from interp.graph.validation import require_finite_scales
+from interp.limits import Limits
 
 _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<|\xff\xfe<\0|\xfe\xff\0<")
 _HTML = rb"\W*(\?xml[^<]*<)?(!doctype html|html|head|body)"
@@ -58,27 +59,24 @@ class Source:
     @classmethod
     def _from_bundle(cls, file: Path | bytes, name: str, mapped: bool = False) -> "Source":
         outer = file.name if isinstance(file, Path) else "bundle"
-        try:
-            with bundles.open_bundle(file) as bundle:
-                part = bundle.model(name)
-                if mapped and isinstance(file, Path) and part.start is not None:
-                    view = memoryview(_read_file(file, mapped))[part.start :][: part.size]
-                    return cls(cast(bytes, view), part=f"{outer}/{part.name}")
-                return cls(part.read(), part=f"{outer}/{part.name}")
-        except InterpError as error:
-            error.add_context(repr(outer))
-            raise
+        with error_context(repr(outer)), bundles.open_bundle(file) as bundle:
+            part = bundle.model(name)
+            if mapped and isinstance(file, Path) and part.start is not None:
+                view = memoryview(read_file(file, mapped))[part.start :][: part.size]
+                return cls(cast(bytes, view), part=f"{outer}/{part.name}")
+            return cls(part.read(), part=f"{outer}/{part.name}")
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], mapped: bool = False) -> "Source":
         """A large file that is `mapped` is read only where it is looked at. Do not keep it."""
         if located := bundles.locate(path):
             return cls._from_bundle(*located, mapped)
-        source = cls(_read_file(path, mapped), Path(path).absolute())
+        source = cls(read_file(path, mapped), Path(path).absolute())
         weights = Path(path).with_suffix(".bin")
         if source.is_openvino and weights.is_file():
-            return replace(source, weights=_read_file(weights))
-        return source._from_c() if source._is_c else source
+            return replace(source, weights=read_file(weights))
+        with error_context(repr(source.name)):
+            return cls(model_in_c(bytes(source.content)), source.path) if source._is_c else source
 
     @property
     def _is_c(self) -> bool:
@@ -88,13 +86,6 @@ class Source:
         is_known = any(re.match(kind, opening, re.I | re.S) for kind in _LOOKALIKES)
         return not is_known and is_c_source(opening)
 
-    def _from_c(self) -> "Source":
-        try:
-            return replace(self, content=model_in_c(bytes(self.content)))
-        except InterpError as error:
-            error.add_context(repr(self.path and self.path.name))
-            raise
-
     @property
     def is_openvino(self) -> bool:
         opening = bytes(self.content[:512])
@@ -102,13 +93,10 @@ class Source:
         return is_xml and not re.match(_HTML, opening, re.IGNORECASE)
 
     def parse(
-        self,
-        check_nodes: Callable[[int], None] | None = None,
-        own: bool = False,
-        to_describe: bool = False,
+        self, limits: Limits | None = None, own: bool = False, to_describe: bool = False
     ) -> Model:
         """Weights are views of the content, unless the model is to `own` a copy of each."""
-        try:
+        with error_context(self.name and repr(self.name)):
             if self.is_openvino:
                 from interp.formats.openvino import read_openvino  # Most users never need XML.
 
@@ -117,14 +105,10 @@ class Source:
                 raise BrokenModelError(f"not a TFLite model: {_identify(self.content)}")
             external = _ExternalWeights(self.path, not (own or isinstance(self.content, bytes)))
             keep = self._copy if own else np.asarray
-            model = read_tflite(self.content, external, keep, check_nodes)
+            model = read_tflite(self.content, external, keep, limits)
             if not to_describe:
                 require_finite_scales(model)
             return replace(model, archive=_appended_archive(self.content))
-        except InterpError as error:
-            if self.name:
-                error.add_context(repr(self.name))
-            raise
 
     def _copy(self, part: Array) -> Array:
         copy, mapping = aligned_copy(part), memoryview(self.content).obj
@@ -153,17 +137,18 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     return Source.from_path(path).parse()
 
 
-def _read_file(path: str | os.PathLike[str], mapped: bool = False) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            if mapped and os.fstat(file.fileno()).st_size > _WORTH_MAPPING:
-                import mmap  # Not every Python has it.
+def _opening(name: str) -> AbstractContextManager[None]:
+    return reworded((OSError,), InputError, "Could not open {name!r}: {error.strerror}", name=name)
 
-                # The map closes with the last array that views it.
-                return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            return file.read()
-    except OSError as error:
-        raise InputError(f"Could not open {str(path)!r}: {error.strerror}") from None
+
+def read_file(path: str | os.PathLike[str], mapped: bool = False) -> bytes:
+    with _opening(str(path)), open(path, "rb") as file:
+        if mapped and os.fstat(file.fileno()).st_size > _WORTH_MAPPING:
+            import mmap  # Not every Python has it.
+
+            # The map closes with the last array that views it.
+            return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return file.read()
 
 
 def _identify(content: bytes) -> str:
@@ -182,10 +167,8 @@ class _ExternalWeights:
         self._bytes_read: Counter[int] = Counter()  # By file.
 
     def __call__(self, buffer: ExternalBuffer) -> Array:
-        try:
+        with _opening(buffer.file):
             return self._load(buffer)
-        except OSError as error:
-            raise InputError(f"Could not open {buffer.file!r}: {error.strerror}") from None
 
     def _load(self, buffer: ExternalBuffer) -> Array:
         name, end = buffer.file, buffer.offset + buffer.length

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from interp.errors import BrokenModelError
+from interp.errors import BrokenModelError, error_context
 from interp.graph.dtypes import Shape
 from interp.graph.model import ABSENT, Model, Subgraph
 from interp.graph.storage import stored_size
@@ -19,11 +19,8 @@ def validate(model: Model) -> None:
     if not model.subgraphs:
         raise BrokenModelError("the model has no subgraphs")
     for index, subgraph in enumerate(model.subgraphs):
-        try:
+        with error_context(f"subgraph {index}"):
             _validate_subgraph(subgraph, len(model.subgraphs))
-        except BrokenModelError as error:
-            error.add_context(f"subgraph {index}")
-            raise
     _refuse_recursion(model)
     for key, signature in model.signatures.items():
         _check_indices([signature.subgraph], len(model.subgraphs), f"signature {key!r}: subgraph")

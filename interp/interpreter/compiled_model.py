@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from math import prod
 from operator import is_
 from typing import Any, Literal, TypeVar
@@ -54,8 +53,7 @@ class CompiledModel:
         limits = limits or Limits()
         profile = Profile.named(arithmetic) if arithmetic else Profile(Runtime.XNNPACK)
         engine = BackendChoice(backend, thread_count(num_threads))
-        check_nodes = partial(limits.check, "nodes", what="the node count")
-        model = read_source(model_path, model_content).parse(check_nodes, own=True)
+        model = read_source(model_path, model_content).parse(limits, own=True)
         self.environment = environment or Environment.create()
         self._open: Session | None = Session(Program(model, Settings(profile, limits)), engine.make)
         self._latest: dict[str, tuple[list[Array], BoundCall]] = {}  # For each signature.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -80,8 +79,7 @@ class Interpreter:
             raise InputError(f"stream is {stream!r}, but must be True, False or None")
         if not isinstance(limits, Limits):
             raise ArgumentTypeError(f"limits is {limits!r}, but must be an interp.Limits")
-        check_nodes = partial(limits.check, "nodes", what="the node count")
-        model = read_source(model_path, model_content).parse(check_nodes, own=True)
+        model = read_source(model_path, model_content).parse(limits, own=True)
         folder = checked_folder(checkpoint_folder)
         program = Program(model, Settings(profile, limits, checkpoint_folder=folder))
         self.session = Session(program, self.engine.make, bool(experimental_preserve_all_tensors))

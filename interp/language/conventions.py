@@ -13,6 +13,7 @@ from typing import Any
 from interp.errors import BrokenModelError, InputError
 from interp.extras import from_extra
 from interp.formats import bundles
+from interp.formats.loading import read_file
 from interp.language.vocabulary import HuggingFaceVocabulary, SentencePieceVocabulary, Vocabulary
 
 _LARGEST_TOKENIZER = 2**29
@@ -85,14 +86,7 @@ def read_conventions(path: Path) -> Conventions | None:
     if path.is_dir():
         files = (path / name for name in ("tokenizer.json", "tokenizer.model"))
         path = next(filter(Path.is_file, files), path / "tokenizer.json")
-    return _beside(path.parent, _vocabulary(_content(path)))
-
-
-def _content(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Could not open {str(path)!r}: {error.strerror}") from None
+    return _beside(path.parent, _vocabulary(read_file(path)))
 
 
 def _vocabulary(content: bytes) -> Vocabulary:
@@ -105,7 +99,7 @@ def _beside(folder: Path, vocabulary: Vocabulary) -> Conventions:
 
     def settings(name: str) -> dict[str, Any]:
         try:
-            return dict(json.loads(_content(folder / name))) if (folder / name).is_file() else {}
+            return dict(json.loads(read_file(folder / name))) if (folder / name).is_file() else {}
         except (ValueError, TypeError) as error:
             raise InputError(f"{str(folder / name)!r} is not a JSON object: {error}") from None
 
@@ -122,7 +116,7 @@ def _beside(folder: Path, vocabulary: Vocabulary) -> Conventions:
             (each.get("template") for each in named if each.get("name") == "default"), ""
         )
     if (own_file := folder / "chat_template.jinja").is_file():
-        template = _content(own_file).decode("utf-8-sig", "replace")
+        template = read_file(own_file).decode("utf-8-sig", "replace")
     start = next(iter(tokens(config.get("bos_token"))), None)
     stops = tokens(config.get("eos_token"), generation.get("eos_token_id"))
     return Conventions(vocabulary, start, stops, str(template))

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from interp.errors import InputError, InterpError
+from interp.errors import InputError, reworded
 from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Array, DType, Shape, storage
 from interp.graph.validation import MAX_RANK
@@ -73,12 +73,8 @@ def from_values(values: Any, slot: Slot) -> Samples:
 
 
 def load_json(path: Path) -> Any:
-    try:
+    with reworded((ValueError, RecursionError), InputError, "it is not valid JSON: {error}"):
         return json.loads("".join(read_lines(path)))
-    except InterpError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"it is not valid JSON: {error}") from None
 
 
 def read_json(path: Path, slot: Slot) -> Samples:
@@ -185,11 +181,6 @@ def _take(file: IO[bytes], dtype: np.dtype[Any], count: int) -> Array:
     return np.frombuffer(content, dtype)
 
 
-@contextmanager
-def numpy_errors() -> Iterator[None]:
-    try:
-        yield
-    except InterpError:
-        raise
-    except (SyntaxError, TokenError, *ZIP_ERRORS) as error:
-        raise InputError(f"it is not a readable NumPy file: {error}") from None
+def numpy_errors() -> AbstractContextManager[None]:
+    faults = SyntaxError, TokenError, *ZIP_ERRORS
+    return reworded(faults, InputError, "it is not a readable NumPy file: {error}")

@@ -106,11 +106,7 @@ class Feeder:
 
     def unpack(self, name: str) -> bytes:
         """A file that is packed in the model."""
-
-        def check_size(size: int) -> None:
-            self._limits.check("metadata", size, f"the size of the model's {name!r}")
-
-        return read_packed_file(self._archive, name, check_size)
+        return read_packed_file(self._archive, name, self._limits)
 
     def samples(
         self, files: Any, named: Mapping[str, Any], optional: Collection[str] = ()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from interp.errors import InputError, InterpError
+from interp.errors import InputError, InterpError, error_context
 from interp.graph import Array
 from interp.interpreter import Interpreter
 from interp.pipeline.feedback import Feedback
@@ -67,10 +67,9 @@ class _Run:
             return sample
         self.afresh |= sample.first and not self.stream
         try:
-            stored = self._invoke(sample.inputs)
+            with error_context(sample.source):
+                stored = self._invoke(sample.inputs)
         except InterpError as error:
-            if sample.source:
-                error.add_context(sample.source)
             return Failure(sample.source, sample.position, error, sample.progress)
         outputs, scene = self.reader.read(sample, stored)
         for name in self.feedback.sources.values():

@@ -11,12 +11,11 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from interp.errors import InputError
+from interp.errors import InputError, reworded
 from interp.extras import from_extra
 from interp.graph import Array
 
@@ -144,23 +143,15 @@ def _decoder() -> Any:
     )
 
 
-@contextmanager
-def _sound_errors() -> Iterator[None]:
-    soundfile = from_extra("media", "soundfile")
-    try:
-        yield
-    except soundfile.LibsndfileError as error:
-        raise InputError(f"it is not readable sound: {error.error_string}") from None
-
-
 def decode_sound(path: Path) -> Iterator[tuple[Array, int]]:
     """Blocks of [frames, channels] from -1 to 1, each with the sample rate."""
-    first = None
-    with _sound_errors(), path.open("rb") as file:
+    first, fault = None, from_extra("media", "soundfile").LibsndfileError
+    message = "it is not readable sound: {error.error_string}"
+    with reworded((fault,), InputError, message), path.open("rb") as file:
         for part in _parts(file, path.suffix.lower() == ".mp3"):
             try:
                 sound = _decoder()(part)
-            except from_extra("media", "soundfile").LibsndfileError:
+            except fault:
                 if first and part.size <= _SCRAP:
                     return
                 raise

@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from interp.errors import InputError, InterpError
+from interp.errors import InputError, error_context
 
 # How a file without a name begins. The readers of pictures and sound tell their formats apart.
 _OPENINGS = {
@@ -123,11 +123,8 @@ def suffix_of(source: Any) -> str:
 def naming(source: Any) -> Iterator[None]:
     """Says which file an error is about."""
     try:
-        yield
-    except InterpError as error:
-        if name := name_of(source):
-            error.add_context(name)
-        raise
+        with error_context(name_of(source)):
+            yield
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error  # Windows has its own words.
         raise InputError(f"{name_of(source) or source}: {reason}") from None

@@ -61,12 +61,13 @@ def test_packed_files():
     content = io.BytesIO(b"the model comes first")
     with zipfile.ZipFile(content, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("labels.txt", "a\n" * 1000)
-    sizes = []
-    assert read_packed_file(content.getvalue(), "labels.txt", sizes.append) == b"a\n" * 1000
-    assert sizes == [2000]
+    limits = Limits(metadata=2000)
+    assert read_packed_file(content.getvalue(), "labels.txt", limits) == b"a\n" * 1000
+    with pytest.raises(LimitError, match=r"'labels\.txt' comes to 2,000"):
+        read_packed_file(content.getvalue(), "labels.txt", Limits(metadata=1999))
     for damaged, name in ((content.getvalue(), "other"), (content.getvalue()[:-9], "labels.txt")):
         with pytest.raises(BrokenModelError, match="should be packed"):
-            read_packed_file(damaged, name, sizes.append)
+            read_packed_file(damaged, name, limits)
 
 
 def test_labels_are_held_to_the_metadata_limit():

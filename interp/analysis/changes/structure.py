@@ -78,14 +78,12 @@ def _differences(where: str, old: _Facts, new: _Facts) -> Iterator[InterfaceChan
 
 
 def _ends(contender: Contender, key: str | None, side: str, limits: Limits) -> dict[str, _Facts]:
-    def check_size(size: int) -> None:
-        limits.check("metadata", size, "the size of the model's labels")
 
     model, content = contender.model, contender.source.content
     interface, metadata = interface_of(model, key), {}
     with suppress(BrokenModelError):
         metadata = read_metadata(model) if interface.subgraph == 0 else {}
-    export = read_yolo_export(content, check_size) if side == "output" else None
+    export = read_yolo_export(content, limits) if side == "output" else None
     ends = {}
     indices = interface.inputs if side == "input" else interface.outputs
     for position, (name, index) in enumerate(indices.items()):
@@ -93,7 +91,7 @@ def _ends(contender: Contender, key: str | None, side: str, limits: Limits) -> d
         labels = list(export.names) if export else []
         with suppress(BrokenModelError):
             if about.label_file and not export:
-                labels = label_lines(read_packed_file(content, about.label_file, check_size))
+                labels = label_lines(read_packed_file(content, about.label_file, limits))
         ends[name] = {
             "name": name,
             "position": str(position),

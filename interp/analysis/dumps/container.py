@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from interp.errors import InputError
+from interp.errors import InputError, reworded
 from interp.formats.tflite.metadata import ZIP_ERRORS
 from interp.graph import Shape
 from interp.limits import Limits
@@ -68,12 +68,9 @@ class DumpFiles:
         with self._unzipping():
             return self._archive.read(name)
 
-    @contextmanager
-    def _unzipping(self) -> Iterator[None]:
-        try:
-            yield
-        except ZIP_ERRORS as error:
-            raise self.refusal(f"it is not a readable .npz ({error})") from None
+    def _unzipping(self) -> AbstractContextManager[None]:
+        message = "dump {path!r}: it is not a readable .npz ({error})"
+        return reworded(ZIP_ERRORS, InputError, message, path=str(self.path))
 
     def _read_manifest(self, folder: str) -> Manifest:
         if folder + MANIFEST not in self.names or self.is_lone:

@@ -8,7 +8,7 @@ from math import ldexp
 
 import numpy as np
 
-from interp.errors import InputError
+from interp.errors import InputError, reworded
 from interp.graph import Array, Tensor, storage
 
 Rows = Sequence[Sequence[str]]
@@ -74,14 +74,11 @@ def read_numbers(
         )
     if own is None and _width(tensor) > 1 and _are_bytes(words):
         own = len(words) != size and hexadecimal is not False
-    try:
+    message = "its numbers are not all spelled alike ({error})"
+    with reworded((ValueError, OverflowError), InputError, message):
         if hexadecimal if own is None else own:
             return _from_hexadecimal([word.removeprefix("0x") for word in words], tensor), None
         return _from_decimal(words, tensor, size)
-    except (ValueError, OverflowError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(f"its numbers are not all spelled alike ({error})") from None
 
 
 def _first_full(rows: Rows) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
+from interp.errors import BrokenModelError, UnsupportedModelError, error_context
 from interp.formats.openvino.lstm_cell import IrCell
 from interp.formats.openvino.network import (
     RESHAPES,
@@ -79,7 +79,7 @@ class _Lowering:
             layer = network.layers[identifier]
             ports = [(identifier, port) for port in layer.outputs]
             inputs = {port: values[layer.source(port)] for port in _needed_ports(layer)}
-            try:
+            with error_context(f"layer {layer.name!r}"):
                 self.emit.spend(1 + len(inputs) // 4)
                 if layer.kind != "Parameter":
                     results = self.layer(layer, inputs)
@@ -89,9 +89,6 @@ class _Lowering:
                     values.update(zip(ports, results, strict=True))
                 elif not set(ports) <= values.keys():
                     raise BrokenModelError("the port map gives this parameter no value")
-            except InterpError as error:
-                error.add_context(f"layer {layer.name!r}")
-                raise
         return values
 
     def layer(self, layer: IrLayer, inputs: Mapping[str, ShapedValue]) -> list[ShapedValue]:

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, ParseError
 import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
-from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
+from interp.errors import BrokenModelError, UnsupportedModelError, error_context
 from interp.graph import Array, DType, Shape, storage
 from interp.graph.validation import MAX_RANK
 
@@ -152,13 +152,10 @@ class _Parser:
         network = Network()
         for child in element.findall("layers/layer"):
             identifier, name = child.get("id", ""), child.get("name", "")
-            try:
+            with error_context(f"layer {name!r}"):
                 if identifier in network.layers:
                     raise BrokenModelError(f"another layer has its id {identifier!r}")
                 network.layers[identifier] = self.layer(child, depth)
-            except InterpError as error:
-                error.add_context(f"layer {name!r}")
-                raise
             for port in child.findall("output/port"):
                 names = re.findall(r"(?:\\,|[^,])+", port.get("names", ""))
                 key = identifier, port.get("id", "")

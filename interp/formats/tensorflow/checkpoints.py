@@ -3,13 +3,13 @@
 Its operator Save writes one table. SaveV2 writes a bundle: a table as an index, and files of data.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.errors import InputError, InterpError
+from interp.errors import InputError, reworded
 from interp.formats.tensorflow.messages import (
     TYPE_CODES,
     TYPES,
@@ -109,13 +109,8 @@ def _require_whole(name: bytes, is_whole: bool) -> None:
         raise InputError(f"{name!r:.80} was saved in slices, which is not supported")
 
 
-@contextmanager
-def _reading() -> Iterator[None]:
+def _reading() -> AbstractContextManager[None]:
     from google.protobuf.message import DecodeError
 
-    try:
-        yield
-    except InterpError:
-        raise
-    except (DecodeError, ValueError, LookupError, OverflowError) as error:
-        raise InputError(f"it is damaged, or not a checkpoint: {error!s:.100}") from error
+    faults = DecodeError, ValueError, LookupError, OverflowError
+    return reworded(faults, InputError, "it is damaged, or not a checkpoint: {error!s:.100}")

@@ -3,14 +3,15 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import islice
 
-from interp.errors import BrokenModelError, InterpError
+from interp.errors import BrokenModelError, reworded
 from interp.formats.tflite.fields import OUT_OF_BOUNDS, FlatTable
 from interp.graph import Model
+from interp.limits import Limits
 
 # How `zipfile` reports an archive that is damaged, encrypted or of a kind that it cannot read.
 ZIP_ERRORS = (
@@ -147,18 +148,17 @@ def _calibration(options: FlatTable, file: FlatTable) -> CalibrationMetadata:
     return CalibrationMetadata(_text(file, 0), transform, options.scalar(1, "Float32"))
 
 
-def read_packed_file(content: bytes, name: str, check_size: Callable[[int], None]) -> bytes:
+def read_packed_file(content: bytes, name: str, limits: Limits) -> bytes:
     """A file from the zip archive that is appended to a model."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            member = archive.getinfo(name)
-            check_size(member.file_size)
-            # Only these are unpacked a piece at a time, so that the stated size is a real bound.
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise BrokenModelError(f"{name!r} is packed in the model in an unusual way")
-            with archive.open(member) as file:
-                return file.read(member.file_size)
-    except InterpError:
-        raise
-    except (KeyError, *ZIP_ERRORS):
-        raise BrokenModelError(f"{name!r} should be packed in the model, but is not") from None
+    missing = "{name!r} should be packed in the model, but is not"
+    with (
+        reworded((KeyError, *ZIP_ERRORS), BrokenModelError, missing, name=name),
+        zipfile.ZipFile(io.BytesIO(content)) as archive,
+    ):
+        member = archive.getinfo(name)
+        limits.check("metadata", member.file_size, f"the size of the model's {name!r}")
+        # Only these are unpacked a piece at a time, so that the stated size is a real bound.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise BrokenModelError(f"{name!r} is packed in the model in an unusual way")
+        with archive.open(member) as file:
+            return file.read(member.file_size)

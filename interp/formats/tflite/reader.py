@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from interp.errors import BrokenModelError, InterpError, UnsupportedModelError
+from interp.errors import BrokenModelError, InterpError, UnsupportedModelError, reworded
 from interp.formats.tflite import schema_additions
 from interp.formats.tflite.allowance import Allowance
 from interp.formats.tflite.fields import OUT_OF_BOUNDS, FlatTable
@@ -25,20 +25,12 @@ from interp.formats.tflite.table_layouts import (
     SubgraphField,
     TensorField,
 )
-from interp.graph import (
-    Array,
-    Constant,
-    Model,
-    Node,
-    Quantization,
-    Signature,
-    Subgraph,
-    Tensor,
-)
+from interp.graph import Array, Constant, Model, Node, Quantization, Signature, Subgraph, Tensor
 from interp.graph.memory import address_of
 from interp.graph.sparsity import Level, Sparsity
 from interp.graph.storage import stored_size
 from interp.graph.validation import shape_fault, validate
+from interp.limits import Limits
 
 SCHEMA_VERSION = 3
 OPERATOR_NAMES = members("BuiltinOperator") | schema_additions.OPERATOR_NAMES
@@ -48,25 +40,19 @@ ReadExternal = Callable[[schema_additions.ExternalBuffer], Array]
 
 
 def read_tflite(
-    content: Any,
-    read_external: ReadExternal,
-    keep: Callable[[Array], Array],
-    check_nodes: Callable[[int], None] | None = None,
+    content: Any, read_external: ReadExternal, keep: Callable[[Array], Array], limits: Limits | None
 ) -> Model:
     """Parse and validate `content`, which is any object that exposes bytes.
 
     `keep` gives what the model holds for a part of `content`: that view, or a copy.
-    `check_nodes` is told the number of nodes before any is read.
+    The number of nodes is held against the `limits` before any is read.
     """
-    try:
-        model = _Reader(content, read_external, keep).model(check_nodes)
-    except InterpError:
-        raise
-    except OUT_OF_BOUNDS as error:
-        raise BrokenModelError(
-            f"an offset points outside the file's {len(content)} bytes; it is truncated or "
-            "damaged, so download or convert it again"
-        ) from error
+    message = (
+        "an offset points outside the file's {size} bytes; it is truncated or damaged, so "
+        "download or convert it again"
+    )
+    with reworded(OUT_OF_BOUNDS, BrokenModelError, message, size=len(content)):
+        model = _Reader(content, read_external, keep).model(limits)
     validate(model)
     return model
 
@@ -116,11 +102,11 @@ class _Reader:
         entries = self.children(table, slot)
         return {self.text(entry, name): entry.scalar(index, "Uint32") for entry in entries}
 
-    def model(self, check_nodes: Callable[[int], None] | None) -> Model:
+    def model(self, limits: Limits | None) -> Model:
         subgraphs = list(self.children(self.root, ModelField.SUBGRAPHS))
         count = sum(subgraph.length(SubgraphField.OPERATORS) for subgraph in subgraphs)
-        if check_nodes and 4 * count < self.bytes.size:  # A greater count is damage.
-            check_nodes(count)
+        if limits and 4 * count < self.bytes.size:  # A greater count is damage.
+            limits.check("nodes", count, "the node count")
         return Model(
             self.each("subgraph", self.subgraph, iter(subgraphs)),
             dict(map(self.signature, self.children(self.root, ModelField.SIGNATURES))),

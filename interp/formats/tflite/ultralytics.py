@@ -8,6 +8,7 @@ from typing import Any
 
 from interp.errors import BrokenModelError
 from interp.formats.tflite.metadata import read_packed_file
+from interp.limits import Limits
 
 # The older exporters write a Python dict.
 _PARSERS: dict[str, Callable[[str], Any]] = {
@@ -24,11 +25,11 @@ class YoloExport:
     names: tuple[str, ...]
 
 
-def read_yolo_export(content: bytes, check_size: Callable[[int], None]) -> YoloExport | None:
+def read_yolo_export(content: bytes, limits: Limits) -> YoloExport | None:
     """None if the model has no such description. Other tools use these file names too."""
     for name, parse in _PARSERS.items():
         try:
-            packed = read_packed_file(content, name, check_size)
+            packed = read_packed_file(content, name, limits)
             description = parse(packed[:_LONGEST].decode())
         except (BrokenModelError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
             continue

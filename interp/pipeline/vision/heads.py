@@ -31,12 +31,10 @@ class SceneReader:
     def __init__(
         self, graph: Subgraph, interface: Interface, content: bytes, limits: Limits
     ) -> None:
-        def check_size(size: int) -> None:
-            limits.check("metadata", size, "the size of the model's description")
 
         shapes = {name: graph.tensors[index].shape for name, index in interface.inputs.items()}
         self._picture = next((name for name, shape in shapes.items() if _size(shape)), None)
-        export = read_yolo_export(content, check_size) if self._picture else None
+        export = read_yolo_export(content, limits) if self._picture else None
         self.packed_names: Sequence[str] = export.names if export else ()
         origins = output_origins(graph, interface.outputs)
         head = SsdHead.find(origins)
