@@ -13,7 +13,6 @@ import numpy as np
 
 from interp.errors import UnsupportedModelError
 from interp.formats.tflite.fields import DTYPES, FlatTable
-from interp.formats.tflite.schema_additions import CaseOptions, write_quant_spec
 from interp.frozen import frozen
 from interp.graph import DType
 
@@ -21,7 +20,7 @@ _PACKAGE = find_spec("tflite")
 
 
 @cache
-def _generated(name: str) -> ModuleType:
+def generated(name: str) -> ModuleType:
     """One module of the `tflite` package. Importing the package would load some 190 of them."""
     spec = _PACKAGE and PathFinder.find_spec(name, _PACKAGE.submodule_search_locations)
     if not (spec and spec.loader):
@@ -32,7 +31,7 @@ def _generated(name: str) -> ModuleType:
 
 @cache
 def codes(enumeration: str) -> dict[str, int]:
-    declared = vars(getattr(_generated(enumeration), enumeration))
+    declared = vars(getattr(generated(enumeration), enumeration))
     return {name: code for name, code in declared.items() if not name.startswith("_")}
 
 
@@ -66,7 +65,8 @@ ENUMERATIONS = {
     "type": "LSHProjectionType",
     "weights_format": "FullyConnectedOptionsWeightsFormat",
 }
-_TYPE_FIELD = re.compile(r".*_dtype|.*(out|output|data|bias)_type")
+_TYPE_FIELDS = ("_dtype", "out_type", "output_type", "data_type", "bias_type")
+_OFFSET, _CASE = "UOffsetTRelative", "StablehloCaseOptions"
 
 # Vectors hold int64 unless listed here.
 _VECTOR_KINDS = {
@@ -92,16 +92,23 @@ class _MockBuilder:
         return record
 
 
+@frozen
 class _Option:
-    def __init__(self, module: ModuleType, accessor: str) -> None:
-        self.accessor, self.name = accessor, re.sub(r"(?<!^)([A-Z])", r"_\1", accessor).lower()
-        self.is_type = _TYPE_FIELD.fullmatch(self.name) is not None
+    name: str
+    slot: int
+    kind: str  # Of the number; or of the elements, if it is listed.
+    default: Any = 0
+    is_listed: bool = False
+
+    @classmethod
+    def declared(cls, module: ModuleType, accessor: str) -> "_Option":
+        name = re.sub(r"(?<!^)([A-Z])", r"_\1", accessor).lower()
         getattr(module, f"Add{accessor}")(layout := _MockBuilder(), 0)
-        self.kind, self.slot, self.default = layout.kind, layout.slot, layout.default
-        self.is_listed = self.kind == "UOffsetTRelative"
-        if self.is_listed:
-            is_vector = hasattr(module, f"Start{accessor}Vector")
-            self.kind = _VECTOR_KINDS.get(self.name, "Int64") if is_vector else "Uint8"
+        if layout.kind != _OFFSET:
+            return cls(name, layout.slot, layout.kind, layout.default)
+        is_vector = hasattr(module, f"Start{accessor}Vector")
+        kind = _VECTOR_KINDS.get(name, "Int64") if is_vector else "Uint8"
+        return cls(name, layout.slot, kind, is_listed=True)
 
     def read(self, table: FlatTable) -> Any:
         if self.is_listed:
@@ -109,12 +116,29 @@ class _Option:
             return vector.tobytes() if self.kind == "Uint8" else tuple(vector.tolist())
         value = table.scalar(self.slot, self.kind, self.default)
         if self.name not in ENUMERATIONS:
-            return tensor_type(value) if self.is_type else value
+            return tensor_type(value) if self.name.endswith(_TYPE_FIELDS) else value
         if value not in (names := members(ENUMERATIONS[self.name])):
             raise UnsupportedModelError(
                 f"option {self.name} is {value}, which is none of {', '.join(names.values())}"
             )
         return names[value]
+
+    def encode(self, builder: flatbuffers.Builder, value: Any) -> Any:
+        """The number that its slot holds."""
+        if self.name in ENUMERATIONS and isinstance(value, str):
+            return codes(ENUMERATIONS[self.name])[value]
+        if isinstance(value, str | bytes):
+            return builder.CreateString(value)
+        if self.is_listed:
+            return builder.CreateNumpyVector(np.asarray(value, DTYPES[self.kind]))
+        return value.value if isinstance(value, DType) else value
+
+
+# Fields that are newer than the `tflite` package. One that is empty is not among a node's options.
+_ADDED = {
+    "FullyConnectedOptions": _Option("quant_spec", 5, "Uint8", is_listed=True),
+    _CASE: _Option("branch_subgraph_indices", 0, "Int32", is_listed=True),
+}
 
 
 @frozen
@@ -124,31 +148,26 @@ class OptionsTable:
     second_union: bool  # The first union ran out of codes, so newer tables are in another.
 
     def read(self, table: FlatTable) -> dict[str, Any]:
-        return {option.name: option.read(table) for option in _options(self.name)}
+        options = {name: option.read(table) for name, option in _options(self.name).items()}
+        if (added := _ADDED.get(self.name)) and not options[added.name]:
+            del options[added.name]
+        return options
 
     def write(self, builder: flatbuffers.Builder, options: Mapping[str, Any]) -> int:
-        accessors = {option.name: option.accessor for option in _options(self.name)}
-        values = {name: _encode_field(builder, name, value) for name, value in options.items()}
-        fields = {accessors.get(name, name): value for name, value in values.items()}
-        return write_table(builder, self.name, **fields)
-
-
-def write_table(builder: flatbuffers.Builder, name: str, **fields: Any) -> int:
-    """Write the schema's table `name`, leaving out the fields that are None."""
-    module = _generated(name)
-    module.Start(builder)
-    for accessor, value in fields.items():
-        if accessor == "quant_spec":
-            write_quant_spec(builder, value)
-        elif value is not None:
-            getattr(module, f"Add{accessor}")(builder, value)
-    return int(module.End(builder))
+        declared = _options(self.name)
+        given = ((declared[name], value) for name, value in options.items() if value is not None)
+        encoded = [(option, option.encode(builder, value)) for option, value in given]
+        builder.StartObject(1 + max((option.slot for option, _ in encoded), default=0))
+        for option, value in encoded:
+            prepend = getattr(builder, f"Prepend{_OFFSET if option.is_listed else option.kind}Slot")
+            prepend(option.slot, value, option.default)
+        return int(builder.EndObject())
 
 
 @cache
-def options_table(op: str) -> OptionsTable | CaseOptions | None:
+def options_table(op: str) -> OptionsTable | None:
     if op == "STABLEHLO_CASE":
-        return CaseOptions()
+        return OptionsTable(_CASE, 23, second_union=True)
     wanted = _TABLE_OF.get(op, op).replace("_", "").lower() + "options"
     for second_union, union in enumerate(("BuiltinOptions", "BuiltinOptions2")):
         for code, name in members(union).items():
@@ -158,10 +177,13 @@ def options_table(op: str) -> OptionsTable | CaseOptions | None:
 
 
 @cache
-def _options(table: str) -> list[_Option]:
-    module, prefix = _generated(table), f"{table}Add"
-    adders = [name for name in vars(module) if name.startswith(prefix)]
-    return [_Option(module, adder.removeprefix(prefix)) for adder in adders]
+def _options(table: str) -> dict[str, _Option]:
+    options = [_ADDED[table]] if table in _ADDED else []
+    if table != _CASE:
+        module, prefix = generated(table), f"{table}Add"
+        accessors = (name.removeprefix(prefix) for name in vars(module) if name.startswith(prefix))
+        options[:0] = (_Option.declared(module, accessor) for accessor in accessors)
+    return {option.name: option for option in options}
 
 
 def tensor_type(code: int) -> DType:
@@ -171,17 +193,3 @@ def tensor_type(code: int) -> DType:
         raise UnsupportedModelError(
             f"tensor type {code} is unknown; the file is damaged or needs a newer interp"
         ) from None
-
-
-def _encode_field(builder: flatbuffers.Builder, name: str, value: Any) -> Any:
-    if isinstance(value, DType):
-        return value.value
-    if name in ENUMERATIONS and isinstance(value, str):
-        return codes(ENUMERATIONS[name])[value]
-    if isinstance(value, str | bytes):
-        return builder.CreateString(value)
-    if isinstance(value, tuple | list | np.ndarray):
-        return builder.CreateNumpyVector(
-            np.asarray(value, DTYPES[_VECTOR_KINDS.get(name, "Int64")])
-        )
-    return value

@@ -78,7 +78,7 @@ class _Reader:
         # Equal ones are one object, so that tensors which share a buffer share its layouts too.
         self.quantizations: dict[Hashable, Quantization] = {}
         self.allowance = Allowance(self.bytes.size)
-        self.external = schema_additions.external_buffers(self.root, self.allowance)
+        self.external = dict(self.external_buffers())
         self.buffers = [
             self.buffer(table) for table in self.children(self.root, ModelField.BUFFERS)
         ]
@@ -139,6 +139,18 @@ class _Reader:
         if (offset := table.scalar(BufferField.OFFSET, "Uint64")) > 1:
             return self.span(offset, table.scalar(BufferField.SIZE, "Uint64"))
         return table.vector(BufferField.DATA, "Uint8")
+
+    def external_buffers(self) -> Iterator[tuple[int, schema_additions.ExternalBuffer]]:
+        groups = self.children(self.root, ModelField.EXTERNAL_GROUPS)
+        files = dict(enumerate(self.text(group, 0) for group in groups))
+        for table in self.children(self.root, ModelField.EXTERNAL_BUFFERS):
+            identifier, group = (table.scalar(slot, "Uint32") for slot in (0, 1))
+            offset, length = (table.scalar(slot, "Uint64") for slot in (2, 3))
+            if (packing := self.text(table, 4)) not in ("", "unpacked"):
+                raise UnsupportedModelError(
+                    f"external buffers packed as {packing!r} are not supported"
+                )
+            yield identifier, schema_additions.ExternalBuffer(files.get(group, ""), offset, length)
 
     def subgraph(self, table: FlatTable) -> Subgraph:
         read = self.each("tensor", self.tensor, self.children(table, SubgraphField.TENSORS))
@@ -226,7 +238,7 @@ class _Reader:
         table = operator.child(union)
         if table is None or operator.scalar(union - 1, "Uint8") != expected.code:
             return {}
-        options = expected.read(table) | schema_additions.extra_options(expected.name, table)
+        options = expected.read(table)
         for value in options.values():
             if isinstance(value, tuple | bytes):
                 self.allowance.take(value)

@@ -8,7 +8,7 @@ import numpy as np
 
 from interp.errors import UnsupportedModelError
 from interp.formats.tflite import schema_additions
-from interp.formats.tflite.option_tables import codes, options_table, write_table
+from interp.formats.tflite.option_tables import codes, generated, options_table
 from interp.formats.tflite.reader import OPERATOR_NAMES, SCHEMA_VERSION
 from interp.graph import (
     Array,
@@ -61,7 +61,13 @@ class _Writer:
         return bytes(self.builder.Output())
 
     def table(self, table: str, **fields: object) -> int:
-        return write_table(self.builder, table, **fields)
+        """Write the schema's table of that name, leaving out the fields that are None."""
+        module = generated(table)
+        module.Start(self.builder)
+        for accessor, value in fields.items():
+            if value is not None:
+                getattr(module, f"Add{accessor}")(self.builder, value)
+        return int(module.End(self.builder))
 
     def tables(self, offsets: Iterable[int]) -> int:
         written = list(offsets)
