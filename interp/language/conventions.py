@@ -4,19 +4,32 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from interp.errors import BrokenModelError, InputError
+from interp.errors import BrokenModelError, InputError, reworded
 from interp.extras import from_extra
 from interp.formats import bundles
 from interp.formats.loading import read_file
+from interp.formats.tensorflow.messages import message_classes
 from interp.language.vocabulary import HuggingFaceVocabulary, SentencePieceVocabulary, Vocabulary
 
 _LARGEST_TOKENIZER = 2**29
+_MESSAGES = {
+    # LiteRT-LM's settings.
+    "LlmMetadata": {1: "*Token starts", 2: "*Token stops", 3: "Turns turns", 7: "bytes template"},
+    "Token": {1: "Ids ids", 2: "bytes text"},
+    "Ids": {1: "*int32 numbers"},
+    "Turns": {1: "Affixes user", 2: "Affixes model"},
+    "Affixes": {1: "bytes prefix", 2: "bytes suffix"},
+    # MediaPipe's.
+    "LlmParameters": {4: "*int32 start_ids", 5: "*bytes stops", 6: "bytes start"}
+    | {8: "Template whole", 17: "Templates turns"},
+    "Templates": {1: "Template user", 2: "Template model"},
+    "Template": {1: "bytes session", 2: "bytes prefix", 3: "bytes suffix"},
+}
 
 
 @dataclass(frozen=True)
@@ -134,71 +147,38 @@ def _from_bundle(bundle: bundles.Bundle) -> Conventions | None:
             raise BrokenModelError(f"the bundle's tokenizer is damaged: {error}") from None
     vocabulary = _vocabulary(content)
     for part in bundle.of_kind(bundles.LITERT_LM_SETTINGS):
-        return _litert_lm(vocabulary, _Message(part.read()))
+        return _litert_lm(vocabulary, _parsed("LlmMetadata", part.read()))
     for part in bundle.of_kind(bundles.MEDIAPIPE_SETTINGS):
-        return _mediapipe(vocabulary, _Message(part.read()))
+        return _mediapipe(vocabulary, _parsed("LlmParameters", part.read()))
     return Conventions(vocabulary)
 
 
-def _litert_lm(vocabulary: Vocabulary, metadata: _Message) -> Conventions:
-    """From an LlmMetadata."""
+def _litert_lm(vocabulary: Vocabulary, metadata: Any) -> Conventions:
+    def token(given: Any) -> int | str:
+        numbers = [number for number in given.ids.numbers if number >= 0]
+        return numbers[0] if len(numbers) == 1 else _text(given.text) or vocabulary.decode(numbers)
 
-    def token(union: _Message) -> int | str:
-        numbers = union.child(1).integers(1)
-        return numbers[0] if len(numbers) == 1 else union.text(2) or vocabulary.decode(numbers)
-
-    user, model = (metadata.child(3).child(role) for role in (1, 2))
-    stops = sorted(map(token, metadata.children(2)), key=lambda stop: isinstance(stop, str))
-    affixes = user.text(1), user.text(2) + model.text(1)
-    start = next(map(token, metadata.children(1)), None)
-    return Conventions(vocabulary, start, stops, metadata.text(7), affixes)
+    user, model = metadata.turns.user, metadata.turns.model
+    stops = sorted(map(token, metadata.stops), key=lambda stop: isinstance(stop, str))
+    affixes = _text(user.prefix), _text(user.suffix, model.prefix)
+    start = next(map(token, metadata.starts), None)
+    return Conventions(vocabulary, start, stops, _text(metadata.template), affixes)
 
 
-def _mediapipe(vocabulary: Vocabulary, parameters: _Message) -> Conventions:
-    """From an LlmParameters."""
-    whole, user, model = parameters.child(8), *(parameters.child(17).child(n) for n in (1, 2))
-    prefix = user.text(2) or whole.text(1) + whole.text(2)
-    suffix = user.text(3) + model.text(2) or whole.text(3)
-    start = parameters.text(6) or next(iter(parameters.integers(4)), None)
-    return Conventions(vocabulary, start, [*parameters.texts(5)], affixes=(prefix, suffix))
+def _mediapipe(vocabulary: Vocabulary, parameters: Any) -> Conventions:
+    whole, user, model = parameters.whole, parameters.turns.user, parameters.turns.model
+    prefix = _text(user.prefix) or _text(whole.session, whole.prefix)
+    suffix = _text(user.suffix, model.prefix) or _text(whole.suffix)
+    start = _text(parameters.start) or next((n for n in parameters.start_ids if n >= 0), None)
+    return Conventions(vocabulary, start, [*map(_text, parameters.stops)], affixes=(prefix, suffix))
 
 
-class _Message:
-    """A protocol buffer's fields, by number."""
+def _parsed(message: str, content: bytes) -> Any:
+    from google.protobuf.message import DecodeError
 
-    def __init__(self, content: bytes) -> None:
-        message = from_extra("generate", "google.protobuf.empty_pb2").Empty()
-        try:
-            message.ParseFromString(content)
-        except from_extra("generate", "google.protobuf.message").DecodeError:
-            raise BrokenModelError("the bundle's settings are damaged") from None
-        self._fields: dict[int, list[Any]] = defaultdict(list)
-        for entry in from_extra("generate", "google.protobuf.unknown_fields").UnknownFieldSet(
-            message
-        ):
-            self._fields[entry.field_number].append(entry.data)
+    with reworded((DecodeError,), BrokenModelError, "the bundle's settings are damaged"):
+        return message_classes(_MESSAGES)[message].FromString(content)
 
-    def _strings(self, number: int) -> list[bytes]:
-        return [data for data in self._fields[number] if isinstance(data, bytes)]
 
-    def children(self, number: int) -> list[_Message]:
-        return [_Message(data) for data in self._strings(number)]
-
-    def child(self, number: int) -> _Message:
-        return _Message(b"".join(self._strings(number)))
-
-    def texts(self, number: int) -> list[str]:
-        return [data.decode(errors="replace") for data in self._strings(number)]
-
-    def text(self, number: int) -> str:
-        return next(reversed(self.texts(number)), "")
-
-    def integers(self, number: int) -> list[int]:
-        """They come one to a field, or packed in a string with seven bits to a byte."""
-        numbers, value, shift = [n for n in self._fields[number] if isinstance(n, int)], 0, 0
-        for byte in b"".join(self._strings(number)):
-            value, shift = value | (byte & 0x7F) << shift, shift + 7
-            if byte < 0x80:
-                numbers.append(value)
-                value = shift = 0
-        return [n for n in numbers if n < 2**31]
+def _text(*parts: bytes) -> str:
+    return b"".join(parts).decode(errors="replace")

@@ -1,5 +1,6 @@
 """The protocol buffers of TensorFlow that operators and checkpoints are described in."""
 
+from collections.abc import Mapping
 from functools import cache
 from math import prod
 from typing import Any
@@ -46,34 +47,34 @@ TYPE_CODES = {dtype: code for code, dtype in TYPES.items()}
 _MOST_REPEATS = 2**20  # A tensor may list one value for all its elements.
 
 
-@cache
 def message_class(name: str) -> Any:
-    from google.protobuf import message_factory  # Most models never need protobuf.
-
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
+    return _classes()[name]
 
 
 @cache
-def _pool() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool
+def _classes() -> dict[str, Any]:
+    return message_classes(_MESSAGES)
 
-    file = descriptor_pb2.FileDescriptorProto(name="tensorflow.proto")
+
+def message_classes(messages: Mapping[str, Mapping[int, str]]) -> dict[str, Any]:
+    """Each message's class, from a table like the one above."""
+    from google.protobuf import descriptor_pb2, message_factory  # Most models never need it.
+
+    file = descriptor_pb2.FileDescriptorProto(name="interp.proto")
     kinds = descriptor_pb2.FieldDescriptorProto
-    for message, fields in _MESSAGES.items():
+    for message, fields in messages.items():
         described = file.message_type.add(name=message)
         for number, declaration in fields.items():
             kind, name = declaration.lstrip("*").split()
             label = kinds.LABEL_REPEATED if declaration[0] == "*" else kinds.LABEL_OPTIONAL
             field = described.field.add(name=name, number=number, label=label)
-            if kind in _MESSAGES:
+            if kind in messages:
                 field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
                 continue
             field.type = kinds.Type.Value(f"TYPE_{kind.upper()}")
             if label == kinds.LABEL_REPEATED and kind != "bytes":
                 field.options.packed = True
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+    return dict(message_factory.GetMessages([file]))
 
 
 def shape_in(message: Any) -> Shape | None:
