@@ -13,7 +13,7 @@ types      the forms that it has, as "operand operand > output | ..."; / means o
 from __future__ import annotations
 
 import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -24,6 +24,10 @@ from interp.graph import DType, Tensor
 MOST_JOINED = 10  # Inputs of one CONCATENATION.
 _LSTM_NEEDS = {*range(9), *range(12, 16), 18, 19}
 _CLAMPS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+_OWN_ACTIVATIONS = ("CONCATENATION", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+_ARITHMETIC = ("ADD", "DIV", "MUL", "SUB")
+_SCALED = (*_ARITHMETIC, "EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL")
+_NARROW = (DType.INT8, DType.INT16)
 _EXPORT_INT8 = "export the model with float32, or with full int8 quantisation"
 
 
@@ -73,10 +77,7 @@ def objections(use: Use) -> Iterator[Objection]:
     for position in kernel.constants:
         if (operand := use.operand(position)) and not operand.is_constant:
             yield Objection("shape", f"operand {position} is computed, but must be a constant")
-    if rule := _RULES.get(use.node.op):
-        yield from (Objection("option", reason) for reason in rule(use))
-    elif use.activation not in _CLAMPS:
-        yield Objection("option", f"it ignores the activation {use.activation}")
+    yield from (Objection("option", reason) for reason in _options(use))
 
 
 def _has_form(use: Use, form: str) -> bool:
@@ -93,23 +94,52 @@ def _short(dtype: DType) -> str:
     return str(dtype).replace("uint", "u").replace("int", "i").replace("float", "f")
 
 
+def _options(use: Use) -> Iterator[str]:
+    op, inputs, outputs = use.node.op, use.inputs, use.outputs
+    if op in _SCALED and any(t.dtype in _NARROW and not t.quantization for t in inputs):
+        yield "its 8-bit and 16-bit integers must have a scale"
+    match op:
+        case "CONCATENATION":
+            if len(inputs) > MOST_JOINED:
+                yield f"it joins at most {MOST_JOINED} tensors"
+            if use.activation != "NONE":
+                yield "it takes no activation"
+            yield from _same_scales(inputs, outputs)
+        case "REDUCE_MAX" | "REDUCE_MIN":
+            yield from _same_scales(inputs[:1], outputs)
+        case "DEQUANTIZE" | "EMBEDDING_LOOKUP" | "QUANTIZE":
+            if any(t.quantization and not t.quantization.per_tensor for t in inputs + outputs):
+                yield "it takes one scale for a whole tensor"
+        case "FULLY_CONNECTED":
+            if use.option("weights_format", "DEFAULT") != "DEFAULT":
+                yield "it has no shuffled weights"
+            int4 = (weights.quantization for weights in inputs[1:2] if weights.dtype is DType.INT4)
+            if any(held and not held.per_tensor for held in int4):
+                yield "its int4 weights must have one scale"
+        case "STRIDED_SLICE":
+            if any(use.option(name) for name in ("ellipsis_mask", "new_axis_mask", "offset")):
+                yield "it has no ellipsis, new axes or offsets"
+            elif any(bound.size != len(inputs[0].shape) for bound in inputs[1:]):
+                yield "it needs bounds for every dimension"
+        case "TRANSPOSE" if any(t.is_constant and (t.value < 0).any() for t in inputs[1:]):
+            yield "it takes no negative axes"
+        case "SVDF" if not use.operand(3):
+            yield "it crashes without a bias"
+        case "UNIDIRECTIONAL_SEQUENCE_LSTM":
+            yield from _lstm(use)
+    is_int32 = op in _ARITHMETIC and any(output.dtype is DType.INT32 for output in outputs)
+    if op not in _OWN_ACTIVATIONS and use.activation not in (_CLAMPS[:1] if is_int32 else _CLAMPS):
+        yield f"it ignores the activation {use.activation}"
+
+
 def _pair(tensor: Tensor) -> tuple[list[float], list[int]] | None:
     held = tensor.quantization
     return (held.scales.tolist(), held.zero_points.tolist()) if held else None
 
 
-def _concatenation(use: Use) -> Iterator[str]:
-    if len(use.inputs) > MOST_JOINED:
-        yield f"it joins at most {MOST_JOINED} tensors"
-    if use.activation != "NONE":
-        yield "it takes no activation"
-    yield from _same_scales(use, len(use.inputs))
-
-
-def _same_scales(use: Use, count: int = 1) -> Iterator[str]:
-    for output in use.outputs:
-        pairs = [_pair(tensor) for tensor in use.inputs[:count]]
-        if output.dtype is DType.INT8 and any(pair != _pair(output) for pair in pairs):
+def _same_scales(inputs: list[Tensor], outputs: list[Tensor]) -> Iterator[str]:
+    for output in outputs:
+        if output.dtype is DType.INT8 and any(_pair(input) != _pair(output) for input in inputs):
             yield "its inputs and output must have the same scale and zero point"
 
 
@@ -127,64 +157,3 @@ def _lstm(use: Use) -> Iterator[str]:
         yield f"it computes an LSTM with the activation {use.activation} wrongly, without an error"
     if any(use.tensors[index].size for index in use.node.intermediates):
         yield "its intermediate tensors must be empty"
-
-
-def _strided_slice(use: Use) -> Iterator[str]:
-    if any(use.option(name) for name in ("ellipsis_mask", "new_axis_mask", "offset")):
-        yield "it has no ellipsis, new axes or offsets"
-    elif any(bound.size != len(use.inputs[0].shape) for bound in use.inputs[1:]):
-        yield "it needs bounds for every dimension"
-
-
-def _transpose(use: Use) -> Iterator[str]:
-    if any(order.is_constant and (order.value < 0).any() for order in use.inputs[1:]):
-        yield "it takes no negative axes"
-
-
-def _fully_connected(use: Use) -> Iterator[str]:
-    if use.option("weights_format", "DEFAULT") != "DEFAULT":
-        yield "it has no shuffled weights"
-    if use.activation not in _CLAMPS:
-        yield f"it ignores the activation {use.activation}"
-    for weights in use.inputs[1:2]:
-        held = weights.quantization
-        if held and weights.dtype is DType.INT4 and not held.per_tensor:
-            yield "its int4 weights must have one scale"
-
-
-def _arithmetic(use: Use) -> Iterator[str]:
-    yield from _scaled(use)
-    is_int32 = any(output.dtype is DType.INT32 for output in use.outputs)
-    if use.activation not in (_CLAMPS[:1] if is_int32 else _CLAMPS):
-        yield f"it ignores the activation {use.activation}"
-
-
-def _scaled(use: Use) -> Iterator[str]:
-    if any(t.dtype in (DType.INT8, DType.INT16) and not t.quantization for t in use.inputs):
-        yield "its 8-bit and 16-bit integers must have a scale"
-
-
-def _one_scale(use: Use) -> Iterator[str]:
-    if any(t.quantization and not t.quantization.per_tensor for t in use.inputs + use.outputs):
-        yield "it takes one scale for a whole tensor"
-
-
-def _svdf(use: Use) -> Iterator[str]:
-    if not use.operand(3):
-        yield "it crashes without a bias"
-
-
-_RULES: dict[str, Callable[[Use], Iterator[str]]] = {
-    **dict.fromkeys(("ADD", "DIV", "MUL", "SUB"), _arithmetic),
-    **dict.fromkeys(("EQUAL", "GREATER", "GREATER_EQUAL"), _scaled),
-    **dict.fromkeys(("LESS", "LESS_EQUAL", "NOT_EQUAL"), _scaled),
-    **dict.fromkeys(("DEQUANTIZE", "EMBEDDING_LOOKUP", "QUANTIZE"), _one_scale),
-    "SVDF": _svdf,
-    "CONCATENATION": _concatenation,
-    "FULLY_CONNECTED": _fully_connected,
-    "REDUCE_MAX": _same_scales,
-    "REDUCE_MIN": _same_scales,
-    "STRIDED_SLICE": _strided_slice,
-    "TRANSPOSE": _transpose,
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
-}
