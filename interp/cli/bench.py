@@ -8,14 +8,7 @@ from typing import Any
 import click
 
 from interp.analysis.benchmark import Benchmark, Side, bench, format_seconds
-from interp.cli import sample_options
-from interp.cli.options import (
-    Engine,
-    engine_options,
-    json_option,
-    preparation_options,
-    signature_option,
-)
+from interp.cli import options, sample_options
 from interp.cli.output import print_json
 from interp.cli.terminal_tables import format_bytes, print_lines, print_table
 from interp.pipeline import Preparation
@@ -39,17 +32,16 @@ _NODES_SHOWN = 10
     help="How long to spend timing.",
 )
 @sample_options.seed_option
-@signature_option
-@json_option
-@preparation_options()
-@engine_options
+@options.signature_option
+@options.json_option
+@options.preparation_options()
+@options.engine_options(threads="threads")
 def command(
     model: Path,
     files: Sequence[str],
     signature: str | None,
     as_json: bool,
     preparation: Preparation,
-    engine: Engine,
     **choices: Any,
 ) -> None:
     """Time set_tensor + invoke + get_tensor, and show where the time goes.
@@ -59,7 +51,7 @@ def command(
       interp bench models/digits_bilstm.tflite --against litert
     """
     inputs = sample_options.given_inputs(model, files, preparation, signature, takes_one=True)
-    result = bench(model, inputs, signature=signature, **choices, **vars(engine))
+    result = bench(model, inputs, signature=signature, **choices)
     if as_json:
         print_json(result)
         return

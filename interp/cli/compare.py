@@ -17,18 +17,9 @@ from interp.analysis.quantization_noise import (
     compare_quantized,
 )
 from interp.analysis.schedules import refuse_unused
-from interp.cli import sample_options
+from interp.cli import options, sample_options
 from interp.cli.comparison_tables import tabulate
 from interp.cli.inputs import refuse_overwriting
-from interp.cli.options import (
-    Engine,
-    engine_options,
-    feed_option,
-    json_option,
-    preparation_options,
-    signature_option,
-    stream_option,
-)
 from interp.cli.output import print_json
 from interp.cli.report import render_report
 from interp.cli.terminal_tables import print_lines, print_table, shorten
@@ -58,9 +49,9 @@ _ROWS_SHOWN = 40
 )
 @sample_options.steps_option
 @sample_options.seed_option
-@signature_option
-@stream_option
-@feed_option
+@options.signature_option
+@options.stream_option
+@options.feed_option
 @click.option(
     "--tolerance",
     type=click.FloatRange(0),
@@ -77,9 +68,9 @@ _ROWS_SHOWN = 40
 )
 @click.option("--all", "show_all", is_flag=True, help="List every node, however many there are.")
 @click.option("--html", type=click.Path(path_type=Path), help="Also write a report to this page.")
-@json_option
-@preparation_options()
-@engine_options
+@options.json_option
+@options.preparation_options()
+@options.engine_options(threads="threads")
 def command(
     model: Path,
     files: Sequence[str],
@@ -91,7 +82,6 @@ def command(
     html: Path | None,
     as_json: bool,
     preparation: Preparation,
-    engine: Engine,
     **choices: Any,
 ) -> None:
     """Find the operator where two runtimes part, and why.
@@ -107,16 +97,15 @@ def command(
     if as_json:
         refuse_unused("to --json, which lists every node", all=show_all or None)
     inputs = sample_options.given_inputs(model, files, preparation, choices["signature"], feed)
-    choices |= vars(engine)
     result: Comparison | QuantizationReport
     if _is_model(against):
+        backend = choices.pop("backend")
         refuse_unused(
             "against another model, which is judged by --min-snr on the NumPy kernels",
             tolerance=tolerance,
-            backend=engine.backend if sample_options.was_typed("backend") else None,
-            threads=engine.threads,
+            backend=backend if sample_options.was_typed("backend") else None,
+            threads=choices.pop("threads"),
         )
-        del choices["backend"], choices["threads"]
         result = compare_quantized(model, against, inputs, min_snr=min_snr, **choices)
     else:
         typed = min_snr if sample_options.was_typed("min_snr") else None

@@ -38,15 +38,8 @@ _MOST_FLIPS = 10
 @options.stream_option
 @options.feed_option
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For random inputs.")
-@options.engine_options
-def command(
-    old: str,
-    new: str,
-    inputs: tuple[str, ...],
-    as_json: bool,
-    engine: options.Engine,
-    **choices: Any,
-) -> None:
+@options.engine_options()
+def command(old: str, new: str, inputs: tuple[str, ...], as_json: bool, **choices: Any) -> None:
     """Say what changed between two versions of a model.
 
     The exit status is 1 if the interface or the results changed, so it can gate a release.
@@ -60,7 +53,7 @@ def command(
         refuse_unused("when inputs are given", seed=choices["seed"])
     files, named = split_arguments(interface_of(load_model(old), choices["signature"]), inputs)
     with progress_bar() as advance:
-        result = diff(old, new, files, named=named, progress=advance, **choices, **engine.keywords)
+        result = diff(old, new, files, named=named, progress=advance, **choices)
     if as_json:
         print_json(result)
     else:

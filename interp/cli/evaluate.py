@@ -77,7 +77,7 @@ def _share(_: click.Context, option: click.Parameter, text: str | None) -> float
 @options.preparation_options()
 @options.stream_option
 @options.feed_option
-@options.engine_options
+@options.engine_options()
 def command(
     model: str,
     data: tuple[str, ...],
@@ -85,7 +85,6 @@ def command(
     max_drop: float | None,
     as_json: bool,
     html: str | None,
-    engine: options.Engine,
     **choices: Any,
 ) -> None:
     """Measure a model's accuracy, or its error, on data whose truth is known.
@@ -106,7 +105,7 @@ def command(
     interruption = Interruption()
     choices["should_stop"] = interruption.is_requested
     with interruption.watching(), progress_bar() as advance:
-        result = evaluate(model, files, named=named, progress=advance, **choices, **engine.keywords)
+        result = evaluate(model, files, named=named, progress=advance, **choices)
     if result.accuracy is None and (min_accuracy, max_drop) != (None, None):
         raise InputError("this is a regression, which has no accuracy to set a limit on")
     missed = _missed(result, min_accuracy, max_drop)

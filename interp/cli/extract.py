@@ -8,15 +8,8 @@ from typing import Any
 import click
 
 from interp.analysis.extraction import companion_paths, extract
-from interp.cli import sample_options
+from interp.cli import options, sample_options
 from interp.cli.inputs import refuse_overwriting
-from interp.cli.options import (
-    arithmetic_option,
-    checkpoint_option,
-    limit_options,
-    preparation_options,
-    signature_option,
-)
 from interp.cli.terminal_tables import print_lines
 from interp.pipeline import Preparation
 
@@ -33,11 +26,11 @@ from interp.pipeline import Preparation
     help="NAME.inputs.npz and NAME.expected.npz are written beside it.",
 )
 @sample_options.seed_option
-@signature_option
-@preparation_options()
-@arithmetic_option()
-@checkpoint_option
-@limit_options
+@options.signature_option
+@options.preparation_options()
+@options.arithmetic_option()
+@options.checkpoint_option
+@options.limit_options
 def command(
     model: Path,
     files: Sequence[str],

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from interp.cli.options import arithmetic_option, backend_option, json_option, limit_options
+from interp.cli import options
 from interp.cli.output import note, print_json, printable
 from interp.language import generate
 from interp.pipeline.text import read_lines
@@ -26,14 +26,12 @@ from interp.pipeline.text import read_lines
 @click.option("--top-p", type=float, metavar="P", help="Sample the likeliest that add up to P.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="Make sampling repeatable.")
 @click.option("--no-template", is_flag=True, help="Continue the prompt as it is, not as a chat.")
-@json_option
-@backend_option
-@arithmetic_option("XNNPACK's rounding, as LiteRT-LM has")
-@click.option(
-    "--threads", "num_threads", type=click.IntRange(1), metavar="N", help="For compiled code."
-)
-@limit_options
-def command(model: Path, prompt: str, no_template: bool, as_json: bool, **options: Any) -> None:
+@options.json_option
+@options.backend_option
+@options.arithmetic_option("XNNPACK's rounding, as LiteRT-LM has")
+@options.threads_option()
+@options.limit_options
+def command(model: Path, prompt: str, no_template: bool, as_json: bool, **choices: Any) -> None:
     """Reply to a prompt with a language model. A PROMPT of - is read from standard input.
 
     \b
@@ -43,7 +41,7 @@ def command(model: Path, prompt: str, no_template: bool, as_json: bool, **option
     if prompt == "-":
         prompt = "".join(read_lines(sys.stdin.buffer.read()))
         prompt = prompt if no_template else prompt.removesuffix("\n")
-    reply = generate(model, prompt, template=not no_template, **options)
+    reply = generate(model, prompt, template=not no_template, **choices)
     for piece in reply:
         if not as_json:
             click.echo("".join(map(_shown, piece)), nl=False)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 import click
@@ -15,6 +15,7 @@ from interp.limits import Limits
 from interp.pipeline import Preparation
 
 Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 backend_option = click.option(
@@ -31,9 +32,7 @@ checkpoint_option = click.option(
 )
 
 
-def arithmetic_option(
-    default: str = "the reference rounding, without its faults",
-) -> Callable[[Command], Command]:
+def arithmetic_option(default: str = "the reference rounding, without its faults") -> Decorator:
     return click.option(
         "--arithmetic",
         type=click.Choice(PROFILE_NAMES),
@@ -42,67 +41,53 @@ def arithmetic_option(
     )
 
 
-@dataclass(frozen=True)
-class Engine:
-    """How the user asked for models to be run."""
+def _gathered(name: str, make: Callable[..., Any], settings: Mapping[str, Any]) -> Decorator:
+    """Add an option for each key, and pass the command as `name` what `make` makes of them all."""
 
-    backend: str
-    arithmetic: str | None
-    threads: int | None
-    limits: Limits
-    checkpoint_folder: str | None
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**arguments: Any) -> Any:
+            chosen = {key: arguments.pop(key) for key in settings}
+            return command(**{name: make(**chosen)}, **arguments)
 
-    @property
-    def keywords(self) -> dict[str, Any]:
-        """The same choices, as arguments of `Interpreter`."""
-        return {
-            "backend": self.backend,
-            "arithmetic": self.arithmetic,
-            "num_threads": self.threads,
-            "limits": self.limits,
-            "checkpoint_folder": self.checkpoint_folder,
-        }
+        for key in reversed(list(settings)):
+            click.option(f"--{key.replace('_', '-')}", **settings[key])(gather)
+        return gather
+
+    return decorate
 
 
-def limit_options(command: Command) -> Command:
-    """Add --strict-limits and a --max-NAME for each field, and pass the command `limits`."""
-
-    @functools.wraps(command)
-    def with_limits(strict_limits: bool, **arguments: Any) -> Any:
-        given = {field.name: arguments.pop(f"max_{field.name}") for field in fields(Limits)}
-        chosen = {name: value for name, value in given.items() if value is not None}
-        limits = replace(Limits.strict() if strict_limits else Limits(), **chosen)
-        return command(limits=limits, **arguments)
-
-    for name, default in reversed(asdict(Limits()).items()):
-        click.option(
-            f"--max-{name.replace('_', '-')}",
-            type=click.IntRange(0) if isinstance(default, int) else click.FloatRange(0),
-            show_default=default and f"{default:,}",
-            metavar="N",
-            help=f"The {name.replace('_', ' ')} limit.",
-        )(with_limits)
-    return click.option(
-        "--strict-limits", is_flag=True, help="Tight limits, for a model that you do not trust."
-    )(with_limits)
+def _limits(strict_limits: bool, **given: float | None) -> Limits:
+    chosen: dict[str, Any] = {k.removeprefix("max_"): v for k, v in given.items() if v is not None}
+    return replace(Limits.strict() if strict_limits else Limits(), **chosen)
 
 
-def engine_options(command: Command) -> Command:
-    """Add an option for each field of `Engine`, and pass the command `engine`."""
+_STRICT = {"is_flag": True, "help": "Tight limits, for a model that you do not trust."}
+_MAXIMA = {
+    f"max_{name}": {
+        "type": click.IntRange(0) if isinstance(default, int) else click.FloatRange(0),
+        "show_default": default and f"{default:,}",
+        "metavar": "N",
+        "help": f"The {name.replace('_', ' ')} limit.",
+    }
+    for name, default in asdict(Limits()).items()
+}
+limit_options = _gathered("limits", _limits, {"strict_limits": _STRICT, **_MAXIMA})
 
-    @backend_option
-    @arithmetic_option()
-    @click.option(
-        "--threads", type=click.IntRange(1), metavar="N", help="Threads for compiled code."
-    )
-    @checkpoint_option
-    @limit_options
-    @functools.wraps(command)
-    def with_engine(**arguments: Any) -> Any:
-        chosen = {field.name: arguments.pop(field.name) for field in fields(Engine)}
-        return command(engine=Engine(**chosen), **arguments)
 
-    return with_engine
+def threads_option(name: str = "num_threads") -> Decorator:
+    described = "Threads for compiled code."
+    return click.option("--threads", name, type=click.IntRange(1), metavar="N", help=described)
+
+
+def engine_options(threads: str = "num_threads") -> Decorator:
+    """How a model is run. The command gets them as the keywords of `Interpreter`."""
+
+    def decorate(command: Command) -> Command:
+        command = threads_option(threads)(checkpoint_option(limit_options(command)))
+        return backend_option(arithmetic_option()(command))
+
+    return decorate
 
 
 stream_option = click.option(
@@ -164,21 +149,10 @@ _PREPARATION: dict[str, dict[str, Any]] = {
 }
 
 
-def preparation_options(*, without: Collection[str] = ()) -> Callable[[Command], Command]:
+def preparation_options(*, without: Collection[str] = ()) -> Decorator:
     """Add --columns, --mean and the rest, and pass the command `preparation`.
 
     `without` names those that mean something else in this command.
     """
-    names = [name for name in _PREPARATION if name not in without]
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def with_preparation(**arguments: Any) -> Any:
-            chosen = {name: arguments.pop(name) for name in names}
-            return command(preparation=Preparation(**chosen), **arguments)
-
-        for name in reversed(names):
-            click.option(f"--{name.replace('_', '-')}", **_PREPARATION[name])(with_preparation)
-        return with_preparation
-
-    return decorate
+    settings = {name: each for name, each in _PREPARATION.items() if name not in without}
+    return _gathered("preparation", Preparation, settings)

@@ -12,7 +12,6 @@ import click
 from interp.cli import options
 from interp.cli.inputs import refuse_overwriting, split_arguments
 from interp.cli.interruption import Interruption
-from interp.cli.options import Engine, engine_options, json_option
 from interp.cli.output import note
 from interp.cli.progress import progress_bar
 from interp.cli.run_reports import JsonReport, TextReport
@@ -23,12 +22,14 @@ from interp.pipeline import run_files
 from interp.pipeline.samples import sample_inputs
 from interp.pipeline.saving import saving
 
+_ENGINE = ("backend", "arithmetic", "num_threads", "limits", "checkpoint_folder")
+
 
 @click.command()
 @click.argument("model")
 @click.argument("files", nargs=-1, metavar="[FILE | NAME=FILE]...")
 @click.option("-o", "--output", metavar="OUT.npz|OUT.csv", help="Save the results.")
-@json_option
+@options.json_option
 @options.signature_option
 @options.labels_option
 @click.option("--locale", metavar="CODE", help="Of the class names that are packed in the model.")
@@ -44,7 +45,7 @@ from interp.pipeline.saving import saving
 @options.stream_option
 @options.feed_option
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For random inputs.")
-@engine_options
+@options.engine_options()
 def command(
     model: str,
     files: tuple[str, ...],
@@ -52,7 +53,6 @@ def command(
     as_json: bool,
     draw: str | None,
     seed: int,
-    engine: Engine,
     **choices: Any,
 ) -> None:
     """Run a model on pictures, sound, tables, text or arrays.
@@ -68,7 +68,8 @@ def command(
       interp run mobilenet.tflite photos --labels labels.txt -o results.csv
       interp run keywords.tflite meeting.wav --hop 0.1s --threshold 0.9
     """
-    interpreter = Interpreter(model, **engine.keywords)
+    engine = {name: choices.pop(name) for name in _ENGINE}
+    interpreter = Interpreter(model, **engine)
     graph, signature = interpreter.session.model, choices["signature"]
     interface = interface_of(graph, signature)
     sources, named = split_arguments(interface, files)
@@ -80,7 +81,7 @@ def command(
         if choices["preparation"].mean or choices["preparation"].std:
             raise click.UsageError("--mean and --std apply to input files, and none was given")
         note(f"no input was given, so the inputs are random values (seed {seed})")
-        values = sample_inputs(graph, seed, interface.subgraph, limits=engine.limits)
+        values = sample_inputs(graph, seed, interface.subgraph, limits=engine["limits"])
         named = dict(zip(interface.inputs, values, strict=True))
     results = run_files(interpreter, sources, named, **choices)
     shown = choices["threshold"], bool(output or draw)

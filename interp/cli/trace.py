@@ -10,17 +10,8 @@ import click
 from interp.analysis.firmware import firmware_test
 from interp.analysis.schedules import refuse_unused
 from interp.analysis.tracing import trace
-from interp.cli import sample_options
+from interp.cli import options, sample_options
 from interp.cli.inputs import refuse_overwriting
-from interp.cli.options import (
-    arithmetic_option,
-    checkpoint_option,
-    feed_option,
-    limit_options,
-    preparation_options,
-    signature_option,
-    stream_option,
-)
 from interp.cli.terminal_tables import print_lines
 from interp.errors import InputError
 from interp.formats.c_arrays import C_SUFFIXES
@@ -42,13 +33,13 @@ from interp.pipeline import Preparation
 @click.option("--print-tensors", is_flag=True, help="The firmware test prints every tensor.")
 @sample_options.steps_option
 @sample_options.seed_option
-@signature_option
-@stream_option
-@feed_option
-@preparation_options(without=["raw"])
-@arithmetic_option()
-@checkpoint_option
-@limit_options
+@options.signature_option
+@options.stream_option
+@options.feed_option
+@options.preparation_options(without=["raw"])
+@options.arithmetic_option()
+@options.checkpoint_option
+@options.limit_options
 def command(
     model: Path,
     files: Sequence[str],
@@ -59,8 +50,6 @@ def command(
     signature: str | None,
     feed: dict[str, str],
     preparation: Preparation,
-    arithmetic: str | None,
-    checkpoint_folder: str | None,
     **choices: Any,
 ) -> None:
     """Save every tensor of a run, as golden data that `compare` reads back.
@@ -73,10 +62,10 @@ def command(
     preparation = replace(preparation, raw=raw_inputs)
     inputs = sample_options.given_inputs(model, files, preparation, signature, feed)
     if output.suffix.lower() in C_SUFFIXES:
-        if output.suffix.lower() == ".c" or raw or arithmetic not in (None, "micro"):
+        if output.suffix.lower() == ".c" or raw or choices.pop("arithmetic") not in (None, "micro"):
             raise InputError("a firmware test is C++ (.cc) in the micro arithmetic, and not --raw")
         refuse_unused("to a firmware test, which runs the first subgraph", signature=signature)
-        refuse_unused("to a firmware test", checkpoint_folder=checkpoint_folder)
+        refuse_unused("to a firmware test", checkpoint_folder=choices.pop("checkpoint_folder"))
         text = firmware_test(model, inputs, print_tensors=print_tensors, **choices)
         with atomic_write(output) as file:
             file.write(text.encode())
@@ -85,7 +74,6 @@ def command(
         return
     if print_tensors:
         raise InputError("--print-tensors is for a firmware test; give -o a name that ends in .cc")
-    choices |= {"arithmetic": arithmetic, "checkpoint_folder": checkpoint_folder}
     taken = trace(model, inputs, signature=signature, **choices)
     count = taken.save(output, raw)
     sample_options.note_if_random(files, choices["seed"])
