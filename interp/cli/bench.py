@@ -10,7 +10,7 @@ import click
 from interp.analysis.benchmark import Benchmark, Side, bench, format_seconds
 from interp.cli import options, sample_options
 from interp.cli.output import print_json
-from interp.cli.terminal_tables import format_bytes, print_lines, print_table
+from interp.cli.terminal_tables import format_bytes, print_lines, print_section, print_table
 from interp.pipeline import Preparation
 
 _NODES_SHOWN = 10
@@ -96,14 +96,12 @@ def _print_profile(result: Benchmark) -> None:
 
     counts = Counter(node.op for node in result.profile)
     by_op = {op: sum(node.seconds for node in result.profile if node.op == op) for op in counts}
-    click.echo()
-    print_table(
+    print_section(
         ["Operator", ">Nodes", ">Time", ">Share"],
         ([op, counts[op], *cells(by_op[op])] for op in sorted(by_op, key=lambda op: -by_op[op])),
     )
-    click.echo()
     slowest = sorted(result.profile, key=lambda node: -node.seconds)[:_NODES_SHOWN]
-    print_table(
+    print_section(
         [">Subgraph", ">Node", "Slowest", ">Time", ">Share"],
         ([node.subgraph, node.position, node.op, *cells(node.seconds)] for node in slowest),
     )

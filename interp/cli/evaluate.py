@@ -24,7 +24,7 @@ from interp.cli.interruption import Interruption
 from interp.cli.output import note, print_json
 from interp.cli.page import framed
 from interp.cli.progress import progress_bar
-from interp.cli.terminal_tables import print_lines, print_table
+from interp.cli.terminal_tables import print_lines, print_section, print_table
 from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.formats.loading import load_model
@@ -151,10 +151,10 @@ def _print(result: Evaluation) -> None:
             f"{change if result.drop else 'as accurate as'} {result.against.model}: "
             f"{result.lost} flipped to wrong, {result.gained} to right"
         )
-        print_lines(["", heading])
         if result.flipped:
-            titles, rows = flip_table(result.flipped, result, result.against)
-            _table(titles, rows, _MOST_FLIPS)
+            _section(heading, flip_table(result.flipped, result, result.against), _MOST_FLIPS)
+        else:
+            print_lines(["", heading])
 
 
 def _confusion(result: Evaluation) -> tuple[str, Cells]:
@@ -174,11 +174,6 @@ def _confusion(result: Evaluation) -> tuple[str, Cells]:
 
 
 def _section(heading: str, cells: Cells, most: int) -> None:
-    if cells[1]:
-        print_lines(["", heading] if heading else [""])
-        _table(*cells, most)
-
-
-def _table(titles: list[str], rows: list[list[str]], most: int) -> None:
-    print_table(titles, rows[:most])
+    titles, rows = cells
+    print_section(titles, rows[:most], heading)
     print_lines(["... --json and --html have more"] * (len(rows) > most))

@@ -1,6 +1,6 @@
 """`interp inspect`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -9,7 +9,7 @@ from interp.analysis.inspection import Inspection, TensorInfo, inspect
 from interp.analysis.planning import PlannedStep
 from interp.cli.options import json_option
 from interp.cli.output import print_json
-from interp.cli.terminal_tables import format_bytes, print_lines, print_table, shorten
+from interp.cli.terminal_tables import format_bytes, print_lines, print_section, shorten
 from interp.cli.verdict_lines import places, verdict_lines
 from interp.devices import DEVICES
 
@@ -52,31 +52,32 @@ def _describe(found: Inspection, show_nodes: bool) -> None:
             f"peak live memory {format_bytes(main.peak_bytes)}",
         ]
     )
-    _section(
+    print_section(
         ["Part of the bundle", "Kind", ">Size"],
         ([part.name, part.kind, format_bytes(part.size)] for part in found.bundle),
     )
-    _section(["Tensor", ">Index", "Name", "Type", "Quantisation"], _tensor_rows(found))
-    _section(["Signature", "Role", "Name", "Type", "Quantisation"], _signature_rows(found))
-    _section(["Resource variable"], ([name] for name in found.resource_variables))
-    _section(
+    print_section(["Tensor", ">Index", "Name", "Type", "Quantisation"], _tensor_rows(found))
+    print_section(["Signature", "Role", "Name", "Type", "Quantisation"], _signature_rows(found))
+    print_section(["Resource variable"], ([name] for name in found.resource_variables))
+    print_section(
         ["Metadata", ">Size", "Text"],
         ([entry.name, format_bytes(entry.size), entry.text or ""] for entry in found.metadata),
     )
-    _section(["Packed file", ">Size"], ([f.name, format_bytes(f.size)] for f in found.packed_files))
-    _section(
+    packed = ([file.name, format_bytes(file.size)] for file in found.packed_files)
+    print_section(["Packed file", ">Size"], packed)
+    print_section(
         ["Operator", ">Nodes", ">Multiply-adds", ">Parameters"],
         ([t.op, t.nodes, f"{t.multiply_adds:,}", f"{t.parameters:,}"] for t in found.operators),
     )
     if show_nodes:
         titles = [">Subgraph", ">Node", "Operator", ">Multiply-adds", ">Parameters", "Outputs"]
-        _section(titles, _node_rows(found))
+        print_section(titles, _node_rows(found))
         titles = [">Subgraph", ">Node", "Role", ">Tensor", "Name", "Type", "Quantisation"]
-        _section(titles, _operand_rows(found))
+        print_section(titles, _operand_rows(found))
     for plan in found.plans:
         name = "" if plan.signature is None else f" of {plan.signature!r}"
         print_lines(["", f"The plan{name} for {plan.target}, at the declared input shapes:"])
-        _section(["Step", "Outputs", "Stands for"], map(_step_row, plan.steps))
+        print_section(["Step", "Outputs", "Stands for"], map(_step_row, plan.steps))
     if found.verdict:
         print_lines(["", *verdict_lines(found.verdict)])
     elif found.unsupported:
@@ -85,12 +86,6 @@ def _describe(found: Inspection, show_nodes: bool) -> None:
     else:
         print_lines(["", "interp runs every operator. For a device, add --for micro or litert."])
     print_lines(f"Warning: {warning}" for warning in found.warnings)
-
-
-def _section(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    if listed := list(rows):
-        click.echo()
-        print_table(titles, listed)
 
 
 def _type_cells(tensor: TensorInfo) -> list[str]:

@@ -17,8 +17,16 @@ def shorten(name: str) -> str:
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for line in table_lines(titles, rows):
-        click.echo(line)
+    click.echo("\n".join(table_lines(titles, rows)))
+
+
+def print_section(
+    titles: Sequence[str], rows: Iterable[Sequence[object]], heading: str = ""
+) -> None:
+    """A table after an empty line, unless it has no rows."""
+    if listed := list(rows):
+        print_lines(["", heading] if heading else [""])
+        print_table(titles, listed)
 
 
 def table_lines(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
