@@ -26,9 +26,9 @@ _STATUS = Path("/proc/self/status")
 
 @dataclass(frozen=True)
 class Startup:
-    """From a fresh process with its imports done, to the first result."""
+    """From a fresh process that has imported the runtime's package, to the first result."""
 
-    load_seconds: float  # Reading the file.
+    load_seconds: float  # Reading the file, and for us importing the backend.
     prepare_seconds: float  # Planning, packing and compiling.
     first_invoke_seconds: float
     peak_bytes: int | None  # Resident memory above the imports; known on Linux only.

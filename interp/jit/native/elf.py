@@ -1,4 +1,4 @@
-"""Loads an object file on Linux without LLVM, whose import would be a fifth of a warm start.
+"""Loads an object file on Linux without LLVM, whose import would add a quarter to a warm start.
 
 The file is mapped as it is, since its sections are aligned within it. Only the addresses in its
 code are then filled in, as the System V ABIs of x86-64 and AArch64 define.
