@@ -88,8 +88,8 @@ def fuse_attention(wiring: Wiring) -> None:
 def fuse_named(wiring: Wiring) -> None:
     from interp.kernels.transformer.generative import ScaledAttention  # Few models have it.
 
-    for node in wiring:
-        if not isinstance(step := node.step, ScaledAttention) or not wiring.size(node.outputs[0]):
+    for node, step in wiring.having(ScaledAttention):
+        if not wiring.size(node.outputs[0]):
             continue
         queries, keys, values, *masks = (index for index in node.inputs if index is not None)
         (batch, rows, heads, depth), length = wiring.shape(queries), wiring.shape(keys)[1]

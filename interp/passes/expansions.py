@@ -8,9 +8,9 @@ from __future__ import annotations
 from math import prod
 
 from interp.graph import DType
-from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.convolution import Convolution, DepthwiseConvolution
 from interp.kernels.windows import Window
+from interp.passes.formulas import is_float_layer
 from interp.passes.tails import ProductWithTail
 from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
@@ -42,10 +42,8 @@ def _convolution(wiring: Wiring, node: PlanNode, kind: type) -> tuple[PlanNode, 
     step = inner.step
     if not (isinstance(step, Convolution | DepthwiseConvolution) and isinstance(step, kind)):
         return None
-    constant = all(index is None or wiring.tensor(index).is_constant for index in inner.inputs[1:])
-    floats = isinstance(step.arithmetic, FloatArithmetic)
     is_usual = wiring.dtype(inner.inputs[0]) is DType.FLOAT32 and wiring.size(inner.outputs[0])
-    return (inner, step.window) if constant and floats and is_usual else None
+    return (inner, step.window) if is_float_layer(wiring, inner) and is_usual else None
 
 
 def _expands(wiring: Wiring, node: PlanNode) -> bool:

@@ -1,9 +1,11 @@
-"""Questions that passes ask about the arithmetic of elementwise nodes."""
+"""Questions that passes ask about the arithmetic of nodes."""
 
 from interp.graph import DType
 from interp.kernels.elementwise.functions import DIVISIONS
 from interp.kernels.elementwise.steps import Function, Lookup
 from interp.kernels.fused_activation import UNBOUNDED
+from interp.kernels.products.arithmetic import FloatArithmetic
+from interp.kernels.products.product import Product
 from interp.plan.nodes import PlanNode
 from interp.plan.plan import TensorTable
 
@@ -32,6 +34,12 @@ def scaling(table: TensorTable, node: PlanNode) -> tuple[int, float] | None:
         if number is not None and other is not None and 1 / _MODERATE < abs(number) < _MODERATE:
             return other, number if name == "multiply" else 1 / number
     return None
+
+
+def is_float_layer(table: TensorTable, node: PlanNode) -> bool:
+    """Whether it is a product in floats, whose weights and bias are constants."""
+    is_float = isinstance(node.step, Product) and isinstance(node.step.arithmetic, FloatArithmetic)
+    return is_float and all(i is None or table.tensor(i).is_constant for i in node.inputs[1:])
 
 
 def forbidden(table: TensorTable, node: PlanNode) -> tuple[int, int] | None:

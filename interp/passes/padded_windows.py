@@ -21,16 +21,14 @@ class PaddedConvolution(Fused):
 
 
 def absorb_padding(wiring: Wiring) -> None:
-    for node in wiring:
-        if not isinstance(node.step, Pad):
-            continue
+    for node, pad in wiring.having(Pad):
         (source, paddings, border), (padded,) = node.inputs, node.outputs
         user = wiring.sole_consumer(padded)
         if user is None or not isinstance(user.step, CONVOLUTIONS) or padded in user.inputs[1:]:
             continue
         arithmetic, amounts = user.step.arithmetic, np.asarray(wiring.value(paddings), np.int64)
         zero = arithmetic.input_zero_point if isinstance(arithmetic, IntegerArithmetic) else 0
-        is_border = border is None and node.step.zero == zero and not amounts[[0, -1]].any()
+        is_border = border is None and pad.zero == zero and not amounts[[0, -1]].any()
         if is_border and wiring.size(source):
             step = PaddedConvolution(tuple(amounts[1:-1, 0].tolist()))
             wiring.fuse([node, user], step, [source, *user.inputs[1:]], user.outputs)

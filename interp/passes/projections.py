@@ -15,6 +15,7 @@ from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.dense import FullyConnected
 from interp.passes.attention import Attention, Masking, Matrices
+from interp.passes.formulas import is_float_layer
 from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
 
@@ -28,9 +29,7 @@ class ProjectedAttention(Fused):
 
 
 def absorb_projections(wiring: Wiring) -> None:
-    for node in wiring:
-        if not isinstance(step := node.step, Attention):
-            continue
+    for node, step in wiring.having(Attention):
         keys, values = (_projection(wiring, cache) for cache in (step.keys, step.values))
         row_steps = step.queries.strides.step(1), step.output.strides.step(1)
         if not (keys and values) or None in row_steps:
@@ -52,12 +51,9 @@ def _projection(wiring: Wiring, cache: Matrices) -> PlanNode | None:
     user = wiring.sole_consumer(cache.tensor)
     if not (node and user and isinstance(node.step, FullyConnected)):
         return None
-    arithmetic, (_, *constants) = node.step.arithmetic, node.inputs
-    if not isinstance(arithmetic, FloatArithmetic) or arithmetic.bounds != UNBOUNDED:
+    if node.step.arithmetic != FloatArithmetic(UNBOUNDED) or not is_float_layer(wiring, node):
         return None
-    if not all(index is None or wiring.tensor(index).is_constant for index in constants):
-        return None
-    units, width = wiring.shape(constants[0])[0], strides.shape[2]
+    units, width = wiring.shape(node.inputs[1])[0], strides.shape[2]
     is_split = units % width == 0 and not (cache.starts % width).any()
     is_alone = user.inputs.count(cache.tensor) == 1
     is_dense = (strides.step(1), strides.step(2)) == (units, 1)

@@ -17,6 +17,7 @@ from interp.kernels.elementwise.steps import Function
 from interp.kernels.fused_activation import Bounds
 from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.dense import FullyConnected
+from interp.passes.formulas import is_float_layer
 from interp.passes.padded_windows import CONVOLUTIONS, PaddedConvolution
 from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
@@ -40,13 +41,10 @@ class ProductWithTail(Fused):
 
 def attach_tails(wiring: Wiring) -> None:
     for node in wiring:
-        step = node.parts[-1].step if isinstance(node.step, PaddedConvolution) else node.step
-        if (
-            isinstance(step, (FullyConnected, *CONVOLUTIONS))
-            and isinstance(step.arithmetic, FloatArithmetic)
-            and all(index is None or wiring.tensor(index).is_constant for index in node.inputs[1:])
-        ):
-            parts = [node]
+        product = node.parts[-1] if isinstance(node.step, PaddedConvolution) else node
+        step, parts = product.step, [node]
+        if isinstance(step, (FullyConnected, *CONVOLUTIONS)) and is_float_layer(wiring, product):
+            assert isinstance(step.arithmetic, FloatArithmetic)
             tail = _tail(wiring, parts, step.arithmetic.bounds)
             if len(parts) > 1:
                 wiring.fuse(parts, ProductWithTail(tail), outputs=[tail.output])

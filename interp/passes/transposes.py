@@ -29,9 +29,8 @@ class Rearrangement(Fused, Viewing):
 
 
 def merge_transposes(wiring: Wiring) -> None:
-    for first in wiring:
-        is_start = isinstance(first.step, Transpose) and wiring.size(first.inputs[0])
-        if is_start and (merges := list(_merges(wiring, first))):
+    for first, _ in wiring.having(Transpose):
+        if wiring.size(first.inputs[0]) and (merges := list(_merges(wiring, first))):
             parts, step = merges[-1]
             wiring.fuse(parts, step, first.inputs[:1], parts[-1].outputs)
 

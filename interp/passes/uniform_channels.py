@@ -15,8 +15,8 @@ from interp.graph import DType
 from interp.kernels.images.resize import Resize
 from interp.kernels.movement.joining import Concatenation
 from interp.kernels.movement.reordering import BroadcastTo, Tiling
-from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.convolution import Convolution
+from interp.passes.formulas import is_float_layer
 from interp.passes.wiring import Fused, Wiring
 from interp.plan.nodes import PlanNode
 
@@ -28,10 +28,8 @@ class PartlyUniformConvolution(Fused):
 
 
 def fold_uniform_channels(wiring: Wiring) -> None:
-    for node in wiring:
-        if not (isinstance(node.step, Concatenation) and node.step.axis in (-1, 3)):
-            continue
-        user = wiring.sole_consumer(node.outputs[0])
+    for node, joining in wiring.having(Concatenation):
+        user = wiring.sole_consumer(node.outputs[0]) if joining.axis in (-1, 3) else None
         if user is None or len(node.inputs) < 2 or not _is_pointwise(wiring, user):
             continue
         for position, index in enumerate(node.inputs):
@@ -44,13 +42,11 @@ def fold_uniform_channels(wiring: Wiring) -> None:
 
 
 def _is_pointwise(wiring: Wiring, node: PlanNode) -> bool:
-    step, (image, *constants) = node.step, node.inputs
     return (
-        isinstance(step, Convolution)
-        and isinstance(step.arithmetic, FloatArithmetic)
-        and all(index is None or wiring.tensor(index).is_constant for index in constants)
-        and wiring.shape(constants[0])[1:] == (1, 1, wiring.shape(image)[-1])
-        and prod(step.window.stride) == 1
+        isinstance(node.step, Convolution)
+        and is_float_layer(wiring, node)
+        and wiring.shape(node.inputs[1])[1:] == (1, 1, wiring.shape(node.inputs[0])[-1])
+        and prod(node.step.window.stride) == 1
     )
 
 

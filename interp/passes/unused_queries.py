@@ -14,9 +14,7 @@ from interp.passes.wiring import Wiring
 
 
 def drop_unused_queries(wiring: Wiring) -> None:
-    for node in wiring:
-        if not isinstance(step := node.step, Attention):
-            continue
+    for node, step in wiring.having(Attention):
         user = wiring.sole_consumer(step.output.tensor)
         if not (user and isinstance(user.step, Gather)) or user.step.axis or user.step.batch_dims:
             continue

@@ -4,9 +4,8 @@ x, centres - SQUARED_DIFFERENCE - MEAN - y      =>      x, centres - Variance - 
 """
 
 from interp.graph import DType
-from interp.kernels.elementwise.steps import Function
-from interp.kernels.fused_activation import UNBOUNDED
 from interp.kernels.reductions.axes import Reduce
+from interp.passes.formulas import function_name
 from interp.passes.wiring import Fused, Wiring
 
 
@@ -16,8 +15,7 @@ class Variance(Fused):
 
 def fuse_variances(wiring: Wiring) -> None:
     for node in wiring:
-        step = node.step
-        if not isinstance(step, Function) or step.name != "squared_difference":
+        if function_name(node) != "squared_difference":
             continue
         user, shape = wiring.sole_consumer(node.outputs[0]), wiring.shape(node.outputs[0])
         if not (user and isinstance(user.step, Reduce) and user.step.name == "mean"):
@@ -25,5 +23,5 @@ def fuse_variances(wiring: Wiring) -> None:
         axes = user.step.axes(shape, wiring.fixed_value(user.inputs[1]))
         reduced = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
         fits = tuple(map(wiring.shape, node.inputs)) == (shape, reduced)
-        if fits and step.bounds == UNBOUNDED and wiring.dtype(node.inputs[0]) is DType.FLOAT32:
+        if fits and wiring.dtype(node.inputs[0]) is DType.FLOAT32:
             wiring.fuse([node, user], Variance(), node.inputs, user.outputs)

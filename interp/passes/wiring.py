@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from interp.kernels.step import Step
 from interp.plan.building import derived_node
 from interp.plan.nodes import Cost, PlanNode
 from interp.plan.plan import Plan, TensorTable
 from interp.plan.structures import Block, Structure
+
+_Step = TypeVar("_Step", bound=Step)
 
 
 class Fused(Step):
@@ -45,6 +47,10 @@ class Wiring(TensorTable):
     def __iter__(self) -> Iterator[PlanNode]:
         """The nodes in order, without those that are fused away meanwhile."""
         return filter(None, self._slots)
+
+    def having(self, kind: type[_Step]) -> Iterator[tuple[PlanNode, _Step]]:
+        """Those of them with this kind of step, and that step."""
+        return ((node, node.step) for node in self if isinstance(node.step, kind))
 
     def position(self, node: PlanNode) -> int:
         return self._positions[node]

@@ -71,13 +71,12 @@ def derived_node(
     step: Step,
     inputs: Sequence[int | None],
     outputs: Sequence[int],
-    op: str | None = None,
 ) -> PlanNode:
     """A node that does some of `origin`'s work, and takes the blame in its place."""
     tensors = {str(n): None if i is None else table.tensor(i) for n, i in enumerate(inputs)}
     setup = replace(
         origin.setup,
-        node=Node(op or origin.op, (), ()),
+        node=Node(origin.op, (), ()),
         inputs=tensors,
         outputs=tuple(map(table.tensor, outputs)),
     )
