@@ -8,6 +8,7 @@ from interp.analysis.differences import Difference
 from interp.analysis.findings import NodeComparison
 from interp.analysis.tallies import Tally
 from interp.graph import Subgraph
+from interp.graph.model import reached
 
 Results = Mapping[int, Sequence[int]]  # The tensors that each node decides, by its position.
 
@@ -15,11 +16,11 @@ Results = Mapping[int, Sequence[int]]  # The tensors that each node decides, by 
 def downstream(graph: Subgraph, positions: Collection[int]) -> set[int]:
     """Those nodes, and all that depend on them."""
     found: set[int] = set()
-    reached: set[int] = set()
+    affected: set[int] = set()
     for position, node in enumerate(graph.nodes):
-        if position in positions or not reached.isdisjoint(node.inputs):
+        if position in positions or not affected.isdisjoint(node.inputs):
             found.add(position)
-            reached.update(node.outputs)
+            affected.update(node.outputs)
     return found
 
 
@@ -62,15 +63,12 @@ def _severity(
 
 def _unseen_before(position: int, producers: Mapping[int, int], tally: Tally) -> tuple[int, ...]:
     """The nodes that feed this one through tensors that the other side did not show."""
-    found: set[int] = set()
-    pending = [position]
-    while pending:
-        for index in tally.graph.nodes[pending.pop()].inputs:
-            producer = producers.get(index)
-            if producer is not None and tally.of(index) is None and producer not in found:
-                found.add(producer)
-                pending.append(producer)
-    return tuple(sorted(found))
+
+    def unseen(user: int) -> list[int]:
+        inputs = tally.graph.nodes[user].inputs
+        return [producers[i] for i in inputs if i in producers and tally.of(i) is None]
+
+    return tuple(sorted(reached(unseen(position), unseen)))
 
 
 def suspects(nodes: Iterable[NodeComparison]) -> set[int]:

@@ -51,7 +51,7 @@ def checked_differences(
 
 
 def _require_close(expected: _Outputs, found: _Outputs, model: Model) -> None:
-    has_floats = any(t.dtype.numpy.kind in "fc" for g in model.subgraphs for t in g.tensors)
+    has_floats = any(tensor.dtype.numpy.kind in "fc" for tensor in model.tensors)
     for name, values in expected.items():
         allowed, kind = 0.0, values[0].dtype.kind
         if has_floats and kind in "iu":

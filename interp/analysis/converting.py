@@ -16,7 +16,7 @@ from interp.analysis.inspection import inspect
 from interp.analysis.running import ModelFile, open_source, whole_file
 from interp.analysis.verdict import Verdict
 from interp.devices import MICRO, device_named
-from interp.devices.objections import Device
+from interp.devices.objections import Device, uses_in
 from interp.errors import InputError, UnsupportedModelError
 from interp.formats.c_arrays import C_SUFFIXES, model_as_c
 from interp.formats.files import atomic_write
@@ -27,15 +27,7 @@ from interp.graph.interface import interface_of
 from interp.graph.renumbering import without_uncalled
 from interp.graph.validation import shape_fault
 from interp.limits import Limits
-from interp.rewrites.targeting import (
-    Shapes,
-    entry_points,
-    needs_widening,
-    objections_to,
-    open_inputs,
-    rewritten_for,
-    with_twins,
-)
+from interp.rewrites.targeting import Shapes, needs_widening, open_inputs, rewritten_for, with_twins
 
 GivenShapes = Sequence[int] | Mapping[str, Sequence[int]]
 
@@ -86,7 +78,7 @@ def convert(
     try:
         return _converted(original, content, request)
     except UnsupportedModelError:
-        if device is not MICRO or entry_points(original) == [0]:
+        if device is not MICRO or original.entry_points == [0]:
             raise
     # TFLite Micro cannot call the other signatures, so they should not stand in the way.
     kept = {key: each for key, each in original.signatures.items() if each.subgraph == 0}
@@ -111,12 +103,11 @@ def _converted(original: Model, content: bytes, request: _Request | None) -> Con
     inputs = {
         k: main[i].shape_signature or main[i].shape for k, i in interface_of(result).inputs.items()
     }
-    counts = (Counter(n.op for g in each.subgraphs for n in g.nodes) for each in (original, result))
     return ConversionReport(
         content,
         result is not original,
-        next(counts),
-        next(counts),
+        Counter(node.op for node in original.nodes),
+        Counter(node.op for node in result.nodes),
         inputs,
         differences,
         widened,
@@ -167,7 +158,7 @@ def _by_tensor(model: Model, shapes: GivenShapes | None) -> Shapes:
 
 
 def _has_loops(model: Model) -> bool:
-    return any(node.op == "WHILE" for graph in model.subgraphs for node in graph.nodes)
+    return any(node.op == "WHILE" for node in model.nodes)
 
 
 def _sharing_batch(model: Model, shapes: Shapes) -> Shapes:
@@ -190,12 +181,13 @@ def _rewritten(model: Model, content: bytes, request: _Request) -> Model:
     verdict, unsized = inspect(content, target=device.name).verdict, open_inputs(model, shapes)
     assert verdict
     if not shapes and not (unsized and device.fixed_shapes):
-        graphs = (model.subgraphs[number] for number in entry_points(model))
+        graphs = (model.subgraphs[number] for number in model.entry_points)
         stated = (graph.tensors[i].shape_signature or () for graph in graphs for i in graph.inputs)
         stays_open = not device.fixed_shapes and any(-1 in sizes for sizes in stated)
         if verdict.runs and (stays_open or not _has_loops(model)):
             return model
-        if stays_open and not any(objections_to(twinned := with_twins(model), device)):
+        twinned = with_twins(model) if stays_open else None
+        if twinned and all(map(device.accepts, uses_in(*twinned.subgraphs))):
             return twinned
     if unsized:
         raise InputError(f"give the shape of input {' and '.join(unsized)} with --shape")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from interp.errors import InputError
 from interp.formats.files import atomic_write
 from interp.formats.tflite.writer import write_tflite
 from interp.graph import Array, DType, Subgraph, Tensor
-from interp.graph.model import ABSENT
+from interp.graph.model import ABSENT, reached
 from interp.graph.renumbering import with_callees
 from interp.pipeline.reprs import Viewable
 from interp.rewrites.editing import cut
@@ -99,23 +100,17 @@ def _with_prerequisites(graph: Subgraph, chosen: range, runner: Runner) -> list[
     """Add the nodes that make handles, set variables or unpack weights for the chosen ones."""
     earlier = graph.nodes[: chosen.stop]
     producers = {i: p for p, node in enumerate(earlier) for i in node.outputs}
-    found, pending = set(chosen), list(chosen)
-    while pending:
-        needed = set()
-        for index in graph.nodes[pending.pop()].inputs:
-            if index in producers:
-                tensor = runner.prepared.tensors[index]
-                if tensor.is_constant or not holds_values(tensor):
-                    needed.add(producers[index])
-                if tensor.dtype is DType.RESOURCE:
-                    needed |= {
-                        position
-                        for position, node in enumerate(earlier)
-                        if not node.outputs and (index in node.inputs or not node.inputs)
-                    }
-        pending += needed - found
-        found |= needed
-    return sorted(found)
+
+    def needed(user: int) -> Iterator[int]:
+        for index in producers.keys() & graph.nodes[user].inputs:
+            tensor = runner.prepared.tensors[index]
+            if tensor.is_constant or not holds_values(tensor):
+                yield producers[index]
+            for position, node in enumerate(earlier if tensor.dtype is DType.RESOURCE else ()):
+                if not node.outputs and (index in node.inputs or not node.inputs):
+                    yield position
+
+    return sorted(reached(chosen, needed))
 
 
 def _outputs(graph: Subgraph, positions: list[int], chosen: range) -> list[int]:

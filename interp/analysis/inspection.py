@@ -117,14 +117,14 @@ def inspect(model: ModelFile, *, target: str | None = None, plan: bool = False) 
     device = device_named(target) if target else None
     source, parts = _open(model)
     parsed = source.parse(to_describe=True)
-    called = {i for g in parsed.subgraphs for node in g.nodes for i in node.called_subgraphs}
+    called = {index for graph in parsed.subgraphs for index in graph.callees}
     costs = [Costs(parsed, index, index in called) for index in range(len(parsed.subgraphs))]
     subgraphs, operators = tuple(map(_subgraph, costs)), tuple(_totals(costs))
     return Inspection(
         display_name(source),
         len(source.content),
         parsed.description,
-        sum({t.data: t.size for g in parsed.subgraphs for t in g.tensors if t.data}.values()),
+        sum({tensor.data: tensor.size for tensor in parsed.tensors if tensor.data}.values()),
         sum(total.multiply_adds for total in operators),
         tuple(_signatures(parsed)),
         _resource_variables(parsed),
@@ -203,8 +203,7 @@ def _signatures(model: Model) -> Iterator[SignatureInfo]:
 
 
 def _resource_variables(model: Model) -> tuple[str, ...]:
-    handles = (n for graph in model.subgraphs for n in graph.nodes if n.op == "VAR_HANDLE")
-    names = (node.options.get("shared_name") or b"" for node in handles)
+    names = (name for graph in model.subgraphs for _, name in graph.variable_handles.values())
     return tuple(dict.fromkeys(name.decode(errors="replace") for name in names))
 
 

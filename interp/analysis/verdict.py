@@ -136,8 +136,7 @@ def _warnings(model: Model, device: Device) -> Iterator[str]:
 
 
 def firmware_for(model: Model, size: int) -> Firmware:
-    ops = {node.op for graph in model.subgraphs for node in graph.nodes}
-    methods = sorted(micro_kernels()[op].method for op in ops)
+    methods = sorted(micro_kernels()[op].method for op in {node.op for node in model.nodes})
     resolver = (
         f"static tflite::MicroMutableOpResolver<{max(len(methods), 1)}> resolver;",
         *(f"resolver.{method}();" for method in methods),

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.devices.micro import micro_kernels
-from interp.devices.objections import Use
+from interp.devices.objections import Use, uses_in
 from interp.formats.tflite.flexbuffer import read_options
 from interp.graph import DType, Model, Tensor
 from interp.graph.model import ABSENT
@@ -50,8 +50,7 @@ class _Buffer(NamedTuple):
 
 
 def arena_of(model: Model) -> Arena:
-    uses = [Use(node, graph.tensors) for graph in model.subgraphs for node in graph.nodes]
-    main, tensors = model.subgraphs[0], [t for graph in model.subgraphs for t in graph.tensors]
+    uses, main, tensors = uses_in(*model.subgraphs), model.subgraphs[0], model.tensors
     requests = sum(len(scratch_sizes(use)) for use in uses)
     persistent = (
         _ALLOCATORS
@@ -76,13 +75,10 @@ def resource_sizes(model: Model) -> dict[object, int]:
     """The bytes of each resource variable, by its name."""
     sizes: dict[object, int] = {}
     for graph in model.subgraphs:
-        names: dict[int, object] = {}
+        names = graph.variable_handles
+        sizes |= {name: 0 for name in names.values() if name not in sizes}
         for node in graph.nodes:
-            if node.op == "VAR_HANDLE":
-                name = node.options.get("container"), node.options.get("shared_name")
-                names |= dict.fromkeys(node.outputs, name)
-                sizes.setdefault(name, 0)
-            elif node.op == "ASSIGN_VARIABLE" and node.inputs[1:] and node.inputs[0] in names:
+            if node.op == "ASSIGN_VARIABLE" and node.inputs[1:] and node.inputs[0] in names:
                 sizes[names[node.inputs[0]]] = _bytes(graph.tensors[node.inputs[1]])
     return sizes
 

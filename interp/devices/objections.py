@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from interp.arithmetic.profiles import Runtime
-from interp.graph import DType, Node, Tensor
+from interp.graph import DType, Node, Subgraph, Tensor
 from interp.graph.model import ABSENT
 
 Kind: TypeAlias = Literal["operator", "type", "option", "shape"]
@@ -73,6 +73,10 @@ class Use:
             for side in (self.inputs, self.outputs)
         )
         return f"{inputs} -> {outputs}"
+
+
+def uses_in(*graphs: Subgraph) -> list[Use]:
+    return [Use(node, graph.tensors) for graph in graphs for node in graph.nodes]
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from interp.frozen import frozen_by_identity
 from interp.graph.dtypes import Array
@@ -16,6 +16,18 @@ ABSENT = -1
 # Ends the name of a variable tensor that holds a sequence layer's state, once the layer itself has
 # been replaced by other operators. No node then shows that the state is one window's.
 WINDOW_STATE = "/of_window"
+
+_Item = TypeVar("_Item")
+
+
+def reached(starts: Iterable[_Item], neighbours: Callable[[_Item], Iterable[_Item]]) -> list[_Item]:
+    """The starts and all that they lead to, directly or not, each once."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for item in found:
+        found += (new := [each for each in dict.fromkeys(neighbours(item)) if each not in seen])
+        seen.update(new)
+    return found
 
 
 @frozen_by_identity
@@ -49,6 +61,19 @@ class Subgraph:
     outputs: tuple[int, ...]
     name: str = ""
 
+    @property
+    def callees(self) -> set[int]:
+        return {callee for node in self.nodes for callee in node.called_subgraphs}
+
+    @property
+    def variable_handles(self) -> dict[int, tuple[bytes, bytes]]:
+        """The container and the name of the resource variable that each tensor stands for."""
+        return {
+            index: (node.options.get("container") or b"", node.options.get("shared_name") or b"")
+            for node in self.nodes
+            for index in (node.outputs if node.op == "VAR_HANDLE" else ())
+        }
+
     def __deepcopy__(self, memo: object) -> Subgraph:
         return self  # It never changes, and copies of an interpreter share its weights.
 
@@ -70,6 +95,19 @@ class Model:
     description: str = ""
     archive: bytes = b""  # The zip file that is appended to it, with labels and the like.
 
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for graph in self.subgraphs for node in graph.nodes]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for graph in self.subgraphs for tensor in graph.tensors]
+
+    @property
+    def entry_points(self) -> list[int]:
+        """The first subgraph, and the signatures'."""
+        return sorted({0, *(signature.subgraph for signature in self.signatures.values())})
+
     @cached_property
     def digest(self) -> str:
         """Tells models apart by their wiring and weights, wherever their bytes came from."""
@@ -78,17 +116,10 @@ class Model:
             wiring = [(node.op, node.inputs, node.outputs, node.options) for node in graph.nodes]
             scales = (t.quantization.scales[:1].tolist() for t in graph.tensors if t.quantization)
             digest.update(repr([wiring, *map(str, graph.tensors), *scales]).encode())
-        for data in dict.fromkeys(t.data for g in self.subgraphs for t in g.tensors if t.data):
+        for data in dict.fromkeys(tensor.data for tensor in self.tensors if tensor.data):
             digest.update(data.read().data)
         return digest.hexdigest()
 
-    def reachable_from(self, subgraph: int) -> list[int]:
-        """`subgraph` and all those that it calls, directly or not."""
-        found = {subgraph}
-        pending = [subgraph]
-        while pending:
-            for node in self.subgraphs[pending.pop()].nodes:
-                callees = set(node.called_subgraphs) - found
-                found |= callees
-                pending += callees
-        return sorted(found)
+    def reachable_from(self, *subgraphs: int) -> list[int]:
+        """These, and all those that they call, directly or not."""
+        return sorted(reached(subgraphs, lambda index: self.subgraphs[index].callees))

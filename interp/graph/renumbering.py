@@ -21,8 +21,7 @@ def renumbered(graph: Subgraph, now: Callable[[int], int]) -> Subgraph:
 
 def without_uncalled(model: Model) -> Model:
     """Only the first subgraph, the signatures' and those that they call."""
-    entries = {0, *(signature.subgraph for signature in model.signatures.values())}
-    kept = sorted({index for entry in entries for index in model.reachable_from(entry)})
+    kept = model.reachable_from(*model.entry_points)
     now = {index: position for position, index in enumerate(kept)}
     return replace(
         model,

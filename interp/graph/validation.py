@@ -107,10 +107,7 @@ def _quantization_fault(tensor: Tensor, quantization: Quantization) -> str | Non
 
 
 def _refuse_recursion(model: Model) -> None:
-    calls = {
-        index: {callee for node in subgraph.nodes for callee in node.called_subgraphs}
-        for index, subgraph in enumerate(model.subgraphs)
-    }
+    calls = {index: subgraph.callees for index, subgraph in enumerate(model.subgraphs)}
     try:
         TopologicalSorter(calls).prepare()
     except CycleError as cycle:

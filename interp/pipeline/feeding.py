@@ -95,11 +95,8 @@ class Feeder:
                 name, position, self.subgraph.tensors[index], metadata, *choices, tokens
             )
         # A model that remembers what it has heard must hear each frame once.
-        remembers = any(
-            any(tensor.is_variable for tensor in graph.tensors)
-            or any(node.op == "VAR_HANDLE" for node in graph.nodes)
-            for graph in model.subgraphs
-        )
+        has_variables = any(tensor.is_variable for tensor in model.tensors)
+        remembers = has_variables or any(graph.variable_handles for graph in model.subgraphs)
         self._overlapping = seeking_events and not remembers
         features = preparation.features
         self._front = FrontEnd(load_model(features), settings, engine) if features else None

@@ -57,7 +57,7 @@ def prepare_subgraphs(
 
     With `tolerate`, a node that cannot be prepared is told to that function and left out.
     """
-    settings.limits.check("nodes", sum(len(s.nodes) for s in model.subgraphs), "the node count")
+    settings.limits.check("nodes", len(model.nodes), "the node count")
     unsupported: dict[str, list[InterpError]] = {}
 
     def refuse(place: Place, node: Node, error: InterpError) -> None:

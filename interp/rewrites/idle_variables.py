@@ -25,22 +25,14 @@ def without_idle_variables(graphs: Sequence[Subgraph]) -> list[Subgraph]:
     return [replace(g, nodes=tuple(n for n in g.nodes if not is_empty_start(n))) for g in kept]
 
 
-def _handles(graph: Subgraph) -> dict[int, object]:
-    return {
-        node.outputs[0]: (node.options.get("container") or b"", node.options.get("shared_name"))
-        for node in graph.nodes
-        if node.op == "VAR_HANDLE"
-    }
-
-
 def _assigning_only(graph: Subgraph, variables: Collection[object]) -> Subgraph:
-    idle = {index for index, name in _handles(graph).items() if name not in variables}
+    idle = {index for index, name in graph.variable_handles.items() if name not in variables}
     nodes = [n for n in graph.nodes if n.op != "ASSIGN_VARIABLE" or n.inputs[0] not in idle]
     return replace(graph, nodes=tuple(live_nodes(nodes, graph.tensors, graph.outputs)))
 
 
 def _variables_used(graph: Subgraph) -> Iterator[object]:
     """Those that are read, or whose handles go where they cannot be followed."""
-    handles = _handles(graph)
+    handles = graph.variable_handles
     taken = (index for node in graph.nodes for index in node.inputs)
     return (handles[index] for index in (*taken, *graph.outputs) if index in handles)

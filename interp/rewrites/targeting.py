@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from interp.arithmetic.profiles import Profile
-from interp.devices.objections import Device, Objection, Use
+from interp.devices.objections import Device, Objection, Use, uses_in
 from interp.errors import InputError, UnsupportedModelError
 from interp.graph import Array, DType, Model, Node, Shape, Signature, Subgraph
 from interp.graph.builder import GraphBuilder
@@ -38,15 +38,11 @@ class InconvertibleError(UnsupportedModelError):
         self.places = places
 
 
-def entry_points(model: Model) -> list[int]:
-    return sorted({0, *(signature.subgraph for signature in model.signatures.values())})
-
-
 def open_inputs(model: Model, shapes: Shapes) -> list[str]:
     """Those with an open size, other than a batch's, for which the file has only a stand-in."""
     return [
         f"{tensor.name!r} {list(tensor.shape_signature)}"
-        for number in entry_points(model)
+        for number in model.entry_points
         for index in model.subgraphs[number].inputs
         if (number, index) not in shapes
         if (tensor := model.subgraphs[number].tensors[index]).shape_signature
@@ -68,14 +64,8 @@ def rewritten_for(
 
     workspace = Workspace(device, evaluate, list(model.subgraphs), keep_loops)
     planner = Planner(Program(model, settings))
-    starters = {
-        callee
-        for graph in model.subgraphs
-        for node in graph.nodes
-        for callee in node.called_subgraphs
-        if node.op == "CALL_ONCE"
-    }
-    for number in sorted({*entry_points(model), *starters}):
+    starters = {i for node in model.nodes if node.op == "CALL_ONCE" for i in node.called_subgraphs}
+    for number in sorted({*model.entry_points, *starters}):
         before = model.subgraphs[number]
         given = [shapes.get((number, i), before.tensors[i].shape) for i in before.inputs]
         workspace.subgraphs[number] = frozen(workspace, planner, number, given)
@@ -84,9 +74,7 @@ def rewritten_for(
     graphs = without_idle_variables((result := without_uncalled(result)).subgraphs)
     result = without_uncalled(replace(result, subgraphs=tuple(graphs), metadata=metadata))
     workspace.subgraphs[:] = result.subgraphs
-    halves = any(
-        t.dtype is DType.FLOAT16 and t.is_constant for g in model.subgraphs for t in g.tensors
-    )
+    halves = any(tensor.dtype is DType.FLOAT16 and tensor.is_constant for tensor in model.tensors)
     for number, before in enumerate(result.subgraphs):
         after = with_equivalents(workspace, before)
         after = _with_half_weights(after) if halves and not device.fixed_shapes else after
@@ -115,8 +103,7 @@ def _needs_floats(use: Use, device: Device) -> bool:
 
 
 def needs_widening(model: Model, device: Device) -> bool:
-    uses = (Use(node, graph.tensors) for graph in model.subgraphs for node in graph.nodes)
-    return any(_needs_floats(use, device) for use in uses)
+    return any(_needs_floats(use, device) for use in uses_in(*model.subgraphs))
 
 
 def with_float_weights(model: Model, device: Device) -> Model:
@@ -162,16 +149,12 @@ def _with_half_weights(graph: Subgraph) -> Subgraph:
     return replace(graph, tensors=tuple(tensors), nodes=(*nodes, *graph.nodes))
 
 
-def objections_to(model: Model, device: Device) -> Iterator[tuple[Node, Objection]]:
-    for graph in model.subgraphs:
-        for node in graph.nodes:
-            yield from ((node, found) for found in device.objections(Use(node, graph.tensors)))
-
-
 def _require_accepted(model: Model, device: Device) -> None:
     found: dict[tuple[str, Objection], dict[tuple[int, int], None]] = defaultdict(dict)
-    for node, objection in objections_to(model, device):
-        found[node.op, objection] |= {node.origin: None} if isinstance(node, Descendant) else {}
+    for use in uses_in(*model.subgraphs):
+        origins = [use.node.origin] if isinstance(use.node, Descendant) else []
+        for objection in device.objections(use):
+            found[use.node.op, objection] |= dict.fromkeys(origins)
     lines = []
     for (op, objection), places in found.items():
         where = "".join(f"subgraph {s}, node {n} " for s, n in list(places)[:1])

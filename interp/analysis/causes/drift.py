@@ -17,23 +17,18 @@ from interp.analysis.differences import DEFAULT_TOLERANCE, Sighting, measure
 from interp.analysis.findings import Cause, NodeComparison, listed
 from interp.analysis.running import Runner
 from interp.analysis.tallies import Judge, Steer, Tally, follow
-from interp.devices.objections import Use
+from interp.devices.objections import Use, uses_in
 from interp.graph import Array, Model, Node, Subgraph
 
 _MARGIN = 4  # Two runs that amplify different noise can end this much apart.
 
 
 def _rounds_activations(model: Model, graph: Subgraph, node: Node) -> bool:
-    callees = {index for callee in node.called_subgraphs for index in model.reachable_from(callee)}
-    uses = [Use(node, graph.tensors)] + [
-        Use(inner, model.subgraphs[index].tensors)
-        for index in callees
-        for inner in model.subgraphs[index].nodes
-    ]
+    callees = (model.subgraphs[index] for index in model.reachable_from(*node.called_subgraphs))
     return any(
         use.is_dynamic_range
         or (use.node.op in ("QUANTIZE", "FAKE_QUANT") and use.inputs[0].dtype.numpy.kind == "f")
-        for use in uses
+        for use in (Use(node, graph.tensors), *uses_in(*callees))
     )
 
 

@@ -107,12 +107,8 @@ def _positions(subject: Subject, among: Collection[int], subgraph: int, node: in
     """Those of the nodes that are this one, or that call its subgraph."""
     if subgraph == subject.interface.subgraph:
         return [node] if node in among else []
-    return [
-        position
-        for position in sorted(among)
-        for callee in subject.graph.nodes[position].called_subgraphs
-        if subgraph in subject.model.reachable_from(callee)
-    ][:1]
+    calls = ((p, subject.graph.nodes[p].called_subgraphs) for p in sorted(among))
+    return [p for p, callees in calls if subgraph in subject.model.reachable_from(*callees)][:1]
 
 
 def _runtime_faults(

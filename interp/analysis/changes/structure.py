@@ -125,24 +125,23 @@ def _listed(numbers: tuple[float, ...]) -> str | None:
 def operator_changes(old: Model, new: Model) -> Iterator[OperatorChange]:
     before, after = _versions(old), _versions(new)
     for op in sorted(before.keys() | after.keys()):
-        counts = [len(versions.get(op, ())) for versions in (before, after)]
-        highest = [max(versions.get(op, ()), default=None) for versions in (before, after)]
+        counts = [len(versions[op]) for versions in (before, after)]
+        highest = [max(versions[op], default=None) for versions in (before, after)]
         if counts[0] != counts[1] or highest[0] != highest[1]:
             yield OperatorChange(op, counts[0], counts[1], highest[0], highest[1])
 
 
 def _versions(model: Model) -> Mapping[str, list[int]]:
     versions = defaultdict(list)
-    for graph in model.subgraphs:
-        for node in graph.nodes:
-            versions[node.op].append(node.version)
+    for node in model.nodes:
+        versions[node.op].append(node.version)
     return versions
 
 
 def constants(model: Model) -> Counter[bytes]:
     """A digest of each constant's bytes and scales."""
     digests: Counter[bytes] = Counter()
-    for tensor in (t for graph in model.subgraphs for t in graph.tensors):
+    for tensor in model.tensors:
         if tensor.data is not None:
             digest = hashlib.sha256(tensor.data.read().data)
             if quantization := tensor.quantization:

@@ -48,7 +48,7 @@ class Evaluator:
         self.variables: dict[VariableHandle, Holding] = {}
         self._constants: dict[tuple[int, int], int] = {}
         self._depth = self._inlined = 0
-        self._most_nodes = _MOST_NODES + sum(len(g.nodes) for g in planner.model.subgraphs)
+        self._most_nodes = _MOST_NODES + len(planner.model.nodes)
 
     def follow(self, node: PlanNode, operands: Sequence[Followed | None]) -> Sequence[Followed]:
         """What the node's outputs stand for."""
