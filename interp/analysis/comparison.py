@@ -20,7 +20,7 @@ from interp.analysis.findings import Cause, Comparison, NodeComparison, TensorCo
 from interp.analysis.peer import PeerCrashError, PeerError, require_runtime
 from interp.analysis.peer_worker import RUNTIMES
 from interp.analysis.running import Runner, Steps, results_of
-from interp.analysis.schedules import Inputs, Runs, given_feeds, in_runs, refuse_unused, seeded_runs
+from interp.analysis.schedules import Inputs, given_feeds, given_or_seeded, refuse_unused
 from interp.analysis.subject import Analysable, Subject, open_subject
 from interp.analysis.tallies import Judge, Tally, follow
 from interp.arithmetic.profiles import Profile
@@ -52,14 +52,10 @@ def compare(
         refuse_unused("when inputs are given", samples=samples, seed=seed)
     with ExitStack() as closing:
         other: Dump | OfficialRun
-        runs: Runs
         if isinstance(against, str) and against in RUNTIMES:
             require_runtime(against)
             runner = subject.runner()
-            if inputs is None:
-                runs = seeded_runs(subject, runner.keeps_state, samples, steps, seed)
-            else:
-                runs = in_runs(given_feeds(subject, inputs, steps))
+            runs = given_or_seeded(subject, inputs, seed, steps, runner.keeps_state, samples)
             folder = Path(closing.enter_context(tempfile.TemporaryDirectory(prefix="interp-")))
             other = OfficialRun(against, subject, runner, runs, folder)
         else:
@@ -191,9 +187,7 @@ class _Inquiry:
     ) -> Comparison:
         judge, got_same_inputs = self.judge, total.agrees(self.graph.inputs)
         if not got_same_inputs:
-            result = replace(
-                result, causes=_some(firmware_mistakes.shifted_input(judge, total, self.against))
-            )
+            result = _caused_by(result, firmware_mistakes.shifted_input(judge, total, self.against))
         if any(node.is_blamed for node in result.nodes):
             result = self._with_arithmetic(result, own)
         if result.explained_by:
@@ -222,9 +216,7 @@ class _Inquiry:
             return replace(result, causes=(mistake,))
         if result.causes or dump.files.manifest.version:
             return result
-        return replace(
-            result, causes=_some(firmware_mistakes.suspect_state(self.runner, result.nodes))
-        )
+        return _caused_by(result, firmware_mistakes.suspect_state(self.runner, result.nodes))
 
     def _with_runtime(
         self, result: Comparison, official: OfficialRun, total: Tally, own: Tally
@@ -236,7 +228,7 @@ class _Inquiry:
         if result.causes:
             return result
         outvoted = runtimes.outvoted(self.judge, official, result.nodes, self.results)
-        return replace(result, causes=_some(outvoted))
+        return _caused_by(result, outvoted)
 
     def _with_profiles(
         self, node: NodeComparison, attempts: dict[str, rounding.Attempt]
@@ -261,5 +253,5 @@ class _Inquiry:
                 yield "The trace was made from a different model file."
 
 
-def _some(cause: Cause | None) -> tuple[Cause, ...]:
-    return (cause,) if cause else ()
+def _caused_by(result: Comparison, cause: Cause | None) -> Comparison:
+    return replace(result, causes=(cause,)) if cause else result

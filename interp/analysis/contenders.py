@@ -9,15 +9,16 @@ from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from interp.analysis.running import ModelFile, display_name, open_source
+from interp.analysis.schedules import InputFiles
 from interp.errors import InputError
 from interp.formats.loading import Source
 from interp.graph import Model, Tensor
 from interp.graph.interface import interface_of
 from interp.interpreter import Interpreter
-from interp.pipeline import Failure, Prediction, Preparation, run_files
+from interp.pipeline import Failure, Prediction, run_files
+from interp.pipeline.reporting import GivenLabels
 from interp.pipeline.sources import settled
 
-Labels: TypeAlias = str | os.PathLike[str] | Sequence[str] | None
 Results: TypeAlias = Sequence[Prediction | Failure]  # One for each model.
 
 
@@ -75,36 +76,33 @@ def counterparts(ours: Sequence[str], theirs: Sequence[str]) -> list[tuple[str |
 
 def side_by_side(
     contenders: Sequence[Contender],
-    files: Sequence[Any],
-    named: Mapping[str, Any] | None,
-    feed: Mapping[str, str] | None,
-    preparation: Preparation,
+    given: InputFiles,
     stream: bool | None,
     progress: Callable[[float], object] | None,
-    labels: Labels = None,
+    labels: GivenLabels = None,
 ) -> Iterator[Results]:
     """Each model reads the files for itself, since their sizes and scales may differ."""
-    named = {name: settled(source) for name, source in (named or {}).items()}
-    arranged = (_arranged(contenders[0], c, files, named, feed or {}) for c in contenders)
+    given = replace(given, named={name: settled(source) for name, source in given.named.items()})
+    arranged = (_arranged(contenders[0], contender, given) for contender in contenders)
     runs = [
         run_files(
             contender.open(),
-            its_files,
-            its_named,
-            feed=its_feed,
-            preparation=preparation,
+            its.files,
+            its.named,
+            feed=its.feed,
+            preparation=its.preparation,
             signature=contender.signature,
             labels=labels,
             stream=stream,
         )
-        for contender, (its_files, its_named, its_feed) in zip(contenders, arranged, strict=True)
+        for contender, its in zip(contenders, arranged, strict=True)
     ]
     scales = {frozenset(map(_storage, contender.inputs.values())) for contender in contenders}
     for results in zip_longest(*map(_one_by_one, runs, contenders)):
         if len({result and (result.sample,) for result in results}) > 1:
             errors = (r.error for r in results if isinstance(r, Failure) and r.sample is None)
             raise next(errors, InputError("the two models cut the data into different samples"))
-        if len(scales) > 1 and not preparation.raw and any(map(_took_stored_values, results)):
+        if len(scales) > 1 and not given.preparation.raw and any(map(_took_stored_values, results)):
             raise InputError(
                 "the data is already quantised, so it stands for other numbers in each model; "
                 "give the real values"
@@ -140,14 +138,9 @@ def _item(batch: Prediction, k: int, count: int) -> Prediction:
     return replace(batch, outputs=outputs, sample=sample, span=span, batch=1)
 
 
-def _arranged(
-    first: Contender,
-    contender: Contender,
-    files: Sequence[Any],
-    named: Mapping[str, Any],
-    feed: Mapping[str, str],
-) -> tuple[Sequence[Any], Mapping[str, Any], Mapping[str, str]]:
+def _arranged(first: Contender, contender: Contender, given: InputFiles) -> InputFiles:
     """What was given for the first model's inputs, by the names and in the order of another's."""
+    files, named, feed = given.files, given.named, given.feed
     renamed = dict(counterparts(list(first.inputs), list(contender.inputs)))
     interface = interface_of(first.model, first.signature)
     shared = {renamed[interface.input_named(name)] or name: v for name, v in named.items()}
@@ -157,7 +150,7 @@ def _arranged(
     order = [free.index(name) for name in contender.inputs if name in free]
     if order and len(order) == len(free) and len(files) % len(free) == 0:
         files = [files[start + k] for start in range(0, len(files), len(free)) for k in order]
-    return files, shared, fed
+    return replace(given, files=files, named=shared, feed=fed)
 
 
 def _storage(tensor: Tensor) -> tuple[object, ...]:

@@ -20,7 +20,7 @@ from interp.analysis.differences import Sighting
 from interp.analysis.patching import Patch
 from interp.analysis.peer import Peer, PeerCrashError, PeerError
 from interp.analysis.peer_worker import Invocation, Record, record_model
-from interp.analysis.running import Runner, holds_values, results_of, whole_file
+from interp.analysis.running import Runner, results_of, whole_file
 from interp.analysis.schedules import Runs
 from interp.analysis.subject import Subject
 from interp.formats.tflite.writer import write_tflite
@@ -161,7 +161,7 @@ class OfficialRun:
         nodes, tensors = self.graph.nodes[:node_count], self.graph.tensors
         read = {index for node in nodes for index in node.inputs}
         # A delegate would drop the nodes whose results nothing takes.
-        ends = [i for n in nodes for i in n.outputs if i not in read and holds_values(tensors[i])]
+        ends = [i for n in nodes for i in n.outputs if i not in read and not tensors[i].is_handle]
         try:
             self._record(self.peer, Patch(outputs=ends, node_count=node_count)).spool.unlink()
         except PeerError as error:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from interp.analysis.running import Runner, holds_values
+from interp.analysis.running import Runner
 from interp.analysis.schedules import Inputs, given_or_seeded
 from interp.analysis.subject import Analysable, open_subject
 from interp.analysis.tracing import npy, safe_name, write_archive
@@ -104,7 +104,7 @@ def _with_prerequisites(graph: Subgraph, chosen: range, runner: Runner) -> list[
     def needed(user: int) -> Iterator[int]:
         for index in producers.keys() & graph.nodes[user].inputs:
             tensor = runner.prepared.tensors[index]
-            if tensor.is_constant or not holds_values(tensor):
+            if tensor.is_constant or tensor.is_handle:
                 yield producers[index]
             for position, node in enumerate(earlier if tensor.dtype is DType.RESOURCE else ()):
                 if not node.outputs and (index in node.inputs or not node.inputs):
@@ -120,7 +120,7 @@ def _outputs(graph: Subgraph, positions: list[int], chosen: range) -> list[int]:
         index
         for position in chosen
         for index in graph.nodes[position].outputs
-        if holds_values(graph.tensors[index])
+        if not graph.tensors[index].is_handle
         and (index in later or index in graph.outputs or index not in inside)
     ]
     if not outputs:

@@ -9,7 +9,6 @@ from typing import Literal
 from interp.analysis.differences import Difference, Element
 from interp.pipeline.reprs import Viewable
 
-_POSITIONS_SHOWN = 12
 _OUTPUTS_SHOWN = 3
 
 
@@ -110,10 +109,9 @@ def describe_element(element: Element, result: Comparison) -> str:
     )
 
 
-def listed(positions: Sequence[int]) -> str:
-    shown = [str(position) for position in positions[:_POSITIONS_SHOWN]]
-    more = len(positions) - len(shown)
-    return ", ".join(shown) + f" and {more} more" * bool(more)
+def listed(items: Sequence[object], most: int = 12) -> str:
+    more = len(items) - most
+    return ", ".join(map(str, items[:most])) + f" and {more} more" * (more > 0)
 
 
 def summarize(result: Comparison) -> Iterator[str]:

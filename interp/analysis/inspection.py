@@ -19,7 +19,7 @@ from interp.devices import device_named
 from interp.formats import bundles
 from interp.formats.loading import Source
 from interp.formats.tflite.metadata import ZIP_ERRORS
-from interp.graph import Array, Model, Shape, Subgraph, Tensor
+from interp.graph import Array, Model, Shape, Subgraph
 from interp.graph.model import ABSENT
 from interp.pipeline.reprs import Viewable
 
@@ -155,7 +155,8 @@ def _open(model: ModelFile) -> tuple[Source, tuple[PartInfo, ...]]:
 
 def _tensor(graph: Subgraph, index: int) -> TensorInfo:
     tensor = graph.tensors[index]
-    quantization = None if _block_size(tensor) else tensor.quantization
+    block_size = tensor.quantization.block_size if tensor.quantization else 0
+    quantization = None if block_size else tensor.quantization
     return TensorInfo(
         index,
         tensor.name,
@@ -164,22 +165,16 @@ def _tensor(graph: Subgraph, index: int) -> TensorInfo:
         tensor.shape_signature or tensor.shape,
         tuple(quantization.scales.tolist()) if quantization else (),
         tuple(quantization.zero_points.tolist()) if quantization else (),
-        _block_size(tensor),
+        block_size,
     )
-
-
-def _block_size(tensor: Tensor) -> int:
-    return tensor.quantization.block_size if tensor.quantization else 0
 
 
 def _subgraph(costs: Costs) -> SubgraphInfo:
     graph = costs.graph
     variables = [index for index, tensor in enumerate(graph.tensors) if tensor.is_variable]
-    inputs, outputs, state = (
-        tuple(_tensor(graph, index) for index in indices)
-        for indices in (graph.inputs, graph.outputs, variables)
-    )
     described = cache(partial(_tensor, graph))
+    listed = (tuple(map(described, each)) for each in (graph.inputs, graph.outputs, variables))
+    inputs, outputs, state = listed
     operands = tuple(
         NodeTensors(
             tuple(None if index == ABSENT else described(index) for index in node.inputs),

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from interp.arithmetic.profiles import Profile, Runtime
 from interp.errors import UnsupportedModelError
 from interp.graph import Model, Shape
 from interp.jit.emit.targets import TARGETS, Target
-from interp.limits import Limits
 from interp.plan.nodes import PlanNode
 from interp.plan.preparing import Settings
 from interp.plan.program import Planner, Program
@@ -50,7 +48,7 @@ def plans_of(model: Model) -> tuple[SignaturePlan, ...]:
     from interp.passes.order import run_passes
     from interp.plan.specialising.prefix import specialise
 
-    planner = Planner(Program(model, Settings(Profile(Runtime.REFERENCE), Limits())))
+    planner = Planner(Program(model, Settings()))
     entrances: list[tuple[str | None, int]] = [(k, s.subgraph) for k, s in model.signatures.items()]
     target, plans = _target(), []
     for key, subgraph in entrances or [(None, 0)]:

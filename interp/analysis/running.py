@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from interp.errors import InputError
 from interp.formats.loading import Source
-from interp.graph import Array, DType, Tensor
+from interp.graph import Array
 from interp.plan.nodes import PlanNode
 from interp.plan.program import Program
 from interp.runtime.session import Session
@@ -38,17 +38,10 @@ def display_name(source: Source) -> str:
     return source.name or "model"
 
 
-def holds_values(tensor: Tensor) -> bool:
-    return tensor.dtype not in (DType.RESOURCE, DType.VARIANT)
-
-
 def results_of(node: PlanNode) -> list[int]:
     """The tensors whose values a node decides: its outputs, and the state that it updates."""
     outputs = zip(node.outputs, node.setup.outputs, strict=True)
-    operands = zip(node.inputs, node.declarations, strict=True)
-    return [index for index, t in outputs if holds_values(t) and not t.is_variable] + [
-        index for index, operand in operands if operand.state and index is not None
-    ]
+    return [index for index, t in outputs if not (t.is_handle or t.is_variable)] + node.updated
 
 
 class Runner:
@@ -104,7 +97,7 @@ class Runner:
         with self.session.hooked(show, self.executor.record):
             self.session.run(self.bindings, given, {}, self.stream)
         for index in unvisited:
-            if holds_values(self.graph.tensors[index]):
+            if not self.graph.tensors[index].is_handle:
                 visit(index, self.session.read(self.bindings, index))
 
     def invoke(self, inputs: Sequence[Array], guide: Mapping[int, Array] | None = None) -> Frame:
@@ -128,7 +121,7 @@ class Runner:
             index: value
             for node in self.graph.nodes
             for index in node.outputs
-            if holds_values(plan.tensors[index]) and (value := plan.value(index)) is not None
+            if not plan.tensors[index].is_handle and (value := plan.value(index)) is not None
         }
 
 

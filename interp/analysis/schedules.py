@@ -122,14 +122,6 @@ def given_feeds(subject: Subject, inputs: Inputs, steps: int | None) -> list[Fee
     return feeds
 
 
-def in_runs(feeds: Iterable[Feed]) -> list[Steps]:
-    runs: list[Steps] = []
-    for feed in feeds:
-        runs += [[]] if feed.is_first else []
-        runs[-1].append(feed.stored)
-    return runs
-
-
 def _feeds(subject: Subject, inputs: Inputs, takes_real: bool) -> Iterator[Feed]:
     if isinstance(inputs, InputFiles):
         yield from _from_files(subject, inputs)
@@ -197,9 +189,14 @@ def given_or_seeded(
     seed: int | None,
     steps: int | None = 1,
     keeps_state: bool = False,
-) -> list[Steps]:
-    """The runs that the inputs make, or else one seeded run."""
+    samples: int | None = 1,
+) -> Runs:
+    """The runs that the inputs make, or else so many seeded `samples`."""
     if inputs is None:
-        return list(seeded_runs(subject, keeps_state, 1, steps, seed))
+        return seeded_runs(subject, keeps_state, samples, steps, seed)
     refuse_unused("when inputs are given", seed=seed)
-    return in_runs(given_feeds(subject, inputs, steps))
+    runs: list[Steps] = []
+    for feed in given_feeds(subject, inputs, steps):
+        runs += [[]] if feed.is_first else []
+        runs[-1].append(feed.stored)
+    return runs

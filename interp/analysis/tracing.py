@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from interp.analysis.dumps.container import FORMAT, INNER_FOLDER, MANIFEST, VERSION
-from interp.analysis.running import Frame, Runner, holds_values
+from interp.analysis.running import Frame, Runner
 from interp.analysis.schedules import Inputs, given_or_seeded
 from interp.analysis.subject import Analysable, open_subject
 from interp.errors import InputError
@@ -159,7 +159,7 @@ class _Recorder:
         ]
         self.pending.clear()
         for index, tensor, value in zip(node.outputs, node.setup.outputs, results, strict=True):
-            if is_called and holds_values(tensor):
+            if is_called and not tensor.is_handle:
                 found.append((folder + safe_name(index, tensor.name), value, tensor.quantization))
         self.count(value for _, value, _ in found)
         for name, value, scale in found:

@@ -86,6 +86,11 @@ class Tensor:
         return self.data is not None
 
     @property
+    def is_handle(self) -> bool:
+        """Whether it stands for a resource or a list, and so holds no values."""
+        return self.dtype in (DType.RESOURCE, DType.VARIANT)
+
+    @property
     def has_stored_rows(self) -> bool:
         """Whether a matrix is constant, and each row lies in whole bytes of its own."""
         is_dense = self.is_constant and self.sparsity is None

@@ -23,10 +23,6 @@ from interp.plan.structures import Store
 _WEIGHTS = 4096  # Elements from which a constant is not decoded until a backend reads it.
 
 
-def is_handle(tensor: Tensor) -> bool:
-    return tensor.dtype in (DType.RESOURCE, DType.VARIANT)
-
-
 def build_plan(
     budget: Budget, base: Plan, nodes: Sequence[PlanNode], given: Mapping[int, Shape]
 ) -> Plan:
@@ -179,7 +175,7 @@ class PlanBuilder(TensorTable):
             return cost.output_bytes
         for index, value in zip(node.outputs, self.compute(node), strict=True):
             self.shapes[index] = value.shape
-            if lasting and not is_handle(self.tensors[index]):
+            if lasting and not self.tensors[index].is_handle:
                 self.tensors[index] = self.tensors[index].holding(value)
             else:
                 self.known[index] = value

@@ -20,7 +20,7 @@ from interp.kernels.support import runnable_nodes, why_unsupported
 from interp.kernels.user import user_operator
 from interp.limits import Limits
 from interp.plan.budget import Budget
-from interp.plan.building import PlanBuilder, derived_node, is_handle
+from interp.plan.building import PlanBuilder, derived_node
 from interp.plan.nodes import Place, PlanNode, describe_node
 from interp.plan.plan import Plan
 from interp.plan.structures import Store
@@ -229,7 +229,7 @@ class _Preparer:
         elif node.sets_variable and node.step.initializes():
             for index, value in zip(node.outputs, self.builder.compute(node), strict=True):
                 self.state[index] = self.tensors[index].holding(value)
-        elif node.can_be_folded and not any(map(is_handle, node.setup.outputs)):
+        elif node.can_be_folded and not any(t.is_handle for t in node.setup.outputs):
             self.budget.hold(self.builder.fold(node))
         else:
             self.builder.append(node)

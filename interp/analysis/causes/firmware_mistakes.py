@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -110,24 +109,19 @@ def _with_inputs(subject: Subject, against: str) -> Iterator[_Mistake]:
         for shift in dict.fromkeys(filter(None, (-zero, -2 * zero, half, -half))):
             cause = _zero_point_cause(against, tensor, shift)
             for wraps in (False, True):
-                yield _Mistake(cause, subject, partial(_shifting, index, tensor, shift, wraps))
+                yield _Mistake(cause, subject, _shifting(index, tensor, shift, wraps))
             if low <= zero + shift <= high:  # The kernels themselves were given the wrong one.
                 yield _Mistake(cause, _with_zero_point(subject, index, zero + shift))
 
 
-def _shifting(
-    chosen: int,
-    tensor: Tensor,
-    shift: int,
-    wraps: bool,
-    index: int,
-    ours: Array,
-    _: Sighting | None,
-) -> Array | None:
-    if index != chosen:
-        return None
-    shifted = ours.astype(np.int64) + shift
-    return (shifted if wraps else shifted.clip(*tensor.dtype.range)).astype(ours.dtype)
+def _shifting(chosen: int, tensor: Tensor, shift: int, wraps: bool) -> Steer:
+    def steer(index: int, ours: Array, _: Sighting | None) -> Array | None:
+        if index != chosen:
+            return None
+        shifted = ours.astype(np.int64) + shift
+        return (shifted if wraps else shifted.clip(*tensor.dtype.range)).astype(ours.dtype)
+
+    return steer
 
 
 def _with_zero_point(subject: Subject, index: int, zero_point: int) -> Subject:

@@ -20,19 +20,13 @@ from interp.analysis.changes.structure import (
     operator_changes,
     shared_signatures,
 )
-from interp.analysis.contenders import (
-    Contender,
-    Labels,
-    Results,
-    as_list,
-    load_contenders,
-    side_by_side,
-)
+from interp.analysis.contenders import Contender, Results, as_list, load_contenders, side_by_side
 from interp.analysis.running import ModelFile
-from interp.analysis.schedules import refuse_preparing
+from interp.analysis.schedules import InputFiles, refuse_preparing
 from interp.errors import InputError, InterpError
 from interp.limits import Limits
 from interp.pipeline import Failure, Prediction, Preparation
+from interp.pipeline.reporting import GivenLabels
 from interp.pipeline.reprs import Viewable
 
 _RANDOM_SAMPLES = 8
@@ -66,7 +60,7 @@ def diff(
     feed: Mapping[str, str] | None = None,
     preparation: Preparation | None = None,
     signature: str | None = None,
-    labels: Labels = None,
+    labels: GivenLabels = None,
     stream: bool | None = None,
     tolerance: float | None = None,
     seed: int = 0,
@@ -84,20 +78,16 @@ def diff(
     limits, files = options.get("limits") or Limits(), as_list(inputs)
     interface = tuple(interface_changes(before, after, limits))
     is_random = not files and not named
-    preparation = preparation or Preparation()
+    given = InputFiles(files, named or {}, preparation or Preparation(), feed or {})
     if is_random:
-        refuse_preparing(preparation, feed)
+        refuse_preparing(given.preparation, feed)
     keys = shared_signatures(before.model, after.model)
     keys = keys if is_random and signature is None else [(signature, signature)]
 
     def results(pair: list[Contender]) -> Iterator[Results]:
-        given = files
-        if is_random:
-            seeds = ((seed, number) for number in range(_RANDOM_SAMPLES))
-            given = [
-                value for each in seeds for value in random_inputs(pair[0], pair[1], each, limits)
-            ]
-        return side_by_side(pair, given, named, feed, preparation, stream, progress, labels)
+        seeds = [(seed, number) for number in range(_RANDOM_SAMPLES)] if is_random else []
+        values = [v for each in seeds for v in random_inputs(pair[0], pair[1], each, limits)]
+        return side_by_side(pair, replace(given, files=files or values), stream, progress, labels)
 
     tally, problem = ResultTally(tolerance), None
     for old_key, new_key in keys:

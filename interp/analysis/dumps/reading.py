@@ -19,7 +19,8 @@ from interp.analysis.dumps.naming import TensorNames
 from interp.analysis.dumps.printouts import Printout, read_printouts
 from interp.analysis.dumps.raw_bytes import read_array, read_elements
 from interp.analysis.dumps.spelling import is_complete, is_hexadecimal, read_numbers
-from interp.analysis.running import Steps, holds_values
+from interp.analysis.findings import listed
+from interp.analysis.running import Steps
 from interp.errors import BrokenModelError, InputError
 from interp.graph import Array, Shape, Subgraph, Tensor
 from interp.graph.interface import Interface
@@ -97,7 +98,7 @@ class Dump:
         with self._naming(""):
             stem = name.removesuffix(suffix) if suffix.lower() in _BINARY + _TEXT else name
             index = self._names.of_file(stem)
-        return index if index is not None and holds_values(self.graph.tensors[index]) else None
+        return index if index is not None and not self.graph.tensors[index].is_handle else None
 
     def _contents(self, file: str, name: str) -> list[dict[int, _Entry]]:
         """A file's tensors, for each step that it covers."""
@@ -198,16 +199,11 @@ class Dump:
         if self._in_part:
             yield (
                 f"The dump has only the first {max(self._in_part.values()):,} values, or fewer, "
-                f"of tensor(s) {_some([str(index) for index in sorted(self._in_part)])}."
+                f"of tensor(s) {listed(sorted(self._in_part), _NAMES_SHOWN)}."
             )
         if self._ignored:
-            count = len(self._ignored)
-            yield f"Ignored {count} file(s) that name no tensor: {_some(self._ignored)}."
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
+            names = listed(self._ignored, _NAMES_SHOWN)
+            yield f"Ignored {len(self._ignored)} file(s) that name no tensor: {names}."
 
 
 def _reshaped(value: Array, shape: Shape) -> Array:

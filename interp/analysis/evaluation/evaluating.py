@@ -9,21 +9,17 @@ from typing import Any, get_args
 
 import numpy as np
 
-from interp.analysis.contenders import (
-    Labels,
-    as_list,
-    counterparts,
-    load_contenders,
-    side_by_side,
-)
+from interp.analysis.contenders import as_list, counterparts, load_contenders, side_by_side
 from interp.analysis.evaluation import truths
 from interp.analysis.evaluation.figures import Figures, Task
 from interp.analysis.evaluation.scoreboard import Evaluation, Scoreboard, Scorer
 from interp.analysis.evaluation.scoring import NumberReader, ScoredOutput
 from interp.analysis.evaluation.truth_origins import TruthOrigin
 from interp.analysis.running import ModelFile
+from interp.analysis.schedules import InputFiles
 from interp.errors import InputError
 from interp.pipeline import Preparation
+from interp.pipeline.reporting import GivenLabels
 from interp.pipeline.reprs import some
 from interp.pipeline.sources import name_of, naming
 
@@ -35,7 +31,7 @@ def evaluate(
     data: Any,
     truth: Any = None,
     *,
-    labels: Labels = None,
+    labels: GivenLabels = None,
     against: ModelFile | None = None,
     named: Mapping[str, Any] | None = None,
     feed: Mapping[str, str] | None = None,
@@ -68,7 +64,8 @@ def evaluate(
     if folders and folders.passed_over:
         shown = some(folders.passed_over, 3)
         board.note(f"passed over {len(folders.passed_over)} file(s) in no class folder: {shown}")
-    results = side_by_side(models, sources, named, feed, preparation, stream, progress)
+    inputs = InputFiles(sources, named or {}, preparation, feed or {})
+    results = side_by_side(models, inputs, stream, progress)
     given = set(map(name_of, sources))
     results = filter(lambda each: not origin.is_stray(each[0].source, given), results)
     first = board.first_good(results)

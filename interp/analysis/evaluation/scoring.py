@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from interp.analysis.contenders import Contender, Labels, Results
+from interp.analysis.contenders import Contender, Results
 from interp.analysis.evaluation.class_names import ClassNames
 from interp.analysis.evaluation.figures import Task
 from interp.analysis.evaluation.running_counts import Form
@@ -18,6 +18,7 @@ from interp.graph.interface import interface_of
 from interp.pipeline import Prediction
 from interp.pipeline.labels import miscounted, read_labels
 from interp.pipeline.numerals import MARKS, parse_number, possible_marks
+from interp.pipeline.reporting import GivenLabels
 from interp.pipeline.vision.heads import output_origins
 
 
@@ -33,7 +34,7 @@ class ScoredOutput:
 
     @classmethod
     def choose(
-        cls, contender: Contender, first: Prediction, name: str | None, labels: Labels
+        cls, contender: Contender, first: Prediction, name: str | None, labels: GivenLabels
     ) -> ScoredOutput:
         if first.scene and first.scene.detections is not None:
             raise InputError("it is a detector, and only classes and numbers can be evaluated")
