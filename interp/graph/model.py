@@ -46,6 +46,7 @@ class Node:
     custom_options: bytes = b""
     intermediates: tuple[int, ...] = ()
     version: int = 1
+    origin: tuple[int, int] | None = None  # After a rewrite, its place in the file, for messages.
 
     @cached_property
     def called_subgraphs(self) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -12,25 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from interp.devices.objections import Device, Use
-from interp.frozen import frozen_by_identity
 from interp.graph import Array, DType, Node, Shape, Subgraph, Tensor
 from interp.graph.builder import GraphBuilder
 from interp.graph.model import ABSENT
 
 _EFFECTS = ("ASSIGN_VARIABLE", "READ_VARIABLE", "HASHTABLE", "RANDOM_", "MULTINOMIAL")
-
-
-@frozen_by_identity
-class Descendant(Node):
-    """A node that remembers which of the file's nodes it comes from, for messages."""
-
-    origin: tuple[int, int] = (0, 0)
-
-    @classmethod
-    def of(cls, node: Node, origin: tuple[int, int]) -> Descendant:
-        return cls(
-            **{field.name: getattr(node, field.name) for field in fields(Node)}, origin=origin
-        )
 
 
 def operands_of(node: Node) -> tuple[int, ...]:

@@ -26,7 +26,7 @@ from interp.plan.structures import (
     SetRow,
     Store,
 )
-from interp.rewrites.editing import Descendant, Editor, Workspace, pruned
+from interp.rewrites.editing import Editor, Workspace, pruned
 from interp.rewrites.lstm_loops import fused_lstm
 from interp.rewrites.repeating import Repetition, write_counted, write_while
 
@@ -129,8 +129,9 @@ class _PlanWriter:
             inputs=tuple(inputs[: len(original.inputs)]),
             outputs=tuple(map(self.tensor, node.outputs)),
             intermediates=tuple(map(editor.add, node.setup.intermediates)),
+            origin=node.setup.place,
         )
-        editor.nodes.append(Descendant.of(written, node.setup.place))
+        editor.nodes.append(written)
 
     def _derived(self, node: PlanNode, is_outermost: bool) -> Sequence[int]:
         """A node that specialising made, which has a step but no operator."""

@@ -18,7 +18,7 @@ from interp.kernels.support import runnable_nodes
 from interp.limits import Limits
 from interp.plan.preparing import Settings
 from interp.plan.program import Planner, Program
-from interp.rewrites.editing import Descendant, Workspace, renamed
+from interp.rewrites.editing import Workspace, renamed
 from interp.rewrites.equivalents import narrow_weights, real_weights
 from interp.rewrites.freezing import frozen
 from interp.rewrites.idle_variables import without_idle_variables
@@ -152,7 +152,7 @@ def _with_half_weights(graph: Subgraph) -> Subgraph:
 def _require_accepted(model: Model, device: Device) -> None:
     found: dict[tuple[str, Objection], dict[tuple[int, int], None]] = defaultdict(dict)
     for use in uses_in(*model.subgraphs):
-        origins = [use.node.origin] if isinstance(use.node, Descendant) else []
+        origins = [use.node.origin] if use.node.origin else []
         for objection in device.objections(use):
             found[use.node.op, objection] |= dict.fromkeys(origins)
     lines = []
