@@ -1,7 +1,7 @@
 """Transposed convolutions: each input position adds to a window of the output."""
 
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,10 +23,11 @@ class Scattering(WindowedProduct):
     def reverse_geometry(self, space: Shape, weights: Array) -> Geometry:
         return self.window.over(space, self.channels_first(weights).shape[1:-1])
 
-    def checked_shape(
-        self, space: Shape, input: Array, weights: Array, bias: Array | None
-    ) -> Shape:
-        channels, *_, depth = self.channels_first(weights).shape
+    def shape(self, output_shape: Array, weights: Array, input: Array, bias: Array | None) -> Shape:
+        self.check_ranks(input, weights)
+        require_shape("output_shape", output_shape, input.ndim)
+        wanted = tuple(output_shape.tolist())
+        space, (channels, *_, depth) = wanted[1:-1], self.channels_first(weights).shape
         if depth != input.shape[-1]:
             raise InputError(f"the weights take {depth} channels, not {input.shape[-1]}")
         if min(space) < 0 or self.reverse_geometry(space, weights).output != input.shape[1:-1]:
@@ -35,9 +36,12 @@ class Scattering(WindowedProduct):
                 f"with strides {list(self.window.stride)} and {self.window.padding} padding"
             )
         self.check_channels(channels, bias)
-        return (len(input), *space, channels)
+        if (shape := (len(input), *space, channels)) != wanted:
+            raise InputError(f"output_shape is {list(wanted)}, but the operands give {list(shape)}")
+        return shape
 
-    def effort_for(self, output: Shape, input: Array, weights: Array) -> Effort:
+    def effort(self, output_shape: Array, weights: Array, input: Array, *_: object) -> Effort:
+        output = tuple(output_shape.tolist())
         padded = self.reverse_geometry(output[1:-1], weights).padded_bytes(output)
         return Effort(prod(input.shape[:-1]) * weights.size, scratch=padded)
 
@@ -47,7 +51,8 @@ class Scattering(WindowedProduct):
         summed = tuple(range(ordered.ndim - 1))
         return np.ascontiguousarray(self.arithmetic.widen_weights(ordered, summed))
 
-    def scatter(self, space: Shape, input: Array, weights: Array, bias: Array | None) -> Array:
+    def run(self, output_shape: Array, weights: Array, input: Array, bias: Array | None) -> Array:
+        space = tuple(output_shape[1:-1].tolist())
         values, matrices, scales = self.widen(input, weights)
         geometry, channels = self.reverse_geometry(space, weights), matrices.shape[-1]
         sums = np.zeros((len(input), *geometry.padded, channels), values.dtype)
@@ -60,28 +65,11 @@ class Scattering(WindowedProduct):
         return self.finish(np.ascontiguousarray(sums[geometry.interior]), bias, scales)
 
 
-class _ShapedByOperand(Scattering):
-    def shape(self, output_shape: Array, weights: Array, input: Array, bias: Array | None) -> Shape:
-        self.check_ranks(input, weights)
-        require_shape("output_shape", output_shape, input.ndim)
-        wanted = tuple(output_shape.tolist())
-        shape = self.checked_shape(wanted[1:-1], input, weights, bias)
-        if shape != wanted:
-            raise InputError(f"output_shape is {list(wanted)}, but the operands give {list(shape)}")
-        return shape
-
-    def effort(self, output_shape: Array, weights: Array, input: Array, *_: object) -> Effort:
-        return self.effort_for(tuple(output_shape.tolist()), input, weights)
-
-    def run(self, output_shape: Array, weights: Array, input: Array, bias: Array | None) -> Array:
-        return self.scatter(tuple(output_shape[1:-1].tolist()), input, weights, bias)
-
-
-class TransposedConvolution(_ShapedByOperand):
+class TransposedConvolution(Scattering):
     """Weights are [output channels, height, width, input channels]."""
 
 
-class TransposedConvolution3D(_ShapedByOperand):
+class TransposedConvolution3D(Scattering):
     """Weights are [depth, height, width, output channels, input channels]."""
 
     row_axes: ClassVar[int] = 4
@@ -95,19 +83,20 @@ class TransposedConvolutionWithBias(Scattering):
 
     last_extent: Shape  # The outputs from the last input position on, as the file declares them.
 
-    def space(self, input: Array, weights: Array) -> Shape:
-        usual = self.window.stride if self.window.padding == "SAME" else weights.shape[1:3]
-        return self.window.spread(input.shape[1:3], self.last_extent or usual)
-
-    def shape(self, input: Array, weights: Array, bias: Array | None) -> Shape:
+    def _usual_operands(self, input: Array, weights: Array, bias: Array | None) -> Any:
         self.check_ranks(input, weights)
-        return self.checked_shape(self.space(input, weights), input, weights, bias)
+        usual = self.window.stride if self.window.padding == "SAME" else weights.shape[1:3]
+        space = self.window.spread(input.shape[1:3], self.last_extent or usual)
+        return np.array([len(input), *space, len(weights)], object), weights, input, bias
 
-    def effort(self, input: Array, weights: Array, bias: Array | None) -> Effort:
-        return self.effort_for(self.shape(input, weights, bias), input, weights)
+    def shape(self, *operands: Any, **_: Any) -> Shape:
+        return super().shape(*self._usual_operands(*operands))
 
-    def run(self, input: Array, weights: Array, bias: Array | None) -> Array:
-        return self.scatter(self.space(input, weights), input, weights, bias)
+    def effort(self, *operands: Any, **_: Any) -> Effort:
+        return super().effort(*self._usual_operands(*operands))
+
+    def run(self, *operands: Any, **_: Any) -> Array:
+        return super().run(*self._usual_operands(*operands))
 
 
 _OUTPUT_SHAPE = Operand("output_shape", {DType.INT32}, decides_shape=True)
