@@ -97,7 +97,7 @@ def side_by_side(
         )
         for contender, its in zip(contenders, arranged, strict=True)
     ]
-    scales = {frozenset(map(_storage, contender.inputs.values())) for contender in contenders}
+    scales = {frozenset((t.dtype, t.scaling) for t in each.inputs.values()) for each in contenders}
     for results in zip_longest(*map(_one_by_one, runs, contenders)):
         if len({result and (result.sample,) for result in results}) > 1:
             errors = (r.error for r in results if isinstance(r, Failure) and r.sample is None)
@@ -151,12 +151,6 @@ def _arranged(first: Contender, contender: Contender, given: InputFiles) -> Inpu
     if order and len(order) == len(free) and len(files) % len(free) == 0:
         files = [files[start + k] for start in range(0, len(files), len(free)) for k in order]
     return replace(given, files=files, named=shared, feed=fed)
-
-
-def _storage(tensor: Tensor) -> tuple[object, ...]:
-    if tensor.quantization is None:
-        return (tensor.dtype,)
-    return tensor.dtype, *tensor.quantization.scales.flat, *tensor.quantization.zero_points.flat
 
 
 def _took_stored_values(result: Prediction | Failure) -> bool:

@@ -156,15 +156,15 @@ def _open(model: ModelFile) -> tuple[Source, tuple[PartInfo, ...]]:
 def _tensor(graph: Subgraph, index: int) -> TensorInfo:
     tensor = graph.tensors[index]
     block_size = tensor.quantization.block_size if tensor.quantization else 0
-    quantization = None if block_size else tensor.quantization
+    scales, zero_points = ((), ()) if block_size else tensor.scaling
     return TensorInfo(
         index,
         tensor.name,
         str(tensor.dtype),
         tensor.shape,
         tensor.shape_signature or tensor.shape,
-        tuple(quantization.scales.tolist()) if quantization else (),
-        tuple(quantization.zero_points.tolist()) if quantization else (),
+        scales,
+        zero_points,
         block_size,
     )
 

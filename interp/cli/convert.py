@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from interp.analysis.converting import ConversionReport, GivenShapes, convert
+from interp.cli.inputs import refuse_overwriting
 from interp.cli.options import limit_options
 from interp.cli.output import note
 from interp.cli.terminal_tables import format_bytes, print_lines
@@ -62,9 +63,8 @@ def command(
         raise InputError(f"{str(model)!r} is a TFLite model already; give --for, or -o model.cc")
     folder = model.parent.parent if model.parent.is_file() else model.parent  # Outside a bundle.
     output = output or folder / f"{model.stem}{f'_{target}' if target else ''}.tflite"
-    read = [model, model.parent, *[model.with_suffix(".bin")] * (model.suffix.lower() == ".xml")]
-    if output.exists() and any(path.exists() and output.samefile(path) for path in read):
-        raise InputError(f"{str(output)!r} is part of the network; choose another output file")
+    weights = str(model.with_suffix(".bin")) if model.suffix.lower() == ".xml" else None
+    refuse_overwriting([output], model, [weights])
     result = convert(model, target, shapes=_parsed(shapes), keep_loops=keep_loops, limits=limits)
     result.save(output)
     print_lines(_report(result))

@@ -132,14 +132,9 @@ def _options(use: Use) -> Iterator[str]:
         yield f"it ignores the activation {use.activation}"
 
 
-def _pair(tensor: Tensor) -> tuple[list[float], list[int]] | None:
-    held = tensor.quantization
-    return (held.scales.tolist(), held.zero_points.tolist()) if held else None
-
-
 def _same_scales(inputs: list[Tensor], outputs: list[Tensor]) -> Iterator[str]:
     for output in outputs:
-        if output.dtype is DType.INT8 and any(_pair(input) != _pair(output) for input in inputs):
+        if output.dtype is DType.INT8 and any(each.scaling != output.scaling for each in inputs):
             yield "its inputs and output must have the same scale and zero point"
 
 

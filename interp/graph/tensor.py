@@ -137,6 +137,13 @@ class Tensor:
             data.release(lambda: storage.encode(recover(), dtype))
 
     @property
+    def scaling(self) -> tuple[tuple[float, ...], tuple[int, ...]]:
+        """Its scales and zero points as plain numbers, which can be compared; if it has any."""
+        if (held := self.quantization) is None:
+            return (), ()
+        return tuple(held.scales.tolist()), tuple(held.zero_points.tolist())
+
+    @property
     def scale(self) -> float:
         """The tensor's one scale, for operators that need it to have exactly one."""
         return float(self._per_tensor().scales.flat[0])

@@ -21,7 +21,7 @@ from interp.limits import Limits
 from interp.plan.plan import Plan
 from interp.plan.preparing import Settings
 from interp.plan.program import Program
-from interp.runtime.arguments import checked_index, checked_shape, require_dynamic
+from interp.runtime.arguments import checked_index, checked_shape, fits, require_dynamic
 from interp.runtime.collector import collector_paused
 from interp.runtime.session import Session
 
@@ -215,7 +215,8 @@ class CompiledModel:
         """An input with open dimensions takes its buffer's shape."""
         session, bindings = self._session, self._session.bindings[signature.subgraph]
         for name, index in signature.inputs.items():
-            if _may_take(bindings.graph.tensors[index], shape := inputs[name].array.shape):
+            allowed, shape = bindings.graph.tensors[index].shape_signature, inputs[name].array.shape
+            if allowed and -1 in allowed and fits(allowed, shape):
                 session.resize(bindings, index, shape)
         for index in (*signature.inputs.values(), *signature.outputs.values()):
             _require_numbers(bindings.graph.tensors[index])
@@ -291,12 +292,6 @@ def _arrays(names: Iterable[str], buffers: Mapping[str, TensorBuffer], side: _Si
         if not isinstance(buffers.get(name), TensorBuffer):
             raise InputError(f"there is no TensorBuffer for {name!r} among the {side}")
     return [buffers[name].array for name in names]
-
-
-def _may_take(tensor: Tensor, shape: Shape) -> bool:
-    declared = tensor.shape_signature or ()
-    fits = (wanted in (-1, size) for wanted, size in zip(declared, shape, strict=True))
-    return -1 in declared and len(declared) == len(shape) and all(fits)
 
 
 def _chosen(accelerators: HardwareAccelerator | None, options: Options | None) -> dict[str, Any]:

@@ -33,12 +33,15 @@ def checked_shape(sizes: Any) -> Shape:
     return shape
 
 
+def fits(allowed: Shape, shape: Shape) -> bool:
+    """`allowed` has -1 where any size will do."""
+    pairs = zip(allowed, shape, strict=True)
+    return len(allowed) == len(shape) and all(fixed in (-1, size) for fixed, size in pairs)
+
+
 def require_dynamic(tensor: Tensor, present: Shape, shape: Shape) -> None:
     """A strict resize may change only the dimensions that the model leaves open."""
-    allowed = tensor.shape_signature or present
-    if len(allowed) != len(shape) or any(
-        fixed not in (-1, size) for fixed, size in zip(allowed, shape, strict=True)
-    ):
+    if not fits(allowed := tensor.shape_signature or present, shape):
         raise InputError(
             f"cannot resize {tensor.name!r} to {list(shape)} with strict=True: "
             f"only the -1 dimensions of {list(allowed)} may change"

@@ -8,16 +8,15 @@ from tokenize import TokenError
 
 import numpy as np
 
-from interp.errors import InputError
+from interp.errors import InputError, reworded
 from interp.graph import Array, DType, Shape, Tensor, storage
 
 
 def read_array(content: bytes, tensor: Tensor) -> Array:
     """In the tensor's type, if that changes nothing but the width of its numbers."""
-    try:
+    faults = ValueError, MemoryError, OverflowError, SyntaxError, TokenError
+    with reworded(faults, InputError, "it is not a plain .npy file ({error})"):
         value = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    except (ValueError, MemoryError, OverflowError, SyntaxError, TokenError) as error:
-        raise InputError(f"it is not a plain .npy file ({error})") from None
     given, wanted = value.dtype.kind, tensor.dtype.numpy.kind
     if wanted == "O" and given in "OSU":
         words = [word.encode() if isinstance(word, str) else word for word in value.flat]
