@@ -29,7 +29,7 @@ class Program:
         self._prepared: dict[int, Plan] = {}
         self._most_bytes = min(_KEPT_BYTES, settings.limits.memory / 8)
         # The cache hands out an empty list to fill, so that it holds nothing of the caller's.
-        self._places = lru_cache(_KEPT + len(model.subgraphs))(_new_place)
+        self._places = lru_cache(_KEPT + len(model.subgraphs))(lambda key: list[Any]())
 
     def __deepcopy__(self, memo: object) -> Program:
         return self
@@ -58,10 +58,6 @@ class Program:
         self._kept_bytes += size
         self._places(key).append(made)
         return made
-
-
-def _new_place(key: Hashable) -> list[Any]:
-    return []
 
 
 class Planner(Budget):

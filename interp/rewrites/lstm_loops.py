@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import permutations
 from math import prod
 from typing import NamedTuple
@@ -63,7 +64,7 @@ class _Body:
         self.editor, self.loop = editor, loop
         self.makers = {index: node for node in loop.body for index in node.outputs}
         self.following = dict(zip(loop.carried, loop.results, strict=True))
-        self._forms: dict[int, dict[int, Array]] = {}
+        self.affine = cache(self._affine)
 
     def source(self, index: int) -> int:
         """The tensor that `index` is a reshaping of."""
@@ -104,13 +105,8 @@ class _Body:
             except _MismatchError:
                 continue
 
-    def affine(self, index: int) -> dict[int, Array]:
-        """A batch of rows as the sum of a matrix times each source. The bias is one column."""
-        if index not in self._forms:
-            self._forms[index] = self._affine(index)
-        return self._forms[index]
-
     def _affine(self, index: int) -> dict[int, Array]:
+        """A batch of rows as the sum of a matrix times each source. The bias is one column."""
         editor, node = self.editor, self.makers.get(index)
         shape, value = editor.shape(index), editor.value(index)
         if editor.tensors[index].dtype is not DType.FLOAT32 or not shape:
