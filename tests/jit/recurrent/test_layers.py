@@ -118,6 +118,17 @@ def test_float16(as_inputs):
     check_compiled(net.case().but(tolerance=2e-3))
 
 
+@pytest.mark.parametrize(("batch", "units"), [(1, 70), (3, 21), (9, 21)])
+def test_gates_saturate_and_a_nan_stays_in_its_sequence(target, batch, units):
+    case = Net(ONE_WAY_LSTM, batch=batch, units=units, time=8, invokes=1).case()
+    ((input,),) = case.steps
+    input[1:5, :, 0] = np.float32([[1e3], [-1e30], [np.inf], [-np.inf]])
+    input[6, 0, 1] = np.nan
+    output = case.run(backend="jit")[0][0]
+    assert np.isnan(output[6:, 0]).all() and np.isnan(output).sum() == 2 * units
+    check_compiled(case.but(tolerance=5e-5))
+
+
 def test_integer_layer_norm_of_equal_sums():
     """Without weights, the variance is zero and the least one stands in."""
     net = Net(ONE_WAY_LSTM, "int8", units=70, projection=67, batch=3, **EVERYTHING)

@@ -113,10 +113,11 @@ class Parameters:
         target, arithmetic = self.scope.target, dense.arithmetic
         tile = self._tile(dense)
         # Even one row needs several independent sums to keep the multipliers busy.
-        few_registers = target.registers < 32 and target.has_fma  # Or 4 by 3 would spill.
-        rows, vectors = (
-            (4, 3) if few_registers and tile.dot is Dot.FLOATS else (target.registers // 8, 4)
-        )
+        rows, vectors = target.registers // 8, 4
+        if tile.dot is Dot.FLOATS and target.registers < 32 and target.has_fma:
+            rows, vectors = 4, 3  # Without fused multiply-adds, that would spill.
+        elif isinstance(dense, Abreast) and target.vector_bytes == 64:
+            rows, vectors = 8, 3  # So wide a panel overflows the nearest cache: read it once.
         vectors = min(vectors, -(-dense.shape[0] // target.lanes))
         tile = replace(tile, rows=rows, vectors=vectors, lanes=target.lanes)
         if batch == 1:
