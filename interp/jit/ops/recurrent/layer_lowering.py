@@ -133,7 +133,7 @@ def _walk(scope: Scope, extent: _Extent, passes: list[_Pass]) -> None:
 def _prepare(
     parameters: Parameters, direction: Direction, extent: _Extent, type: Type, place: Arguments
 ) -> _Pass:
-    """Schedules the input products."""
+    """Schedules the input products, unless they are left to the walk."""
     cell, target = direction.cell, parameters.scope.target
     arithmetic, arguments = _arithmetic(parameters, cell, extent.batch)
     arguments |= place | {"units": cell.units, "outputs": cell.outputs}

@@ -64,7 +64,7 @@ class NarrowProduct:
         next_panel, next_row = Variable(rising.select(0, panels - 1)), Variable(code.index(0))
         for _ in code.range(panels * ((count + most - 1) // most)):
             panel, row = next_panel.value, next_row.value
-            stays = (row + most - count) >> 63
+            stays = (row + most - count) >> 63  # All ones while the panel has more rows to meet.
             next_row.value = (row + most) & stays
             next_panel.value = panel + (rising.select(code.index(1), -1) & ~stays)
             height = (count - row).min(most)
@@ -93,6 +93,7 @@ class NarrowProduct:
     def _multiply(
         self, input: Rows, output: Rows, panel: Value, first: Value, size: int, used: Tile
     ) -> None:
+        """`size` rows from the `first`, times those vectors of the panel that `used` has."""
         code, tile = panel.code, self.tile
         steps, channel = self._argument(code, "steps"), panel * tile.width
         weights, columns = (code.pointer(f"{self.name}_{n}", I32) for n in ("weights", "columns"))

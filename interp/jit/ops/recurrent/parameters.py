@@ -168,7 +168,7 @@ class Parameters:
 
 
 def _release(dense: StackedDense, recover: Callable[[], Array]) -> None:
-    """`recover` gives the whole matrix."""
+    """`recover` gives the whole matrix, whose parts fill its left side and then any right one."""
     channels, depth = dense.shape
     for number, slot in enumerate(dense.weights):
         units, width = slot.tensor.shape

@@ -147,10 +147,8 @@ class _Step:
         early = {gate: self.finished(gate) for gate in self.gates if gate != "output"}
         for unit in group.vectors(group.units):
             sums = {gate: row(unit) for gate, row in early.items()}
-            renewed = arithmetic.remember(
-                sums["forget"], cell(unit), sums.get("input"), sums["cell"]
-            )
-            (self.cell + unit).store(renewed)
+            forget, admit, candidate = sums["forget"], sums.get("input"), sums["cell"]
+            (self.cell + unit).store(arithmetic.remember(forget, cell(unit), admit, candidate))
             if arithmetic.exposes_input_gate:
                 (shown + unit).store(sums["input"])
         output = self.finished("output")
