@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import signal
 
 # Tests run in several processes, and results must not depend on BLAS threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -19,6 +20,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if name := os.environ.get("EMULATE"):
     from tests.support.emulation import emulate
