@@ -64,7 +64,7 @@ class SignalIfOftenSplit(QuantizeChunks):
         depth, count = code.integer("depth"), Variable(code.index(0))
         for sample in code.range(1, 2 * _SAMPLED_ROWS, 2):
             row = code.integer("rows") * sample // (2 * _SAMPLED_ROWS)
-            steps = RowSteps(code.pointer("source", F32) + row * depth, depth, self.asymmetric)
+            steps = RowSteps.of(code.pointer("source", F32) + row * depth, depth, self.asymmetric)
             for _, values in self.chunks(steps, code.constant(I32, 0), I16):
                 count.value += (
                     _is_split(values, _pair_sums(values)).bit_mask().to(I64).apply("ctpop")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from interp.jit.emit import (
 )
 
 LINE_FLOATS = 16
+_ROWS_AT_ONCE = 8
 
 
 class Widen(Microkernel):
@@ -122,7 +123,8 @@ class QuantizeRows(Microkernel):
             if in_pieces:
                 start, depth = _piece(code, row)
                 measured = code.pointer("extremes", F32), code.integer("measured")
-            steps = RowSteps(code.pointer("source", F32) + start, depth, self.asymmetric, measured)
+            source = code.pointer("source", F32) + start
+            steps = RowSteps.of(source, depth, self.asymmetric, measured)
             zero = steps.stored_zero(self.target)
             target = code.pointer("target", self.target) + start
             for done in code.range(0, depth, lanes):
@@ -144,10 +146,9 @@ class QuantizeChunks(Microkernel):
     order: tuple[int, ...]
 
     def emit(self, code: Code) -> None:
-        depth, size = code.integer("depth"), len(self.order)
-        for row in code.items():
+        size = len(self.order)
+        for row, steps in _measured_items(code, self.asymmetric):
             target = code.pointer("target", self.element) + row * code.integer("chunks") * size
-            steps = RowSteps(code.pointer("source", F32) + row * depth, depth, self.asymmetric)
             zero = self.write_row(row, steps, target)
             steps.store_range(code.pointer("ranges", I32) + 2 * row, zero)
 
@@ -174,21 +175,22 @@ class QuantizeChunks(Microkernel):
 class RowSteps:
     """A row of floats, measured and ready to be quantised."""
 
-    def __init__(
-        self,
+    def __init__(self, source: Pointer, asymmetric: bool, grid: Sequence[Value]) -> None:
+        self.source, (self.scale, inverse, self.zero_point) = source, grid
+        self.inverse = inverse.min(float(GREATEST_FACTOR))
+        lowest = -128 if asymmetric else -127
+        self.ends = [(end - self.zero_point).to(F32) for end in (lowest, 127)]
+
+    @classmethod
+    def of(
+        cls,
         source: Pointer,
         depth: Value,
         asymmetric: bool,
         measured: tuple[Pointer, Value] | None = None,
-    ) -> None:
+    ) -> RowSteps:
         """Other floats with the same extremes may be `measured` instead."""
-        self.source, self.asymmetric = source, asymmetric
-        self.scale, self.inverse, self.zero_point = self._range(
-            *_extremes(*measured or (source, depth))
-        )
-        self.inverse = self.inverse.min(float(GREATEST_FACTOR))
-        lowest = -128 if asymmetric else -127
-        self.ends = [(end - self.zero_point).to(F32) for end in (lowest, 127)]
+        return cls(source, asymmetric, _range(*_extremes(*measured or (source, depth)), asymmetric))
 
     def at(self, offset: Value, lanes: int) -> Value:
         """The steps, less the zero point."""
@@ -201,20 +203,38 @@ class RowSteps:
     def store_range(self, pair: Pointer, zero: Value) -> None:
         pair.cast(F32)[0], pair[1] = self.scale, zero
 
-    def _range(self, least: Value, greatest: Value) -> tuple[Value, Value, Value]:
-        if not self.asymmetric:
-            largest = greatest.max(-least)
-            largest = largest.equals(0).select(127, largest)
-            return largest / 127, 127 / largest, least.code.constant(I32, 0)
-        low, high = least.to(F64), greatest.to(F64)
-        scale = low.equals(high).select(1, (greatest - least).to(F64) / 255)
-        below, above = -low / scale, high / scale
-        exact_zero = (128 + below < 127 + above).select(below - 128, 127 - above)
-        return (
-            scale.to(F32),
-            1 / scale.to(F32),
-            _round_half_away(exact_zero.clamp(-128, 127), float(np.nextafter(0.5, 0))),
-        )
+
+def _measured_items(code: Code, asymmetric: bool) -> Iterator[tuple[Value, RowSteps]]:
+    """A native loop over the rows. A few share each division, which a short row would wait for."""
+    source, depth = code.pointer("source", F32), code.integer("depth")
+    for first in code.range(code.begin, code.end, _ROWS_AT_ONCE):
+        count = (code.end - first).min(_ROWS_AT_ONCE)
+        ends = [Variable(code.constant(F32.vector(_ROWS_AT_ONCE), 0)) for _ in range(2)]
+        for n in code.range(count):
+            for kept, end in zip(ends, _extremes(source + (first + n) * depth, depth), strict=True):
+                is_earlier = code.first_lanes(n, _ROWS_AT_ONCE)
+                kept.value = is_earlier.select(kept.value, end.splat(_ROWS_AT_ONCE))
+        ranges = _range(ends[0].value, ends[1].value, asymmetric)
+        for n in code.range(count):
+            own = [values.lane(n) for values in ranges]
+            yield first + n, RowSteps(source + (first + n) * depth, asymmetric, own)
+
+
+def _range(least: Value, greatest: Value, asymmetric: bool) -> tuple[Value, Value, Value]:
+    """The scale, its inverse and the zero point."""
+    if not asymmetric:
+        largest = greatest.max(-least)
+        largest = largest.equals(0).select(127, largest)
+        return largest / 127, 127 / largest, least.like(0).to(I32)
+    low, high = least.to(F64), greatest.to(F64)
+    scale = low.equals(high).select(1, (greatest - least).to(F64) / 255)
+    below, above = -low / scale, high / scale
+    exact_zero = (128 + below < 127 + above).select(below - 128, 127 - above)
+    return (
+        scale.to(F32),
+        1 / scale.to(F32),
+        _round_half_away(exact_zero.clamp(-128, 127), float(np.nextafter(0.5, 0))),
+    )
 
 
 def _extremes(source: Pointer, depth: Value) -> tuple[Value, Value]:
@@ -229,7 +249,8 @@ def _extremes(source: Pointer, depth: Value) -> tuple[Value, Value]:
     whole = depth & -lanes
     for done in code.range(0, whole, lanes):
         include((source + done).load(lanes))
-    include(code.first_lanes(depth - whole, lanes).select((source + whole).load(lanes), 0))
-    nan_or_zero = poison.value.reduce(Value.__add__)
+    with code.when(whole < depth):
+        include(code.first_lanes(depth - whole, lanes).select((source + whole).load(lanes), 0))
+    nan_or_zero = poison.value.differs(0).any().select(code.constant(F32, np.nan), 0)
     low, high = least.value.reduce(Value.min), greatest.value.reduce(Value.max)
     return low + nan_or_zero, high + nan_or_zero

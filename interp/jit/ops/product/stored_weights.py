@@ -60,8 +60,13 @@ class WeightCoding:
             return [((field.reinterpret(U8) & most) - half).reinterpret(I32) for field in fields]
         elements = words.reinterpret(self.dot.weight)
         spare = self.dot.weight.bits - self.bits
-        lifted = (elements << (spare - field * self.bits) for field in range(self.fields))
-        return [(field >> spare).reinterpret(I32) for field in lifted]
+        tops = (elements << (spare - field * self.bits) for field in range(self.fields))
+        return [(field >> spare).reinterpret(I32) for field in tops]
+
+    def lifted(self, words: Value) -> list[Value]:
+        """As `spread` in half the steps, with each weight at the top of its byte."""
+        top = 0x01010101 * (0xFF00 >> self.bits & 0xFF)
+        return [words << lift & top for lift in reversed(range(0, 8, self.bits))]
 
     def accumulate(self, sums: Value, groups: list[Value], operands: list[Value]) -> Value:
         terms = zip(groups, operands, strict=True)
@@ -145,6 +150,8 @@ class StreamingProduct(_StoredProduct):
         weights = [self.weights_of(code, channel) for channel in channels]
         scales = [self.scales_of(code, channel) for channel in channels]
         sums, input = [Variable(self.zero(code)) for _ in channels], self.input_of(code, row)
+        lift = 8 - coding.bits if code.target.is_x86 and code.target.byte_dot else 0
+        spread = coding.lifted if lift else coding.spread
         for chunk in code.range(code.integer("chunks")):
             groups = [
                 (input + (chunk * coding.fields + field) * lanes).load(lanes)
@@ -153,17 +160,24 @@ class StreamingProduct(_StoredProduct):
             for total, words, own_scales in zip(sums, weights, scales, strict=True):
                 (words + chunk * lanes + _READ_AHEAD // 4).prefetch()
                 start = groups[0].like(0) if coding.block else total.value
-                operands = coding.spread((words + chunk * lanes).load(lanes))
+                operands = spread((words + chunk * lanes).load(lanes))
                 whole = coding.accumulate(start, groups, operands)
                 if coding.block:
                     whole = whole.to(F32).multiply_add(self._scales(own_scales, chunk), total.value)
                 total.value = whole
-        return [total.value.reduce(Value.__add__) for total in sums]
+        lowered = (each.value * 2.0**-lift if coding.block else each.value >> lift for each in sums)
+        return [total.reduce(Value.__add__) for total in lowered]
 
     def _scales(self, scales: Pointer, chunk: Value) -> Value:
         """The scale of each word in a chunk. Past a row's `last_block` there could be a NaN."""
         code, block_words = scales.code, self.coding.block // self.coding.per_word
         first, lanes = chunk * code.target.lanes >> block_words.bit_length() - 1, code.target.lanes
+        if code.target.has_masks and (count := lanes // block_words) > 1:
+            held = (scales + first).load(count)
+            if code.has("last_block"):
+                is_in_row = code.first_lanes(code.integer("last_block") + 1 - first, count)
+                held = is_in_row.select(held, 0)
+            return held.shuffle(lane // block_words for lane in range(lanes))
         result = scales[first].splat(lanes)
         for start in range(block_words, lanes, block_words):  # Blends cost less than a permutation.
             picks = [lane + lanes * (lane >= start) for lane in range(lanes)]
