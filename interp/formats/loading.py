@@ -19,7 +19,7 @@ from interp.formats.tflite.reader import read_tflite
 from interp.formats.tflite.schema_additions import ExternalBuffer
 from interp.frozen import frozen
 from interp.graph import Array, Model
-from interp.graph.memory import aligned_copy, allocate
+from interp.graph.memory import aligned_copy, allocate, keep_heap
 from interp.graph.validation import require_finite_scales
 from interp.limits import Limits
 
@@ -104,6 +104,8 @@ class Source:
             if self.content[4:8] != b"TFL3":
                 raise BrokenModelError(f"not a TFLite model: {_identify(self.content)}")
             external = _ExternalWeights(self.path, not (own or isinstance(self.content, bytes)))
+            if own:
+                keep_heap(2 * len(self.content))  # The copies, and then their packed forms.
             keep = self._copy if own else np.asarray
             model = read_tflite(self.content, external, keep, limits)
             if not to_describe:

@@ -1,5 +1,6 @@
 """Arrays that compiled code can use in place."""
 
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -10,6 +11,7 @@ from interp.graph.dtypes import Array, Shape
 ALIGNMENT = 64
 SLACK = 256  # Compiled code may read, but never write, this many bytes past an array's end.
 _SMALLEST_PAGE = 4096
+_MOST_KEPT = 30 * 2**20  # glibc ignores a block of 32 MiB.
 
 
 def allocate(shape: Shape, dtype: DTypeLike, zeroed: bool = True) -> Array:
@@ -17,6 +19,21 @@ def allocate(shape: Shape, dtype: DTypeLike, zeroed: bool = True) -> Array:
     size = prod(shape) * np.dtype(dtype).itemsize
     block = (np.zeros if zeroed else np.empty)(size + ALIGNMENT + SLACK, np.uint8)
     return np.ndarray(shape, dtype, block, -address_of(block) % ALIGNMENT)
+
+
+def keep_heap(size: int) -> None:
+    """Spares most page faults for about so many bytes of arrays. They can take a third of a run."""
+    _free_twice(min(1 << size.bit_length(), _MOST_KEPT))
+
+
+@cache
+def _free_twice(size: int) -> None:
+    """glibc keeps blocks in its heap up to the largest that was ever freed.
+
+    So the second comes from there, and NumPy asks for huge pages for that part of the heap.
+    """
+    for _ in range(2):
+        np.empty(size, np.uint8)
 
 
 def aligned_copy(values: Array) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from interp.graph import Array
+from interp.graph.memory import keep_heap
 from interp.plan.nodes import PlanNode
 from interp.plan.plan import Plan
 from interp.plan.program import Planner, Program
@@ -25,16 +25,6 @@ Record = Callable[[str, Array], None]
 
 _WORK_PER_CALL, _WORK_TO_CHECK = 150_000, 150_000
 _LONG_WORK = 10**8
-_LARGEST_KEPT_BITS = 24
-
-
-@cache
-def _keep_heap(bits: int) -> None:
-    """Spares each invoke the page faults of fresh memory, which can take a third of its time.
-
-    glibc gives free memory back to the system, beyond twice the largest block that was ever freed.
-    """
-    np.empty(2**bits, np.uint8)
 
 
 class Executor(Planner):
@@ -74,7 +64,7 @@ class Executor(Planner):
     def evaluate(self, plan: Plan, inputs: Values, count: int | None = None) -> Values:
         """One invoke, or its first `count` nodes. The result has the plan's outputs."""
         self.begin()
-        _keep_heap(min(plan.peak_bytes.bit_length() + 3, _LARGEST_KEPT_BITS))
+        keep_heap(8 * plan.peak_bytes)
         with np.errstate(all="ignore"):
             return self._evaluate(plan, inputs, count)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from interp.frozen import frozen
 from interp.graph import DType
+from interp.jit.emit import Target
 from interp.jit.native.buffers import Address
 from interp.jit.native.schedule import Argument
 from interp.jit.ops.product.calls import multiply, multiply_rows
@@ -29,8 +30,8 @@ from interp.jit.ops.product.images import (
 )
 from interp.jit.ops.product.run_time import run_time_factor
 from interp.jit.ops.product.weights import multiplies_bytes_as_words
-from interp.jit.ops.product.winograd import convolve_winograd, suits_winograd
 from interp.jit.scope import NotCompiled, Scope, lowering
+from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.convolution import (
     Convolution,
     WindowedProduct,
@@ -42,6 +43,8 @@ from interp.plan.nodes import PlanNode, placeholder
 
 _CACHED_BYTES = 2**19
 _COPIED_BYTES = 2**17
+_DEEPEST_BYTES = 2**29 // (9 * 255 * 255)  # For Winograd: four times such a sum fits 32 bits.
+_LEAST_BYTE_PIXELS = 64
 
 
 @frozen
@@ -80,6 +83,17 @@ def _placement(scope: Scope, node: PlanNode, step: WindowedProduct) -> Placement
     return Placement(node.inputs[0], input.shape, geometry.window, geometry.before, geometry.output)
 
 
+def _suits_winograd(
+    target: Target, step: WindowedProduct, at: Placement, units: int, depth: int
+) -> bool:
+    window, arithmetic = at.window, step.arithmetic
+    plain = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+    large = depth == at.shape[-1] >= 8 and depth * units >= 128 and min(at.output) >= 4
+    if multiplies_bytes_as_words(arithmetic, target):
+        return plain and large and depth <= _DEEPEST_BYTES and prod(at.output) >= _LEAST_BYTE_PIXELS
+    return plain and large and isinstance(arithmetic, FloatArithmetic)
+
+
 def _convolve(
     scope: Scope, node: PlanNode, step: WindowedProduct, at: Placement, tail: Tail
 ) -> None:
@@ -97,7 +111,9 @@ def _convolve(
         if is_channelwise(at, units, depth):
             convolve_channelwise(scope, node, step, at, tail)
             return
-        if suits_winograd(scope.target, step, at, units, depth):
+        if _suits_winograd(scope.target, step, at, units, depth):
+            from interp.jit.ops.product.winograd import convolve_winograd  # It is large.
+
             convolve_winograd(scope, node, step, at, tail)
             return
         if is_dense and multiplies_bytes_as_words(arithmetic, scope.target):

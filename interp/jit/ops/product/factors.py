@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -53,26 +54,33 @@ def constant_factor(
 ) -> Factor:
     """`arrange` gives a view of the weights with channels first, each of which is so many runs."""
     target, shape, dtype = scope.target, weights.shape, weights.dtype.numpy
-    stand_in = np.empty(shape, dtype)  # Never touched, so it takes no memory.
-    seen = arrange(stand_in)
+    seen, *view = _view_of(arrange, shape, dtype)
 
     def pack() -> packing.Panels:
-        channels, depth = len(seen), seen[0].size // runs
+        channels, depth = seen[0], prod(seen[1:]) // runs
         # Narrow groups and shallow runs are mostly padding once packed.
         size = (channels + groups * target.lanes) * runs * (depth + 3) * dtype.itemsize
         scope.check_memory(size, "the size of the packed weights")
         ordered = arrange(weights.value).reshape(channels, runs, depth)
         panels = packing.pack(target, arithmetic, ordered, groups, tile)
-        if seen.size == weights.size:
+        if prod(seen) == weights.size:
             weights.release(partial(_unpacked, panels, arrange, shape, dtype))
         return panels
 
-    view = seen.shape, seen.strides, address_of(seen) - address_of(stand_in)
     panels = weights.layout(
-        (packing.packing_key(target, arithmetic), view, runs, groups, tile), pack
+        (packing.packing_key(target, arithmetic), seen, *view, runs, groups, tile), pack
     )
     offsets = constant_value(scope, bias)
     return Factor.of(packing.with_columns(target, arithmetic, panels, offsets, slopes))
+
+
+def _view_of(
+    arrange: Callable[[Array], Array], shape: Shape, dtype: np.dtype[Any]
+) -> tuple[Shape, Shape, int]:
+    """The shape, strides and offset of what `arrange` gives."""
+    stand_in = np.empty(shape, dtype)  # Never touched, so it takes no memory.
+    seen = arrange(stand_in)
+    return seen.shape, seen.strides, address_of(seen) - address_of(stand_in)
 
 
 def _unpacked(

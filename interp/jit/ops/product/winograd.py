@@ -13,12 +13,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product
-from math import prod
 
 import numpy as np
 
 from interp.graph import Array
-from interp.jit.emit import F32, I32, U64, Code, Microkernel, Pointer, Target, Type, Value, Variable
+from interp.jit.emit import F32, I32, U64, Code, Microkernel, Pointer, Type, Value, Variable
 from interp.jit.native.buffers import Address
 from interp.jit.ops.product import weights as packing
 from interp.jit.ops.product.epilogues import Destination, Epilogue
@@ -27,7 +26,6 @@ from interp.jit.ops.product.finishing import tail_arguments, tail_epilogue
 from interp.jit.ops.product.images import Placement
 from interp.jit.ops.product.tiles import Tile
 from interp.jit.scope import Scope
-from interp.kernels.products.arithmetic import FloatArithmetic
 from interp.kernels.products.convolution import WindowedProduct
 from interp.passes.tails import Tail
 from interp.plan.nodes import PlanNode
@@ -36,8 +34,6 @@ _POINTS = 16
 _CANCELLING = [point for point in range(_POINTS) if point not in (0, 3, 12, 15)]
 # Terms may be this many times an output, or than the least that matters, for an error of 2**-14.
 _MOST_CANCELLED, _LEAST_OUTPUT = 2.0**10, 2.0**-3
-_DEEPEST_BYTES = 2**29 // (9 * 255 * 255)  # Four times such a sum fits 32 bits.
-_LEAST_BYTE_PIXELS = 64
 _WEIGHT_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
 _Transform = Callable[[Sequence[Value]], list[Value]]
 
@@ -192,17 +188,6 @@ class Winograd(Microkernel):
                         total.value += code.first_lanes(depth - done, lanes).select(terms, 0)
                 sums[place * lanes + lane] = total.value.reduce(Value.__add__)
         return sums
-
-
-def suits_winograd(
-    target: Target, step: WindowedProduct, at: Placement, units: int, depth: int
-) -> bool:
-    window, arithmetic = at.window, step.arithmetic
-    plain = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-    large = depth == at.shape[-1] >= 8 and depth * units >= 128 and min(at.output) >= 4
-    if packing.multiplies_bytes_as_words(arithmetic, target):
-        return plain and large and depth <= _DEEPEST_BYTES and prod(at.output) >= _LEAST_BYTE_PIXELS
-    return plain and large and isinstance(arithmetic, FloatArithmetic)
 
 
 def _pack(tile: Tile, weights: Array) -> Array:
