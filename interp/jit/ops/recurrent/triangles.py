@@ -12,6 +12,7 @@ its rounding.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import lcm
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from interp.jit.emit.dot import Dot
 from interp.jit.emit.rows import Prefetcher
 from interp.jit.ops.product.tiles import UNROLLED, Tile
 
+_LINE = 64
 _AHEAD = 2048  # Bytes between the weights being read and those being prefetched.
 _VECTORS = 4  # For two rows, just enough sums to keep the multipliers busy.
 
@@ -36,12 +38,15 @@ class Triangles:
 
     @classmethod
     def of(cls, target: Target, gates: int) -> Triangles:
-        return cls(Tile(Dot.FLOATS, 2, _VECTORS, target.lanes), gates)
+        is_one_panel = _VECTORS <= 2 * gates <= target.registers // 4
+        return cls(
+            Tile(Dot.FLOATS, 2, 2 * gates if is_one_panel else _VECTORS, target.lanes), gates
+        )
 
     @property
     def block(self) -> int:
-        """Units in a block."""
-        return self.tile.width // (1 if self.gates % 2 else 2)
+        """Units in a block: whole panels, and whole pairs of vectors for each gate."""
+        return lcm(self.tile.width, 2 * self.tile.lanes * self.gates) // self.gates
 
     def _order(self, units: int) -> tuple[Array, Array]:
         """The panel and column of each step of a falling walk, and then of a rising one."""
@@ -119,7 +124,9 @@ class Triangles:
         def products(rows: list[Pointer], first: Value, count: Value) -> list[list[Value]]:
             totals = [[Variable(zero) for _ in range(tile.vectors)] for _ in rows]
             chosen = Pointer.at(weights.value, F32)
-            ahead = Prefetcher(chosen.cast(U8) + _AHEAD, 64, UNROLLED * tile.width // 16)
+            ahead = None
+            if code.target.vector_bytes < _LINE:  # Or there would be a prefetch for every load.
+                ahead = Prefetcher(chosen.cast(U8) + _AHEAD, _LINE, UNROLLED * tile.width // 16)
             tile.accumulate(totals, [row + first for row in rows], chosen, count, ahead=ahead)
             weights.value += count * (4 * tile.width)
             return [[total.value for total in row] for row in totals]
