@@ -15,9 +15,13 @@ _MOST_KEPT = 30 * 2**20  # glibc ignores a block of 32 MiB.
 
 
 def allocate(shape: Shape, dtype: DTypeLike, zeroed: bool = True) -> Array:
-    """An array that starts on a cache line and is followed by SLACK readable bytes."""
+    """An array that starts on a cache line and is followed by SLACK zeros.
+
+    Other bytes could be denormal floats, which stall Intel's cores even in lanes that are dropped.
+    """
     size = prod(shape) * np.dtype(dtype).itemsize
     block = (np.zeros if zeroed else np.empty)(size + ALIGNMENT + SLACK, np.uint8)
+    block[size:] = 0
     return np.ndarray(shape, dtype, block, -address_of(block) % ALIGNMENT)
 
 
