@@ -12,6 +12,18 @@ def _exchange(upper: Value, lower: Value, distance: int) -> tuple[Value, Value]:
     return upper.shuffle(firsts, lower), upper.shuffle([pick + distance for pick in firsts], lower)
 
 
+def summed(vectors: Sequence[Value]) -> Value:
+    """A lane for each of a power-of-two number of vectors, with the sum of that one's lanes."""
+    rows, distance = list(vectors), 1
+    while len(rows) > 1:
+        pairs = (_exchange(*pair, distance) for pair in zip(rows[::2], rows[1::2], strict=True))
+        rows, distance = [upper + lower for upper, lower in pairs], 2 * distance
+    (sums,) = rows
+    while (half := sums.type.lanes // 2) >= distance:
+        sums = sums.shuffle(range(half)) + sums.shuffle(range(half, 2 * half))
+    return sums
+
+
 def transposed(vectors: Sequence[Value]) -> list[Value]:
     """As many vectors as each has lanes, with rows and columns exchanged."""
     rows, distance = list(vectors), len(vectors) // 2

@@ -30,7 +30,8 @@ from interp.kernels.products.fully_connected import BlockwiseDense
 from interp.kernels.windows import blocks as row_blocks
 from interp.plan.nodes import PlanNode
 
-_MOST_STREAMED_ROWS = 5  # For more, laying out a panel repays itself.
+_MOST_STREAMED_ROWS = 4  # For more, laying out a panel repays itself.
+_MOST_STREAMED_BY_VNNI = 24
 _WORTH_TRYING_PAIRS = 2**23  # Multiply-adds.
 _BYTES_IN_CACHE = 2**16
 _BLOCK_BYTES = 2**18  # Of input: a block of rows stays in cache while every panel passes over it.
@@ -93,6 +94,8 @@ def _multiply(
     channels, *_, depth = scope.shape(weights)
     rows = scope.size(input) // depth
     streams = rows <= _MOST_STREAMED_ROWS
+    if target.byte_dot and target.has_masks and not block:  # Long rows then hide their summing up.
+        streams |= rows <= min(depth // 32, _MOST_STREAMED_BY_VNNI)
     bits = step.weights.dtype.bits
     has_zero_point = target.byte_dot or (target.is_x86 and bits < 8 and (streams or block > 0))
     dot = Dot.BYTES if has_zero_point or in_pairs else Dot.WORDS
@@ -137,7 +140,8 @@ def _multiply(
         if block and depth % len(order):
             arguments["last_block"] = scales.shape[1] - 1
         part = -(-channels // StreamingProduct.STREAMS)
-        scope.call(StreamingProduct(coding), arguments, items=part, work=work, part=part)
+        kernel = StreamingProduct(coding, min(rows, target.registers // 8))
+        scope.call(kernel, arguments, items=part, work=work, part=part)
         return
     tile = Tile(dot, PAIR_ROWS if in_pairs else 6, target.registers // 8, target.lanes)
     blocks = -(-rows // max(_BLOCK_BYTES // row_bytes, 16 * tile.rows))

@@ -87,19 +87,11 @@ class MatrixProduct(Microkernel):
         return count.value < most
 
     def multiply_block(self, code: Code, matrices: ItemOperands, first: Value, last: Value) -> None:
-        """Tall tiles and then a few shorter ones, so that hardly a row of any tile is idle."""
-        count, tall = last - first, self.tile.rows
-        short = tall - max(tall // 3, 1)
-
-        with code.when(count.equals(1)):
+        with code.when((last - first).equals(1)):
             self._across(code, matrices, [first])
-        with code.when(count > 1):
-            given_up = (short - count % tall % short) % short // (tall - short)
-            middle = first + (count // tall - given_up).max(0) * tall
-            for row in code.range(first, middle, tall):
-                self._across(code, matrices, [row + n for n in range(tall)])
-            for row in code.range(middle, last, short):  # A row beyond the block repeats the last.
-                self._across(code, matrices, [(row + n).min(last - 1) for n in range(short)])
+        with code.when(last - first > 1):
+            for rows in self.tile.cover(first, last):
+                self._across(code, matrices, rows)
 
     def _across(self, code: Code, matrices: ItemOperands, rows: list[Value]) -> None:
         inputs = [matrices.input + _offset(code, "input", row) for row in rows]

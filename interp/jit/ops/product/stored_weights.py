@@ -7,7 +7,8 @@ shifts spread each word over as many operands of the target's dot product as it 
 
 from __future__ import annotations
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from itertools import starmap
 
 import numpy as np
@@ -28,7 +29,7 @@ from interp.jit.emit import (
 )
 from interp.jit.emit.dot import Dot, add_pairs, multiply_pairs
 from interp.jit.emit.rows import Prefetcher
-from interp.jit.emit.shuffles import transposed
+from interp.jit.emit.shuffles import summed, transposed
 from interp.jit.ops.product.tiles import Tile
 
 _LINE = 64
@@ -108,25 +109,30 @@ class _StoredProduct(Microkernel):
         """Where a sum starts. Across blocks it is a real number."""
         return code.constant((F32 if self.coding.block else I32).vector(code.target.lanes), 0)
 
-    def finish(self, row: Value, channel: Value, sums: Value) -> Value:
-        """The output for one channel, or for a vector of them from that one on."""
-        code, lanes = row.code, sums.type.lanes
+    def columns(self, code: Code, read: Callable[[Pointer], Value]) -> dict[str, Value]:
+        """What `finish` needs of some channels. `read` takes theirs from a table of all."""
+        types = {"totals": self.zero(code).type.scalar, "bias": F32}
+        types |= {} if self.coding.block else {"scales": F32}
+        return {name: read(code.pointer(name, types[name])) for name in types if code.has(name)}
+
+    def finish(self, row: Value, columns: dict[str, Value], sums: Value) -> Value:
+        """The outputs for a vector of channels."""
+        code = row.code
         row_range = code.pointer("ranges", I32) + 2 * row
-        if code.has("totals"):
-            totals = (code.pointer("totals", sums.type.scalar) + channel).load(lanes)
-            sums -= totals * row_range[1].to(sums.type.scalar)
+        if "totals" in columns:
+            sums -= columns["totals"] * row_range[1].to(sums.type.scalar)
         scales = row_range.cast(F32)[0]
-        if not self.coding.block:
-            scales *= (code.pointer("scales", F32) + channel).load(lanes)
+        if "scales" in columns:
+            scales *= columns["scales"]
         # Unfused, so that the next layer quantises the very floats that NumPy gives it.
         value = sums.to(F32) * scales
-        if code.has("bias"):
-            value += (code.pointer("bias", F32) + channel).load(lanes)
+        if "bias" in columns:
+            value += columns["bias"]
         return value.clamp(code.real("low"), code.real("high")) if code.has("low") else value
 
 
 class StreamingProduct(_StoredProduct):
-    """For a few rows, as in decoding a token: each weight comes from memory once.
+    """For a few rows, as in decoding tokens: each weight comes from memory once.
 
     An item is one channel from each of `STREAMS` parts of the matrix, since one core gets nearly
     twice as much from memory when it reads in several places.
@@ -134,39 +140,46 @@ class StreamingProduct(_StoredProduct):
 
     STREAMS = 4
 
+    height: int  # Rows that share each reading of the weights.
+
     def emit(self, code: Code) -> None:
-        rows, output = code.integer("rows"), code.pointer("output", F32)
+        count, output = code.integer("rows"), code.pointer("output", F32)
         for item in code.items():
             firsts = (stream * code.integer("part") for stream in range(self.STREAMS))
             channels = [self.channel(code, first + item) for first in firsts]
-            for row in code.range(rows):
-                for channel, sums in zip(channels, self._sums(code, channels, row), strict=True):
-                    output[row * code.integer("channels") + channel] = self.finish(
-                        row, channel, sums
-                    )
+            columns = self.columns(code, partial(_picked, channels))
+            for top in code.range(0, count, self.height):
+                rows = [top, *((top + n).min(count - 1) for n in range(1, self.height))]
+                for row, sums in zip(rows, self._sums(code, channels, rows), strict=True):
+                    values = self.finish(row, columns, sums)
+                    for lane, channel in enumerate(channels):
+                        output[row * code.integer("channels") + channel] = values.lane(lane)
 
-    def _sums(self, code: Code, channels: list[Value], row: Value) -> list[Value]:
+    def _sums(self, code: Code, channels: list[Value], rows: list[Value]) -> list[Value]:
+        """For each row, with a lane for each channel."""
         coding, lanes = self.coding, code.target.lanes
         weights = [self.weights_of(code, channel) for channel in channels]
         scales = [self.scales_of(code, channel) for channel in channels]
-        sums, input = [Variable(self.zero(code)) for _ in channels], self.input_of(code, row)
+        inputs = [self.input_of(code, row) for row in rows]
+        sums = [[Variable(self.zero(code)) for _ in channels] for _ in rows]
         lift = 8 - coding.bits if code.target.is_x86 and code.target.byte_dot else 0
         spread = coding.lifted if lift else coding.spread
         for chunk in code.range(code.integer("chunks")):
-            groups = [
-                (input + (chunk * coding.fields + field) * lanes).load(lanes)
-                for field in range(coding.fields)
-            ]
-            for total, words, own_scales in zip(sums, weights, scales, strict=True):
+            places = [(chunk * coding.fields + field) * lanes for field in range(coding.fields)]
+            groups = [[(input + place).load(lanes) for place in places] for input in inputs]
+            for words, own_scales, *totals in zip(weights, scales, *sums, strict=True):
                 (words + chunk * lanes + _READ_AHEAD // 4).prefetch()
-                start = groups[0].like(0) if coding.block else total.value
                 operands = spread((words + chunk * lanes).load(lanes))
-                whole = coding.accumulate(start, groups, operands)
-                if coding.block:
-                    whole = whole.to(F32).multiply_add(self._scales(own_scales, chunk), total.value)
-                total.value = whole
-        lowered = (each.value * 2.0**-lift if coding.block else each.value >> lift for each in sums)
-        return [total.reduce(Value.__add__) for total in lowered]
+                factors = self._scales(own_scales, chunk) if coding.block else None
+                for total, own in zip(totals, groups, strict=True):
+                    if factors is None:
+                        total.value = coding.accumulate(total.value, own, operands)
+                    else:
+                        whole = coding.accumulate(own[0].like(0), own, operands)
+                        total.value = whole.to(F32).multiply_add(factors, total.value)
+        if coding.block:
+            return [summed([total.value for total in row]) * 2.0**-lift for row in sums]
+        return [summed([total.value >> lift for total in row]) for row in sums]
 
     def _scales(self, scales: Pointer, chunk: Value) -> Value:
         """The scale of each word in a chunk. Past a row's `last_block` there could be a NaN."""
@@ -187,6 +200,13 @@ class StreamingProduct(_StoredProduct):
         return result
 
 
+def _picked(channels: list[Value], table: Pointer) -> Value:
+    values = table[channels[0]].splat(len(channels))
+    for lane, channel in enumerate(channels[1:], 1):
+        values = values.with_lane(lane, table[channel])
+    return values
+
+
 class PanelProduct(_StoredProduct):
     """For many rows. An item is one panel of channels for one block of rows.
 
@@ -202,13 +222,11 @@ class PanelProduct(_StoredProduct):
             for vector in code.range(0, tile.width, tile.lanes):
                 self._lay_out(code, first, vector)
             bottom = (top + block).min(code.integer("rows"))
-            whole = bottom - (bottom - top) % tile.rows
             upcoming = Prefetcher(self.weights_of(code, first + tile.width), _LINE)
-            for start, stop, height in ((top, whole, tile.rows), (whole, bottom, 1)):
-                for row in code.range(start, stop, height):
-                    for _ in code.range(0, code.integer("tile_share"), _LINE):
-                        upcoming.advance()
-                    self._tile(code, [row + n for n in range(height)], first)
+            for rows in tile.cover(top, bottom):
+                for _ in code.range(0, code.integer("tile_share"), _LINE):
+                    upcoming.advance()
+                self._tile(code, rows, first)
 
     def _tile(self, code: Code, rows: list[Value], first: Value) -> None:
         channels, output = code.integer("channels"), code.pointer("output", F32)
@@ -218,7 +236,8 @@ class PanelProduct(_StoredProduct):
 
         def finish(row: int, vector: int, sums: Value) -> Value:
             channel = self.channel(code, first + vector * self.tile.lanes)
-            return self.finish(rows[row], channel, sums)
+            columns = self.columns(code, lambda table: (table + channel).load(self.tile.lanes))
+            return self.finish(rows[row], columns, sums)
 
         offsets = [row * channels + first for row in rows]
         output.store_rows(offsets, self.sums(code, rows), channels - first, finish)

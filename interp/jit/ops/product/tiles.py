@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -90,6 +90,17 @@ class Tile:
 
     def steps(self, depth: int) -> int:
         return -(-depth // self.dot.group)
+
+    def cover(self, first: Value, stop: Value) -> Iterator[list[Value]]:
+        """Native loops over tall tiles' rows and then a few shorter ones', so that few are idle."""
+        code, count, tall = first.code, stop - first, self.rows
+        short = tall - max(tall // 3, 1)
+        given_up = (short - count % tall % short) % short // (tall - short)
+        middle = first + (count // tall - given_up).max(0) * tall
+        for row in code.range(first, middle, tall):
+            yield [row + n for n in range(tall)]
+        for row in code.range(middle, stop, short):  # A row beyond the end repeats the last.
+            yield [(row + n).min(stop - 1) for n in range(short)]
 
     def pack(self, weights: Array, excess: int = 0) -> Array:
         """[channels, runs, depth] as [panels, runs, steps, held * lanes, group], zero-padded."""
