@@ -11,6 +11,7 @@ from interp.jit.native.entry_points import callable_function
 from interp.jit.native.host import chosen_target
 
 _SUMS, _TURNS = 12, 10**6
+_TRIES = 1000  # Some seconds, since a shared host can slow a core for that long.
 
 
 class IdleMultiplies(Microkernel):
@@ -30,7 +31,7 @@ def peak_rate() -> float | None:
     if (target := chosen_target()) is None:
         return None
     run = callable_function(IdleMultiplies(), (), target)
-    seconds = min(repeat(lambda: run(0, 0, _TURNS, 0), number=1, repeat=30))
+    seconds = min(repeat(lambda: run(0, 0, _TURNS, 0), number=1, repeat=_TRIES))
     return _TURNS * _SUMS * target.lanes / seconds
 
 
