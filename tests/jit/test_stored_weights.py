@@ -12,7 +12,7 @@ from tests.support.cases import constant, given, random_values, result, single
 from tests.support.emulation import emulate
 
 SIZES = ((1, 128, 65), (2, 4, 1), (5, 100, 7), (6, 256, 16), (7, 36, 17), (20, 580, 70))
-SIZES += ((3, 68, 6), (4, 200, 13), (18, 600, 9), (23, 64, 20))
+SIZES += ((1, 400, 9), (3, 68, 6), (4, 200, 13), (18, 600, 9), (23, 64, 20))
 BLOCKS = ((1, 64, 65, 32), (3, 48, 5, 16), (2, 512, 3, 256), (7, 96, 17, 32), (13, 384, 35, 128))
 BLOCKS += ((4, 160, 6, 32),)
 every_width = pytest.mark.parametrize("dtype", [DType.INT8, DType.INT4, DType.INT2], ids=str)
