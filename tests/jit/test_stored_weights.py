@@ -98,3 +98,10 @@ def test_wide_vectors_with_a_dot_product_of_bytes(monkeypatch):
     emulate(monkeypatch, "avx512vnni")
     check_channel_scales(DType.INT8, [(7, 100, 17)])
     check_block_scales(DType.INT4, [(1, 96, 5, 32)])
+
+
+def test_one_short_row_with_a_bias_that_is_an_input():
+    rng = np.random.default_rng(0)
+    weights = constant(random_values(rng, (9, 40), DType.INT8), quantization(0.5), DType.INT8)
+    inputs = [given(random_values(rng, (1, 40))), weights, given(random_values(rng, 9))]
+    check_compiled(single("", "FULLY_CONNECTED", inputs).but(tolerance=0))

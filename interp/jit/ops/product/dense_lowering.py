@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from interp.graph import DType, Tensor
+from interp.graph import DType
 from interp.jit.ops.product.calls import multiply_rows
 from interp.jit.ops.product.factors import (
     are_constant,
@@ -23,12 +23,14 @@ from interp.plan.nodes import PlanNode
 _SHORT_ROW, _SMALL_MATRIX = 320, 2**18
 
 
-def _reads_in_place(weights: Tensor, rows: int) -> bool:
+def _reads_in_place(scope: Scope, node: PlanNode, rows: int) -> bool:
     """One short row, as in a recurrent step, would spend its time adding up lanes."""
+    weights = scope.tensor(node.inputs[1])
     if not weights.has_stored_rows:
         return False
     is_small = weights.shape[1] <= _SHORT_ROW and weights.size <= _SMALL_MATRIX
-    return not (rows == 1 and is_small and weights.dtype is DType.INT8)
+    can_pack = weights.dtype is DType.INT8 and are_constant(scope, *node.inputs[1:])
+    return not (rows == 1 and is_small and can_pack)
 
 
 @lowering(FullyConnected)
@@ -38,14 +40,15 @@ def fully_connected(
     require_ordinary(scope, node)
     tail = tail or Tail(node.outputs[0])
     input, weights, bias = node.inputs
-    stored, (units, depth) = scope.tensor(weights), scope.shape(weights)
+    units, depth = scope.shape(weights)
     arithmetic, rows = step.arithmetic, scope.size(input) // depth
-    if isinstance(arithmetic, DynamicRangeArithmetic) and _reads_in_place(stored, rows):
+    if isinstance(arithmetic, DynamicRangeArithmetic) and _reads_in_place(scope, node, rows):
         from interp.jit.ops.product.dynamic_range_dense import dynamic_range_dense  # It is large.
 
         dynamic_range_dense(scope, node, step)
         return
     if are_constant(scope, weights, bias):
+        stored = scope.tensor(weights)
         tile = tile_for_one_row(scope.target, arithmetic, stored, units) if rows == 1 else None
         factor = constant_factor(
             scope, arithmetic, stored, np.asarray, 1, bias, 1, tail.slopes, tile

@@ -39,9 +39,8 @@ class Triangles:
     @classmethod
     def of(cls, target: Target, gates: int) -> Triangles:
         is_one_panel = _VECTORS <= 2 * gates <= target.registers // 4
-        return cls(
-            Tile(Dot.FLOATS, 2, 2 * gates if is_one_panel else _VECTORS, target.lanes), gates
-        )
+        vectors = 2 * gates if is_one_panel else _VECTORS
+        return cls(Tile(Dot.FLOATS, 2, vectors, target.lanes), gates)
 
     @property
     def block(self) -> int:
