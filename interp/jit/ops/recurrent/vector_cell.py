@@ -17,8 +17,11 @@ Row: TypeAlias = Callable[[Value], Value]  # From a unit to the vector that star
 
 
 def units_at_once(element: Type, target: Target) -> int:
-    """A float gate's function is one long chain, so several vectors go through it side by side."""
-    return 2 * target.lanes if element.is_float else target.lanes
+    """A float gate's function is one long chain, so two vectors go through it side by side.
+
+    Not on Arm, whose registers must also hold the function's constants.
+    """
+    return 2 * target.lanes if element.is_float and target.is_x86 else target.lanes
 
 
 def row_at(pointer: Pointer) -> Row:
