@@ -115,6 +115,14 @@ COMPLEX, FLOATS = np.complex64([0, 1]), np.float32([1])
     ("op", "operands", "outputs", "message"),
     [
         ("OnesLike", [np.array([b"a"], object)], [DType.STRING], "computes with numbers"),
+        ("AddV2", [FLOATS, COMPLEX], [DType.FLOAT32], "must have the same type"),
+        (
+            "TensorScatterUpdate",
+            [np.int32([1]), np.int32([[0]]), FLOATS / 2],
+            [DType.INT32],
+            "must have the same type",
+        ),
+        ("MatMul", [np.int64([[2]]), np.float32([[0.5]])], [DType.INT64], "must hold float64"),
         ("DynamicStitch", [COMPLEX[:1], FLOATS], [DType.FLOAT32], "must be integers"),
         (
             "RaggedTensorToSparse",

@@ -23,8 +23,10 @@ from interp.kernels.select_tf.attributes import attributes_of, declared_attribut
 from interp.kernels.step import Context, EffectStep, Effort, Shapes, Step
 
 
-def takes(types: Collection[DType], decides_shape: bool = False) -> Operand:
-    return Operand("", frozenset(types), decides_shape=decides_shape)
+def takes(
+    types: Collection[DType], decides_shape: bool = False, like_output: bool = False
+) -> Operand:
+    return Operand("", frozenset(types), decides_shape=decides_shape, like_output=like_output)
 
 
 Data: TypeAlias = Annotated[Array, takes(DATA)]
@@ -39,6 +41,9 @@ Samples: TypeAlias = Annotated[Array, takes({DType.INT16})]
 Flags: TypeAlias = Annotated[Array, takes({DType.BOOL})]
 Strings: TypeAlias = Annotated[Array, takes({DType.STRING})]
 Handle: TypeAlias = Annotated[Array, takes({DType.RESOURCE})]
+# For operands that are stored into each other, where NumPy would convert them without a word.
+LikeOutput: TypeAlias = Annotated[Array, takes(DATA, like_output=True)]
+NumbersLikeOutput: TypeAlias = Annotated[Array, takes(NUMBERS | COMPLEX, like_output=True)]
 
 PYTHON_STEP = 5_000  # A few lines of Python, in multiply-adds that take as long.
 NUMPY_CALL = 10 * PYTHON_STEP

@@ -14,6 +14,7 @@ from interp.kernels.select_tf.declaring import (
     Data,
     Indices,
     Inexact,
+    LikeOutput,
     Numbers,
     Outcome,
     Reals,
@@ -142,7 +143,8 @@ def product(x: Numbers, y: Numbers, *, adj_x: bool = False, adj_y: bool = False)
     batch = np.broadcast_shapes(_sides(x)[0], _sides(y)[0])
     shape = (*batch, x.shape[-2 + adj_x], y.shape[-1 - adj_y])
     work = 30 * prod(shape) * x.shape[-1 - adj_x]  # Integers do not go through BLAS.
-    wide = np.int64 if x.dtype.kind in "iu" else None  # The output may be the wider type.
+    is_whole = x.dtype.kind in "iu" and y.dtype.kind in "iu"
+    wide = np.int64 if is_whole else None  # The output may be the wider type.
 
     def compute() -> Any:
         return np.matmul(_adjoint(x, adj_x), _adjoint(y, adj_y), dtype=wide, casting="unsafe")
@@ -243,7 +245,7 @@ class _Band:
 
 @select_tf("MatrixDiagPartV2 MatrixDiagPartV3")
 def diagonals_of(
-    input: Data, k: Sizes, padding_value: Data, *, align: Alignment = "LEFT_LEFT"
+    input: LikeOutput, k: Sizes, padding_value: LikeOutput, *, align: Alignment = "LEFT_LEFT"
 ) -> Outcome:
     batch, rows, columns = _sides(input)
     band = _Band(rows, columns, k, align)
@@ -264,14 +266,12 @@ def main_diagonal(input: Data) -> Outcome:
 
 @select_tf("MatrixSetDiagV2 MatrixSetDiagV3")
 def set_diagonals(
-    input: Data, diagonal: Data, k: Sizes, *, align: Alignment = "LEFT_LEFT"
+    input: LikeOutput, diagonal: LikeOutput, k: Sizes, *, align: Alignment = "LEFT_LEFT"
 ) -> Outcome:
     batch, rows, columns = _sides(input)
     band = _Band(rows, columns, k, align)
     if diagonal.shape != batch + band.shape:
         raise InputError(f"diagonal is {list(diagonal.shape)}, not {list(batch + band.shape)}")
-    if diagonal.dtype != input.dtype:
-        raise InputError(f"diagonal is {diagonal.dtype}, but the rest is {input.dtype}")
 
     def compute() -> Array:
         matrix, (in_matrix, in_rows) = input.copy(), band.places()
@@ -283,11 +283,11 @@ def set_diagonals(
 
 @select_tf("MatrixDiagV2 MatrixDiagV3")
 def from_diagonals(
-    diagonal: Data,
+    diagonal: LikeOutput,
     k: Sizes,
     num_rows: Sizes,
     num_cols: Sizes,
-    padding_value: Data,
+    padding_value: LikeOutput,
     *,
     align: Alignment = "LEFT_LEFT",
 ) -> Outcome:

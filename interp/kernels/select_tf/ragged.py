@@ -19,7 +19,8 @@ from interp.kernels.select_tf.declaring import (
     Data,
     Indices,
     Job,
-    Numbers,
+    LikeOutput,
+    NumbersLikeOutput,
     Outcome,
     Reals,
     Sizes,
@@ -87,8 +88,8 @@ def _levels(splits: Sequence[Array], values: Array) -> list[Array]:
 def ragged_to_dense(
     job: Job,
     shape: Indices,
-    values: Data,
-    default_value: Data,
+    values: LikeOutput,
+    default_value: LikeOutput,
     *row_partition_tensors: Indices,
     row_partition_types: tuple[Literal["FIRST_DIM_SIZE", "VALUE_ROWIDS", "ROW_SPLITS"], ...],
 ) -> Array:
@@ -258,9 +259,9 @@ def sparse_reshape(job: Job, indices: Indices, shape: Indices, new_shape: Indice
 @select_tf("SparseTensorDenseMatMul")
 def sparse_product(
     a_indices: Indices,
-    a_values: Numbers,
+    a_values: NumbersLikeOutput,
     a_shape: Sizes,
-    b: Numbers,
+    b: NumbersLikeOutput,
     *,
     adjoint_a: bool = False,
     adjoint_b: bool = False,

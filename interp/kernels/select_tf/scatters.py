@@ -18,7 +18,9 @@ from interp.kernels.select_tf.declaring import (
     Floats,
     Indices,
     Job,
+    LikeOutput,
     Numbers,
+    NumbersLikeOutput,
     Outcome,
     Reals,
     Sizes,
@@ -29,7 +31,9 @@ from interp.kernels.select_tf.declaring import (
 _WORK_PER_ELEMENT = 400
 
 
-def _scatter(names: str, combine: Callable[[Array, Any, Array], Any], kind: Any = Numbers) -> None:
+def _scatter(
+    names: str, combine: Callable[[Array, Any, Array], Any], kind: Any = NumbersLikeOutput
+) -> None:
     @select_tf(names)
     def kernel(
         tensor: kind, indices: Indices, updates: kind, *, bad_indices_policy: OnBadIndices = ""
@@ -47,7 +51,7 @@ def _scatter(names: str, combine: Callable[[Array, Any, Array], Any], kind: Any 
         return Outcome(tensor.shape, compute, _WORK_PER_ELEMENT * updates.size)
 
 
-_scatter("TensorScatterUpdate", np.ndarray.__setitem__, Data)
+_scatter("TensorScatterUpdate", np.ndarray.__setitem__, LikeOutput)
 _scatter("TensorScatterAdd ScatterNdNonAliasingAdd", np.add.at)
 _scatter("TensorScatterSub", np.subtract.at)
 _scatter("TensorScatterMax", np.maximum.at)
@@ -56,7 +60,13 @@ _scatter("TensorScatterMin", np.minimum.at)
 
 @select_tf("TensorStridedSliceUpdate")
 def update_slice(
-    input: Data, begin: Sizes, end: Sizes, strides: Sizes, value: Data, *, masks: StridedSlice
+    input: LikeOutput,
+    begin: Sizes,
+    end: Sizes,
+    strides: Sizes,
+    value: LikeOutput,
+    *,
+    masks: StridedSlice,
 ) -> Outcome:
     def compute() -> Array:
         result = input.copy()
@@ -261,7 +271,7 @@ def unique(job: Job, x: Data) -> list[Array]:
 
 
 @select_tf("ListDiff")
-def difference(job: Job, x: Data, y: Data) -> list[Array]:
+def difference(job: Job, x: LikeOutput, y: LikeOutput) -> list[Array]:
     require_rank("x", x, 1)
     job.hold(0, x.size + y.size)
     removed = set(y.tolist())

@@ -21,6 +21,7 @@ from interp.kernels.select_tf.declaring import (
     Inexact,
     Integers,
     Job,
+    LikeOutput,
     Numbers,
     Outcome,
     Sizes,
@@ -30,7 +31,7 @@ from interp.kernels.select_tf.declaring import (
 )
 from interp.kernels.tensor_lists.lists import TensorList
 
-Summable: TypeAlias = Annotated[Array, takes(DATA | {DType.VARIANT})]
+Summable: TypeAlias = Annotated[Array, takes(DATA | {DType.VARIANT}, like_output=True)]
 
 _ERF_STEPS, _ERF_REACH = 1024, 6  # From 6 on, erf is 1 in float64.
 
@@ -127,7 +128,7 @@ _binary("LeftShift", lambda x, bits: x << np.clip(bits, 0, 8 * x.itemsize - 1), 
 
 
 @select_tf("Add AddV2")
-def add(job: Job, first: Data, *others: Data) -> Outcome:
+def add(job: Job, first: LikeOutput, *others: LikeOutput) -> Outcome:
     """Of complex numbers, or of strings, which it joins."""
     terms = first, *others
 
