@@ -192,12 +192,15 @@ class Value:
     def joined(self, other: Value) -> Value:
         return self.shuffle(range(2 * self.type.lanes), other)
 
-    def reduce(self, combine: Callable[[Value, Value], Value]) -> Value:
-        """Fold a power-of-two number of lanes by halves, to a scalar."""
+    def halved(self, combine: Callable[[Value, Value], Value], lanes: int) -> Value:
+        """Fold a power-of-two number of lanes by halves, until so many are left."""
         value = self
-        while (half := value.type.lanes // 2) > 0:
+        while (half := value.type.lanes // 2) >= lanes:
             value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
-        return value.lane(0)
+        return value
+
+    def reduce(self, combine: Callable[[Value, Value], Value]) -> Value:
+        return self.halved(combine, 1).lane(0)
 
     def bit_mask(self) -> Value:
         """A vector of conditions as one unsigned number, with lane 0 in the lowest bit."""

@@ -9,6 +9,8 @@ from interp.jit.emit.types import I32, U8, Type
 
 Combine: TypeAlias = Callable[[Value, Value], Value]
 
+LINE_BYTES = 64  # Of the cache.
+
 
 class Prefetcher:
     """Asks for memory that will soon be needed, at `count` places `step` bytes apart each time."""

@@ -18,10 +18,7 @@ def summed(vectors: Sequence[Value]) -> Value:
     while len(rows) > 1:
         pairs = (_exchange(*pair, distance) for pair in zip(rows[::2], rows[1::2], strict=True))
         rows, distance = [upper + lower for upper, lower in pairs], 2 * distance
-    (sums,) = rows
-    while (half := sums.type.lanes // 2) >= distance:
-        sums = sums.shuffle(range(half)) + sums.shuffle(range(half, 2 * half))
-    return sums
+    return rows[0].halved(Value.__add__, len(vectors))
 
 
 def transposed(vectors: Sequence[Value]) -> list[Value]:

@@ -165,7 +165,7 @@ def _scales(weights: Tensor, channels: int) -> Array:
     assert quantization is not None
     blocks = weights.shape[1] // quantization.block_size if quantization.block_size else 1
     grid = quantization.scales.reshape(-1, 1 if quantization.per_tensor else blocks)
-    if len(grid) == channels:
+    if len(grid) == channels:  # A last panel reads past the channels' scales, and must find zeros.
         return with_slack(grid) if blocks > 1 else aligned_copy(grid)
     scales = allocate((len(grid), channels // len(grid), blocks), np.float32)
     scales[...] = grid[:, None]

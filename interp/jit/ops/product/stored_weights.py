@@ -28,11 +28,10 @@ from interp.jit.emit import (
     Variable,
 )
 from interp.jit.emit.dot import Dot, add_pairs, multiply_pairs
-from interp.jit.emit.rows import Prefetcher
+from interp.jit.emit.rows import LINE_BYTES, Prefetcher
 from interp.jit.emit.shuffles import summed, transposed
 from interp.jit.ops.product.tiles import Tile
 
-_LINE = 64
 _STEPS_WITHIN_INT16 = 8  # Each adds two products of an unsigned byte and at most four bits.
 _READ_AHEAD = 512  # Bytes, in each stream.
 
@@ -222,16 +221,16 @@ class PanelProduct(_StoredProduct):
             for vector in code.range(0, tile.width, tile.lanes):
                 self._lay_out(code, first, vector)
             bottom = (top + block).min(code.integer("rows"))
-            upcoming = Prefetcher(self.weights_of(code, first + tile.width), _LINE)
+            upcoming = Prefetcher(self.weights_of(code, first + tile.width), LINE_BYTES)
             for rows in tile.cover(top, bottom):
-                for _ in code.range(0, code.integer("tile_share"), _LINE):
+                for _ in code.range(0, code.integer("tile_share"), LINE_BYTES):
                     upcoming.advance()
                 self._tile(code, rows, first)
 
     def _tile(self, code: Code, rows: list[Value], first: Value) -> None:
         channels, output = code.integer("channels"), code.pointer("output", F32)
         for row in rows:  # A store to a line that is not in cache stalls.
-            for offset in range(0, self.tile.width, _LINE // 4):
+            for offset in range(0, self.tile.width, LINE_BYTES // 4):
                 (output + row * channels + first + offset).prefetch()
 
         def finish(row: int, vector: int, sums: Value) -> Value:

@@ -21,10 +21,9 @@ from interp.graph import Array
 from interp.graph.memory import aligned_copy
 from interp.jit.emit import F32, U8, Index, Pointer, Target, Value, Variable
 from interp.jit.emit.dot import Dot
-from interp.jit.emit.rows import Prefetcher
+from interp.jit.emit.rows import LINE_BYTES, Prefetcher
 from interp.jit.ops.product.tiles import UNROLLED, Tile
 
-_LINE = 64
 _AHEAD = 2048  # Bytes between the weights being read and those being prefetched.
 _VECTORS = 4  # For two rows, just enough sums to keep the multipliers busy.
 
@@ -124,8 +123,12 @@ class Triangles:
             totals = [[Variable(zero) for _ in range(tile.vectors)] for _ in rows]
             chosen = Pointer.at(weights.value, F32)
             ahead = None
-            if code.target.vector_bytes < _LINE:  # Or there would be a prefetch for every load.
-                ahead = Prefetcher(chosen.cast(U8) + _AHEAD, _LINE, UNROLLED * tile.width // 16)
+            if (
+                code.target.vector_bytes < LINE_BYTES
+            ):  # Or there would be a prefetch for every load.
+                ahead = Prefetcher(
+                    chosen.cast(U8) + _AHEAD, LINE_BYTES, UNROLLED * tile.width // 16
+                )
             tile.accumulate(totals, [row + first for row in rows], chosen, count, ahead=ahead)
             weights.value += count * (4 * tile.width)
             return [[total.value for total in row] for row in totals]
