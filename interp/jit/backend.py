@@ -104,6 +104,7 @@ class CompiledBackend:
             executor.spend(stage.flat.work)
             execute(routine)
             values |= results | stage.object_results(routine)
+            executor.hold(sum(v.nbytes for index, v in values.items() if index not in plan.state))
             end = len(plan.nodes)
             deciding = range(
                 stage.length, min(stage.length + 1, end) if number < _MOST_STAGES else end
@@ -116,6 +117,7 @@ class CompiledBackend:
             values |= {i: plan.fixed_value(i) for i in wanted if i is not None and plan.is_known(i)}
             with np.errstate(all="ignore"):
                 executor.run_nodes(plan, deciding, values)
+            executor.hold(-executor.live_bytes)  # Any next plan counts what is left.
             if not rest:
                 break
             values = {index: values[index] for index in stage.needed if index in values}
@@ -125,7 +127,6 @@ class CompiledBackend:
 
     def _following(self, executor: Executor, stage: Stage, values: Values) -> Stage:
         plan, shapes = stage.plan, {index: value.shape for index, value in values.items()}
-        executor.hold(-executor.live_bytes)  # The next plan counts what is left.
         rest = partial(build_plan, executor, plan, plan.nodes[stage.length + 1 :], shapes)
         return self._stage(executor, (stage, *shapes.items()), rest)
 

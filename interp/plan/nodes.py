@@ -22,6 +22,7 @@ _OPERANDS_SHOWN = 8
 # What the NumPy kernels take for each element: work, in multiply-adds, and bytes of temporaries.
 _MOVING, _FLOAT32, _WIDENED = (4, 0), (24, 12), (80, 32)
 _WORK_PER_OPERAND = 12_000  # Even a node with empty operands takes microseconds.
+_BYTES_TO_LIST = 48  # For each integer that `Step.shape` may turn into one of Python's.
 
 
 Place = tuple[int, int]  # A node of the file: its subgraph, and its position there.
@@ -164,6 +165,9 @@ class PlanNode:
 
     def _cost(self, context: Budget, operands: Sequence[Array | None]) -> Cost:
         step, tensors = self.step, self.setup.outputs
+        for position in self._shape_operands:
+            if (operand := operands[position]) is not None and operand.dtype.kind in "iu":
+                context.check_memory(_BYTES_TO_LIST * operand.size, "the size of a shape or axes")
         given = step.shape(context, *operands) if self.has_effects else step.shape(*operands)
         listed = [None] * len(tensors) if given is None else given
         shapes = tuple(
@@ -183,6 +187,10 @@ class PlanNode:
             multiply_adds,
             multiply_adds + work + work_each * elements + overhead,
         )
+
+    @cached_property
+    def _shape_operands(self) -> list[int]:
+        return [n for n, operand in enumerate(self.declarations) if operand.decides_shape]
 
     @cached_property
     def _rates(self) -> tuple[int, int]:
